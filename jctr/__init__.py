@@ -1,0 +1,32 @@
+"""Click-through-rate models in JAX."""
+
+from jctr import models, routing
+from jctr._fit import fit, prepare
+from jctr._version import __version__
+from jctr.config import Config
+from jctr.data import Batch
+from jctr.errors import Error
+from jctr.models import Features
+from jctr.run import Run, load
+from jctr.training.state import Info, Spec, State
+from jctr.training.step import apply, init, train_step
+
+__all__ = [
+    "Batch",
+    "Config",
+    "Error",
+    "Features",
+    "Info",
+    "Run",
+    "Spec",
+    "State",
+    "__version__",
+    "apply",
+    "fit",
+    "init",
+    "load",
+    "models",
+    "prepare",
+    "routing",
+    "train_step",
+]

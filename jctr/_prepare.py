@@ -1,0 +1,139 @@
+"""From a config to data: opens the splits, settles the columns' roles and fits the encoding."""
+
+import dataclasses
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from jctr._config_files import ConfigLike, load_config, to_yaml
+from jctr._console import note
+from jctr.config import Categorical, Config, Dense
+from jctr.data import inference, synthetic
+from jctr.data.config import Synthetic
+from jctr.data.dataset import Dataset
+from jctr.data.encoding import Encoding
+from jctr.data.source import Source
+from jctr.errors import Error
+from jctr.routing.mesh import own_devices
+from jctr.training import metrics
+from jctr.training.state import Spec
+
+SPLITS = "train", "valid", "test"
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
+class Data(Dataset):
+    """The splits of a run, with the config that they were prepared from."""
+
+    config: Config = dataclasses.field(repr=False)
+
+
+@dataclasses.dataclass(frozen=True)
+class Opened:
+    """A config whose features are all stated, and its splits."""
+
+    config: Config
+    splits: Mapping[str, Source]
+    best_possible_auc: Mapping[str, float | None]
+    """By split, if the data is synthetic."""
+
+
+def with_paths(
+    config: ConfigLike, overrides: Mapping[str, Any] | None, given: Mapping[str, Any]
+) -> Config:
+    """The config, with the splits that were passed as arguments in place of its own."""
+
+    def is_path(data: Any) -> bool:
+        items = data if isinstance(data, list | tuple) else [data]
+        return bool(items) and all(isinstance(item, str | os.PathLike) for item in items)
+
+    paths = {
+        f"data.{name}": data if is_path(data) else None
+        for name, data in given.items()
+        if data is not None
+    }
+    return load_config(config, {**(overrides or {}), **paths})
+
+
+def open_splits(config: Config, given: Mapping[str, Any]) -> Opened:
+    """Indexes the files or tables of each split, and holds out rows if there is no `valid`."""
+    label, ceilings = config.features.label.name, {}
+    found = {name: getattr(config.data, name) or given.get(name) for name in SPLITS}
+    if found["train"] is None and config.data.synthetic:
+        for stream, name in enumerate(SPLITS):
+            if found[name] is None:
+                found[name], ceilings[name] = _generate(config.data.synthetic, label, stream)
+    if found["train"] is None:
+        raise Error("There is no training data. Set data.train=PATH, or pass train= to jctr.fit.")
+    splits = {n: Source.open(d, n, config.data, label) for n, d in found.items() if d is not None}
+    for name, source in splits.items():
+        source.require(config.features.needed)
+        if not source.rows:
+            raise Error(f"{source.files[0].name} has no rows. Give {name} data that has some.")
+    config = _with_features(config, splits["train"])
+    if "valid" not in splits:
+        splits["train"], held = splits["train"].split(config.data.holdout)
+        splits |= {"valid": held} if held.rows else {}
+    return Opened(config, splits, ceilings)
+
+
+def dataset(
+    config: Config,
+    encoding: Encoding,
+    spec: Spec,
+    splits: Mapping[str, Source],
+    *,
+    labelled: bool = True,
+) -> Data:
+    for source in splits.values():
+        source.require(encoding.schema.columns(labelled=labelled))
+    return Data(
+        config=config,
+        encoding=encoding,
+        splits=splits,
+        batch_size=config.train.batch_size,
+        seed=config.train.seed if config.train.shuffle else None,
+        labelled=labelled,
+        devices=spec.layout.mesh.size,
+        own_devices=own_devices(spec.layout.mesh),
+    )
+
+
+def _generate(config: Synthetic, label: str, stream: int) -> tuple[pa.Table, float | None]:
+    """One split of synthetic data, and the AUC of its true probabilities."""
+    rows = config.rows if stream == 0 else max(config.rows // 10, 1)
+    table = pa.concat_tables(
+        synthetic.chunks(config.model_copy(update={"rows": rows}), label, stream=stream)
+    )
+    best = metrics.auc(table[synthetic.TRUTH].to_numpy(), table[label].to_numpy(), np.ones(rows))
+    return table.drop_columns(synthetic.TRUTH), best
+
+
+def _with_features(config: Config, train: Source) -> Config:
+    features = config.features
+    if features.dense is not None or features.categorical is not None:
+        if unused := inference.unused_columns(train, features):
+            note(f"Columns not listed under features, and so unused: {', '.join(unused)}")
+        return config
+    guess = inference.guess(train, features)
+    stated = {
+        "dense": [
+            c.name if c.transform == "auto" else {"name": c.name, "transform": c.transform}
+            for c in guess.dense
+        ],
+        "categorical": [column.name for column in guess.categorical],
+    }
+    hints = "".join(
+        f"# {name!r} looks like lists. If so, write {{name: {name}, separator: '{separator}'}}\n"
+        for name, separator in guess.separators.items()
+    )
+    shown = to_yaml({"features": stated})
+    note(f"Guessed the columns' roles. To change one, paste this into the config:\n{shown}{hints}")
+    columns = {
+        "dense": tuple(map(Dense.model_validate, stated["dense"])),
+        "categorical": tuple(map(Categorical.model_validate, stated["categorical"])),
+    }
+    return config.model_copy(update={"features": features.model_copy(update=columns)})

@@ -1,0 +1,95 @@
+"""A run's folder: starting one, and deciding whether one can be resumed."""
+
+import itertools
+import json
+import time
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from jctr import _atomic
+from jctr._config_files import to_yaml
+from jctr.config import Config
+from jctr.errors import Error, show
+from jctr.training import checkpoints
+from jctr.training.checkpoints import Manifest
+
+_MARK = "# The settings of a jctr run, with every default.\n"
+_FILES = "config.yaml", "history.jsonl", "metrics.json", "checkpoints"
+_MAY_DIFFER = (
+    *("data.train", "data.valid", "data.test"),  # their contents are compared instead
+    *("train.epochs", "train.steps", "train.patience", "train.eval_every"),
+    *("train.checkpoint_every", "train.kernels", "mesh", "output", "overwrite"),
+)
+
+
+def new_folder(model_name: str) -> Path:
+    """Makes a folder under `runs/` that no other run has."""
+    stem = f"{time.strftime('%Y%m%d-%H%M%S')}-{model_name.rpartition(':')[2]}"
+    folders = (Path("runs", f"{stem}-{n}" if n > 1 else stem) for n in itertools.count(1))
+    while True:
+        with _atomic.writing(folder := next(folders)):
+            try:
+                folder.mkdir(parents=True)
+            except FileExistsError:
+                continue
+        return folder
+
+
+def latest_checkpoint(folder: Path) -> Path | None:
+    saved = checkpoints.steps(folder / "checkpoints")
+    return folder / "checkpoints" / str(saved[-1]) if saved else None
+
+
+def resumable(folder: Path, config: Config, fingerprints: Mapping[str, str]) -> Manifest | None:
+    """The latest checkpoint's manifest, or None for a fresh start. This changes nothing."""
+    if folder.exists() and not folder.is_dir():
+        raise Error(f"output is {folder}, which is a file. Name a folder.")
+    settings = folder / "config.yaml"
+    ours = settings.is_file() and settings.read_bytes().startswith(_MARK.encode())
+    if not ours and (found := [name for name in _FILES if (folder / name).exists()]):
+        raise Error(f"{folder} holds a {found[0]} that jctr didn't write. Choose another output.")
+    if config.overwrite or (checkpoint := latest_checkpoint(folder)) is None:
+        return None
+    manifest = checkpoints.read_manifest(checkpoint)
+    stored = Config.model_validate(manifest.config)  # fills in keys that are newer than the run
+    differences = [
+        *_differences(stored.model_dump(mode="json"), config.model_dump(mode="json"), "")
+    ]
+    for split in ("train", "valid"):
+        if manifest.fingerprints.get(split) != fingerprints.get(split):
+            differences.append(f"data.{split} has other contents")
+    if differences:
+        raise Error(
+            f"{folder} holds a different run:\n  " + "\n  ".join(differences) + "\n"
+            "Choose another output, or replace that run with overwrite=true."
+        )
+    return manifest
+
+
+def begin(folder: Path, config: Config, *, fresh: bool) -> None:
+    """Records the config. A fresh run first removes what jctr wrote there before."""
+    if fresh and (folder / "checkpoints").exists():
+        _atomic.remove(folder / "checkpoints")
+    with _atomic.writing(folder):
+        for name in ("metrics.json", "history.jsonl") if fresh else ("metrics.json",):
+            (folder / name).unlink(missing_ok=True)
+    settings = config.model_dump(mode="json") | {"overwrite": False}
+    _atomic.write_text(folder / "config.yaml", _MARK + to_yaml(settings))
+
+
+def write_metrics(folder: Path, metrics: Mapping[str, Any]) -> None:
+    _atomic.write_text(folder / "metrics.json", json.dumps(metrics, indent=2) + "\n")
+
+
+def _differences(old: Any, new: Any, path: str) -> Iterator[str]:
+    if path in _MAY_DIFFER or path.endswith(".placement") or old == new:
+        return
+    if isinstance(old, dict) and isinstance(new, dict):
+        for key in old | new:
+            yield from _differences(old.get(key), new.get(key), f"{path}.{key}".lstrip("."))
+    elif isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
+        for at, pair in enumerate(zip(old, new, strict=True)):
+            yield from _differences(*pair, f"{path}[{at}]")
+    else:
+        yield f"{path} was {show(old)} and is now {show(new)}"

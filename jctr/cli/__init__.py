@@ -1,0 +1,52 @@
+"""The `jctr` command. Results go to stdout and progress to stderr; a user's mistake exits with 2."""
+
+import os
+import sys
+from collections.abc import Sequence
+from typing import Annotated
+
+import jax
+import typer
+
+from jctr._console import printable
+from jctr._version import __version__
+from jctr.cli import generate, score, train
+from jctr.errors import Error
+
+__all__ = ["main"]
+
+_app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for _command in (train.train, score.evaluate, score.predict, generate.generate):
+    _app.command()(_command)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"jctr {__version__}")
+        raise typer.Exit
+
+
+@_app.callback()
+def _options(
+    _: Annotated[
+        bool,
+        typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    """Trains click-through-rate models."""
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Runs a command and exits."""
+    try:
+        _app(arguments, prog_name="jctr")
+    except Error as error:
+        print(f"error: {printable(str(error))}", file=sys.stderr, flush=True)
+        if jax.distributed.is_initialized():
+            os._exit(2)  # an orderly exit would wait for processes that are waiting for this one
+        sys.exit(2)

@@ -1,0 +1,71 @@
+"""The whole config, composed of the settings that each package declares."""
+
+from typing import Annotated, Any, Literal
+
+import pydantic
+
+from jctr._settings import Settings, Several
+from jctr.data import config as data
+from jctr.data.config import DataConfig, IdSettings, path_text
+from jctr.embedding.config import FirstOrder, TableSettings
+from jctr.models.config import ModelConfig
+from jctr.precision import PrecisionConfig
+from jctr.routing.mesh import MeshConfig
+from jctr.training.config import TrainConfig
+from jctr.training.optimizer import OptimizerConfig
+
+__all__ = ["Config"]
+
+TABLE_KEYS = frozenset({*IdSettings.model_fields, *TableSettings.model_fields})
+
+
+class EmbeddingConfig(IdSettings, TableSettings):
+    """The settings of every table, unless its column says otherwise."""
+
+    first_order: FirstOrder = FirstOrder()
+
+
+class Overriding(TableSettings):
+    """A column, which may repeat any key of `embedding` for its own table."""
+
+    @property
+    def overrides(self) -> dict[str, Any]:
+        return {key: getattr(self, key) for key in self.model_fields_set & TABLE_KEYS}
+
+    @pydantic.model_serializer(mode="wrap")
+    def _without_inherited(self, dump: Any) -> dict[str, Any]:
+        inherited = TABLE_KEYS - self.model_fields_set
+        return {key: value for key, value in dump(self).items() if key not in inherited}
+
+
+class Dense(data.Dense, Overriding):
+    pass
+
+
+class Categorical(data.Categorical, Overriding):
+    pass
+
+
+class Cross(data.Cross, Overriding):
+    pass
+
+
+class FeaturesConfig(data.FeaturesConfig):
+    dense: Several[Dense] | None = None
+    categorical: Several[Categorical] | None = None
+    crosses: tuple[Cross, ...] = ()
+
+
+class Config(Settings):
+    """A run's settings. docs/config.md lists every key."""
+
+    data: DataConfig = DataConfig()
+    features: FeaturesConfig
+    embedding: EmbeddingConfig = EmbeddingConfig()
+    model: ModelConfig = ModelConfig()
+    optimizer: OptimizerConfig = OptimizerConfig()
+    train: TrainConfig = TrainConfig()
+    precision: PrecisionConfig = PrecisionConfig()
+    mesh: MeshConfig = MeshConfig()
+    output: Annotated[Literal[False] | str | None, pydantic.BeforeValidator(path_text)] = None
+    overwrite: bool = False

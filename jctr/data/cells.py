@@ -1,0 +1,171 @@
+"""Reads an Arrow column as numbers, keys, labels or lists, alike for every file format."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy import uint64
+
+from jctr.data.hashing import compiled, xxh64
+
+WEIGHTED_ID = pa.struct([("id", pa.int64()), ("weight", pa.float32())])
+"""The items of a list whose ids carry weights, as libsvm's do."""
+
+
+class BadCell(Exception):
+    """A value that can't be read. The caller knows its file and column, and words the error."""
+
+    def __init__(self, row: int, problem: str) -> None:
+        super().__init__(problem)
+        self.row = row
+
+
+class Keys(NamedTuple):
+    """Ids as 64-bit patterns held in signed integers, and which of them are missing."""
+
+    values: np.ndarray
+    missing: np.ndarray
+
+
+class KeyLists(NamedTuple):
+    """The lists of one column, laid end to end."""
+
+    keys: np.ndarray
+    weights: np.ndarray
+    rows: np.ndarray
+    """The row that each key is in, ascending."""
+
+
+def refuse(bad: np.ndarray, problem: str) -> None:
+    """Raises for the first row that `bad` marks."""
+    if bad.any():
+        raise BadCell(int(bad.argmax()), problem)
+
+
+def is_list(kind: pa.DataType) -> bool:
+    return isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
+
+
+def is_number(kind: pa.DataType) -> bool:
+    return pa.types.is_integer(kind) or pa.types.is_floating(kind)
+
+
+def text(column: pa.Array, missing: Sequence[str]) -> pa.Array:
+    """The column as text without surrounding spaces. Empty and `missing` values are null."""
+    if pa.types.is_nested(column.type):
+        raise BadCell(0, "is not a single value. For lists of ids, set the column's `pooling`.")
+    if pa.types.is_boolean(column.type):
+        column = pc.if_else(column, "True", "False")
+    words = _cast(column, pa.large_string(), "is not UTF-8 text. Save the file as UTF-8.")
+    if pa.types.is_timestamp(column.type):
+        # The same instant must give the same text whichever unit a file stores it in.
+        words = pc.replace_substring_regex(words, r"(\.\d*[1-9])0*|\.0+", r"\1")
+    words = pc.ascii_trim_whitespace(words)
+    absent = pc.is_in(words, pa.array(["", *missing], words.type))
+    return pc.if_else(absent, None, words) if absent.true_count else words
+
+
+def numbers(column: pa.Array, missing: Sequence[str]) -> np.ndarray:
+    """The column in float64, with NaN for a missing value."""
+    if is_number(column.type) or pa.types.is_boolean(column.type):
+        return pc.cast(column, pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+    remedy = "Correct it, add it to features.missing, or list the column as categorical."
+    parsed = _cast(text(column, missing), pa.float64(), f"is not a number. {remedy}")
+    return parsed.to_numpy(zero_copy_only=False)
+
+
+def keys(column: pa.Array, missing: Sequence[str]) -> Keys:
+    """The key of each id: an integer is itself, and any other text is its XXH64."""
+    if pa.types.is_integer(column.type):
+        return Keys(column.fill_null(0).to_numpy().astype(np.int64), _nulls(column))
+    if pa.types.is_floating(column.type):
+        return _keys_of_floats(column)
+    words = text(column, missing)
+    _, offsets, data = words.buffers()
+    bounds = np.frombuffer(offsets, np.int64)[words.offset :][: len(words) + 1]
+    return Keys(_keys_of_text(np.frombuffer(data or b"", np.uint8), bounds), _nulls(words))
+
+
+def key_lists(column: pa.Array, separator: str | None, missing: Sequence[str]) -> KeyLists:
+    """The keys of a column of lists. Missing items are left out, so a missing list is empty."""
+    if not is_list(column.type) and separator and not is_number(column.type):
+        column = pc.split_pattern(text(column, missing), separator)
+    if is_list(column.type):
+        items, rows = pc.list_flatten(column), pc.list_parent_indices(column).to_numpy()
+    else:
+        items, rows = column, np.arange(len(column))
+    weights = np.ones(len(items), np.float32)
+    if items.type == WEIGHTED_ID:
+        items, weights = items.field("id"), items.field("weight").to_numpy()
+    try:
+        values, absent = keys(items, missing)
+    except BadCell as bad:
+        raise BadCell(int(rows[bad.row]) if len(rows) else 0, str(bad)) from None
+    return KeyLists(values[~absent], weights[~absent], rows[~absent])
+
+
+def _nulls(column: pa.Array) -> np.ndarray:
+    return column.is_null().to_numpy(zero_copy_only=False)
+
+
+def _cast(column: pa.Array, kind: pa.DataType, problem: str) -> pa.Array:
+    """Casts the column, or bisects it to name the first value that won't go."""
+    try:
+        return pc.cast(column, kind)
+    except pa.ArrowInvalid:
+        low, high = 0, len(column)
+        while high - low > 1:
+            middle = (low + high) // 2
+            try:
+                pc.cast(column[low:middle], kind)
+                low = middle
+            except pa.ArrowInvalid:
+                high = middle
+        raise BadCell(low, problem) from None
+
+
+def _keys_of_floats(column: pa.Array) -> Keys:
+    values = column.to_numpy(zero_copy_only=False)
+    refuse(
+        np.abs(values) >= 2.0 ** (np.finfo(values.dtype).nmant + 1),
+        "is too large for a float to hold as an exact id. Store the column as integers or text.",
+    )
+    absent = np.isnan(values)
+    found = np.where(absent, 0, values).astype(np.int64)
+    if (fractions := ~absent & (found != values)).any():
+        found[fractions] = keys(pc.cast(column.filter(fractions), pa.string()), ()).values
+    return Keys(found, absent)
+
+
+@compiled
+def _keys_of_text(data: np.ndarray, bounds: np.ndarray) -> np.ndarray:
+    found = np.empty(len(bounds) - 1, np.int64)
+    for i in range(len(found)):
+        is_integer, value = _integer(data, bounds[i], bounds[i + 1])
+        found[i] = value if is_integer else xxh64(data, bounds[i], bounds[i + 1])
+    return found
+
+
+@compiled
+def _integer(data: np.ndarray, start: int, stop: int) -> tuple[bool, uint64]:
+    """Matches `(0|-?[1-9][0-9]*)(\\.0+)?` within [-2^63, 2^64), giving the value modulo 2^64."""
+    negative = start < stop and data[start] == ord("-")
+    first = at = start + 1 if negative else start
+    value = uint64(0)
+    while at < stop and ord("0") <= data[at] <= ord("9"):
+        digit = uint64(data[at] - ord("0"))
+        if at - first >= 19 and value > (uint64(0xFFFFFFFFFFFFFFFF) - digit) // uint64(10):
+            return False, value
+        value = value * uint64(10) + digit
+        at += 1
+    if at == first or (data[first] == ord("0") and (negative or at - first > 1)):
+        return False, value
+    if stop - at >= 2 and data[at] == ord("."):
+        at += 1
+        while at < stop and data[at] == ord("0"):
+            at += 1
+    if at < stop or (negative and value > uint64(1) << uint64(63)):
+        return False, value
+    return True, uint64(0) - value if negative else value

@@ -1,0 +1,133 @@
+"""Streams encoded batches. Batch k of an epoch depends only on the data, the seed and k."""
+
+import contextlib
+import dataclasses
+import functools
+import math
+from collections.abc import Callable, Generator, Iterator, Mapping
+from typing import TypeVar
+
+import numpy as np
+
+from jctr.data import threads
+from jctr.data.batch import Batch, cut_lists, join, take
+from jctr.data.block import Block
+from jctr.data.encoding import Encoding
+from jctr.data.schedule import WINDOW_ROWS, Schedule
+from jctr.data.source import Source
+from jctr.errors import Error, suggest
+
+T = TypeVar("T")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
+class Dataset:
+    """Named splits and their encoding. Only `train` is shuffled."""
+
+    encoding: Encoding
+    splits: Mapping[str, Source] = dataclasses.field(repr=False)
+    batch_size: int
+    seed: int | None = None
+    """None keeps the order of the files."""
+    labelled: bool = True
+    devices: int = 1
+    """How many devices share a batch, which is padded to a multiple of this."""
+    own_devices: range = range(1)
+    """Those of them that this process feeds."""
+    _kept: dict[str, Batch] = dataclasses.field(default_factory=dict, init=False, repr=False)
+
+    def batches(self, split: str, *, epoch: int = 0, start: int = 0) -> Iterator[Batch]:
+        """The batches of one pass over a split, as NumPy arrays, from batch number `start` on."""
+        return self.map(lambda batch: batch, split, epoch=epoch, start=start)
+
+    def first_batch(self, split: str) -> Batch:
+        with contextlib.closing(self.map(lambda batch: batch, split)) as batches:
+            return next(batches)
+
+    def rows(self, split: str) -> int:
+        """How many rows a split has."""
+        return self._source(split).rows
+
+    def steps(self, split: str) -> int:
+        """How many batches make one pass over a split."""
+        return -(-self.rows(split) // self.batch_size)
+
+    def map(
+        self, finish: Callable[[Batch], T], split: str, *, epoch: int = 0, start: int = 0
+    ) -> Generator[T, None, None]:
+        """`finish(batch)` for each of `batches`, computed ahead on other threads."""
+        self._source(split).require(self._columns)
+        workers = min(threads.cores(), 6)
+        tasks = self._tasks(finish, split, epoch, start)
+        return threads.run_ahead(tasks, threads=workers, ahead=2 * workers)
+
+    @property
+    def _columns(self) -> list[str]:
+        return self.encoding.schema.columns(labelled=self.labelled)
+
+    def _source(self, split: str) -> Source:
+        if split not in self.splits:
+            raise Error(f"There is no split {split!r}. {suggest(split, self.splits)}")
+        return self.splits[split]
+
+    def _tasks(
+        self, finish: Callable[[Batch], T], split: str, epoch: int, start: int
+    ) -> Iterator[Callable[[], T]]:
+        if start >= self.steps(split):
+            return
+        shard_rows, shards = -(-self.batch_size // self.devices), len(self.own_devices)
+        share = range(self.own_devices.start * shard_rows, self.own_devices.stop * shard_rows)
+        list_ids = math.ceil(self.encoding.schema.list_ids_per_row * shard_rows / 64) or 1
+        nothing = self.encoding.no_rows()
+
+        def assemble(runs: list[tuple[Batch, int, int]]) -> T:
+            batch = join([(nothing, 0, 0), *runs], len(share))
+            if batch.lists is not None:
+                batch = batch._replace(lists=cut_lists(batch.lists, shards, 64 * list_ids))
+            return finish(batch)
+
+        schedule, chunks = self._open(split, epoch, start, share)
+        held: dict[int, Batch] = {}
+        with contextlib.closing(chunks):
+            for number in range(start, len(schedule)):
+                runs, first = schedule.runs(number, share), schedule.first_chunk(number)
+                held = {chunk: rows for chunk, rows in held.items() if chunk >= first}
+                while any(run.chunk not in held for run in runs):
+                    held.update([next(chunks)])
+                yield functools.partial(assemble, [(held[chunk], *span) for chunk, *span in runs])
+
+    def _open(
+        self, split: str, epoch: int, start: int, share: range
+    ) -> tuple[Schedule, Generator[tuple[int, Batch], None, None]]:
+        """An epoch's schedule, and the chunks that it needs, numbered, encoded and shuffled."""
+        source, mixed = self.splits[split], split == "train" and self.seed is not None
+
+        def generator(*stream: int) -> np.random.Generator:
+            return np.random.default_rng([self.seed or 0, epoch, *stream])
+
+        def shuffled(number: int, rows: Batch) -> tuple[int, Batch]:
+            order = generator(1, number).permutation
+            return number, take(rows, order(len(rows.labels))) if mixed else rows
+
+        if source.rows <= WINDOW_ROWS:
+            schedule = Schedule.of([source.rows], self.batch_size, mixed=mixed)
+            return schedule, (shuffled(0, rows) for rows in [self._whole(split)])
+        source = source.shuffled(generator(0)) if mixed else source
+        schedule = Schedule.of([c.rows for c in source.chunks], self.batch_size, mixed=mixed)
+        return schedule, source.map(
+            lambda number, block: shuffled(number, self._encode(number, block)),
+            self._columns,
+            only=schedule.chunks(start, share),
+            ahead=max(map(len, schedule.windows)) * len(self.own_devices) // self.devices + 1,
+        )
+
+    def _whole(self, split: str) -> Batch:
+        """A split that fits in one window. It is encoded once and kept."""
+        if split not in self._kept:
+            chunks = self.splits[split].map(self._encode, self._columns)
+            runs = [(rows, 0, len(rows.labels)) for rows in chunks]
+            self._kept[split] = join(runs, self.rows(split))
+        return self._kept[split]
+
+    def _encode(self, _: int, block: Block) -> Batch:
+        return self.encoding.encode(block, labelled=self.labelled)

@@ -1,0 +1,82 @@
+"""The hashes behind ids, crosses and hash buckets. Stored models depend on every bit of them."""
+
+import numba
+import numpy as np
+from numpy import uint64
+
+compiled = numba.njit(nogil=True, cache=True)
+"""Compiles a loop to machine code that threads can run side by side."""
+
+_P1 = uint64(0x9E3779B185EBCA87)
+_P2 = uint64(0xC2B2AE3D27D4EB4F)
+_P3 = uint64(0x165667B19E3779F9)
+_P4 = uint64(0x85EBCA77C2B2AE63)
+_P5 = uint64(0x27D4EB2F165667C5)
+
+
+@compiled
+def _rotate(x: uint64, bits: int) -> uint64:
+    return (x << uint64(bits)) | (x >> uint64(64 - bits))
+
+
+@compiled
+def _word(data: np.ndarray, at: int, size: int) -> uint64:
+    word = uint64(0)
+    for i in range(size):
+        word |= uint64(data[at + i]) << uint64(8 * i)
+    return word
+
+
+@compiled
+def _round(state: uint64, word: uint64) -> uint64:
+    return _rotate(state + word * _P2, 31) * _P1
+
+
+@compiled
+def xxh64(data: np.ndarray, start: int, stop: int) -> uint64:
+    """XXH64, with seed 0, of the bytes `data[start:stop]`."""
+    at, h = start, _P5
+    if stop - start >= 32:
+        a, b, c, d = _P1 + _P2, _P2, uint64(0), uint64(0) - _P1
+        while stop - at >= 32:
+            a, b = _round(a, _word(data, at, 8)), _round(b, _word(data, at + 8, 8))
+            c, d = _round(c, _word(data, at + 16, 8)), _round(d, _word(data, at + 24, 8))
+            at += 32
+        h = _rotate(a, 1) + _rotate(b, 7) + _rotate(c, 12) + _rotate(d, 18)
+        for lane in (a, b, c, d):
+            h = (h ^ _round(uint64(0), lane)) * _P1 + _P4
+    h += uint64(stop - start)
+    while stop - at >= 8:
+        h = _rotate(h ^ _round(uint64(0), _word(data, at, 8)), 27) * _P1 + _P4
+        at += 8
+    if stop - at >= 4:
+        h = _rotate(h ^ (_word(data, at, 4) * _P1), 23) * _P2 + _P3
+        at += 4
+    for i in range(at, stop):
+        h = _rotate(h ^ (uint64(data[i]) * _P5), 11) * _P1
+    h = (h ^ (h >> uint64(33))) * _P2
+    h = (h ^ (h >> uint64(29))) * _P3
+    return h ^ (h >> uint64(32))
+
+
+@compiled
+def mix(key: int) -> uint64:
+    """MurmurHash3's 64-bit finaliser: a bijection that spreads neighbouring keys apart."""
+    h = uint64(key)
+    h = (h ^ (h >> uint64(33))) * uint64(0xFF51AFD7ED558CCD)
+    h = (h ^ (h >> uint64(33))) * uint64(0xC4CEB9FE1A85EC53)
+    return h ^ (h >> uint64(33))
+
+
+@compiled
+def _hash_records(data: np.ndarray, size: int) -> np.ndarray:
+    hashes = np.empty(len(data) // size, np.int64)
+    for i in range(len(hashes)):
+        hashes[i] = xxh64(data, i * size, (i + 1) * size)
+    return hashes
+
+
+def cross_keys(keys: np.ndarray, missing: np.ndarray) -> np.ndarray:
+    """The XXH64 of each row's keys as little-endian words. A missing part is the hash of ''."""
+    words = np.where(missing, uint64(0xEF46DB3751D8E999).view(np.int64), keys)
+    return _hash_records(np.ascontiguousarray(words, "<i8").view(np.uint8).ravel(), 8 * len(keys.T))

@@ -1,0 +1,46 @@
+"""Reads the label and weight columns, where a misread value costs most."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from jctr.data import cells
+
+_CLICKED = {"1": 1, "true": 1, "yes": 1, "0": 0, "-1": 0, "false": 0, "no": 0}
+_WHOLE = r"^\+?(-?\d+)(\.0*)?$"
+_REMEDY = "Use 0/1, -1/1, true/false or yes/no, or set features.label.positive."
+
+
+def spellings(column: pa.Array) -> tuple[list[str | None], np.ndarray]:
+    """The distinct labels as text, with `1.0` as `1`, and which of them each row holds."""
+    coded = pc.dictionary_encode(column, null_encoding="encode")
+    words = pc.replace_substring_regex(cells.text(coded.dictionary, ()), _WHOLE, r"\1")
+    return words.to_pylist(), coded.indices.to_numpy()
+
+
+def spelling(value: str) -> str | None:
+    """One label as `spellings` writes it."""
+    return spellings(pa.array([value]))[0][0]
+
+
+def labels(column: pa.Array, classes: tuple[str | None, str] | None) -> np.ndarray:
+    """1 for a click and 0 otherwise. `classes` names the negative and the positive value."""
+    words, index = spellings(column)
+    if classes is None:
+        values = [_CLICKED.get((word or "").lower(), np.nan) for word in words]
+        problem = f"is not a label. {_REMEDY}"
+    else:
+        known = {word: value for value, word in enumerate(classes) if word is not None}
+        values = [known.get(word or "", np.nan) for word in words]
+        problem = f"is not one of the labels {' and '.join(map(repr, known))}. Correct it."
+    found = np.array(values, np.float32)[index]
+    cells.refuse(np.isnan(found), problem)
+    return found
+
+
+def weights(column: pa.Array) -> np.ndarray:
+    """Sample weights, each finite and not negative."""
+    values = cells.numbers(column, ())
+    usable = (values >= 0) & (values <= np.finfo(np.float32).max)
+    cells.refuse(~usable, "is not a weight. Give every row a finite weight of 0 or more.")
+    return values.astype(np.float32)

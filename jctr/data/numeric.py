@@ -1,0 +1,74 @@
+"""Fits and applies the transforms of numeric columns."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from jctr.data.block import Block
+from jctr.data.config import Dense
+from jctr.data.hashing import compiled
+from jctr.data.schema import Number
+
+_FLOAT32_MAX = float(np.finfo(np.float32).max)
+_FREQUENT = 20
+"""Fewer sightings than this are too few to learn a value's own row from."""
+
+
+def read(block: Block, names: Sequence[str], missing: Sequence[str]) -> np.ndarray:
+    """The named columns as a matrix of values that float32 can hold, or NaN."""
+    values = block.numbers(names, missing)
+    if values.dtype.kind == "f" and (huge := np.abs(values) > _FLOAT32_MAX).any():
+        row, column = np.argwhere(huge)[0]
+        problem = "is infinite or beyond float32. Replace it, or leave it empty to mean missing."
+        raise block.error(row, names[column], problem)
+    return values
+
+
+def fit(column: Dense, sample: np.ndarray) -> Number:
+    """Fits one column's transform to a sample of its values."""
+    values = sample[~np.isnan(sample)].astype(np.float64)
+    log, shift, scale = column.transform in ("auto", "log"), 0.0, 1.0
+    if column.transform in ("auto", "standard") and len(values):
+        shaped = np.sign(values) * np.log1p(np.abs(values)) if log else values
+        shift = float(shaped.mean())
+        scale = float(shaped.std()) if shaped.min() < shaped.max() else 1.0
+    edges = _edges(values.astype(np.float32), column.buckets) if column.bucketed else None
+    dense = column.transform != "bucket"
+    return Number(name=column.name, dense=dense, log=log, shift=shift, scale=scale, edges=edges)
+
+
+def _edges(values: np.ndarray, buckets: int) -> tuple[float, ...]:
+    """Gives up to `buckets` frequent values a bucket each, and cuts the rest at quantiles."""
+    distinct, counts = np.unique(values, return_counts=True)
+    frequent = np.argsort(-counts, kind="stable")[:buckets]
+    frequent = frequent[counts[frequent] >= _FREQUENT]
+    counts[frequent] = 0
+    cuts = min(buckets, max(counts.sum() // _FREQUENT, 1))
+    quantiles = np.searchsorted(
+        np.cumsum(counts), counts.sum() * np.arange(1, cuts) / cuts, "right"
+    )
+    at = np.unique(np.concatenate([frequent, frequent + 1, quantiles]))
+    return tuple(distinct[at[(at > 0) & (at < len(distinct))]].tolist())
+
+
+def dense(values: np.ndarray, numbers: Sequence[Number]) -> np.ndarray:
+    """The dense inputs among `numbers`, whose raw values are the columns of `values`."""
+    plan = [(at, n.log, n.shift, n.scale) for at, n in enumerate(numbers) if n.dense]
+    return _transform(values, np.array(plan, np.float64).reshape(-1, 4))
+
+
+def buckets(values: np.ndarray, number: Number) -> np.ndarray:
+    """The bucket of each value. Edges are compared in float32, which every format can store."""
+    return np.searchsorted(np.array(number.edges, np.float32), values.astype(np.float32), "right")
+
+
+@compiled
+def _transform(values: np.ndarray, plan: np.ndarray) -> np.ndarray:
+    result = np.empty((len(values), len(plan)), np.float32)
+    for row in range(len(values)):
+        for at in range(len(plan)):
+            x = np.float64(values[row, int(plan[at, 0])])
+            if plan[at, 1]:
+                x = np.copysign(np.log(1.0 + abs(x)), x)
+            result[row, at] = 0.0 if np.isnan(x) else (x - plan[at, 2]) / plan[at, 3]
+    return result

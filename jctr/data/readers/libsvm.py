@@ -1,0 +1,102 @@
+"""libsvm (`label id:value ...`) and libffm (`label field:id:value ...`)."""
+
+import functools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from jctr.data import cells
+from jctr.data.block import Block
+from jctr.data.config import Categorical
+from jctr.data.readers import base, lines
+from jctr.errors import Error, show
+
+MAX_FIELDS = 1000
+_NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
+_ENTRY = rf"(?P<id>\d{{1,18}}):(?P<value>{_NUMBER})$"
+
+
+class _Entries(NamedTuple):
+    labels: pa.Array
+    items: pa.Array
+    rows: np.ndarray
+    fields: np.ndarray
+    """libffm's field numbers, or for libsvm each entry's position in its row."""
+
+
+def open_libsvm(path: str, skip_lines: int, label: str, *, with_fields: bool) -> base.File:
+    """Opens a file as columns of weighted lists, named `field_0`, `field_1` and so on.
+
+    libsvm has no fields. If its rows are equally long, the n-th entry of each is taken as field n.
+    Its whole row is also offered as one list, `features`.
+    """
+    head = _entries(lines.head(path, skip_lines), with_fields)
+    lengths = np.bincount(head.rows, minlength=len(head.labels))
+    positional = lengths.min() == lengths.max() <= MAX_FIELDS
+    count = int(head.fields.max(initial=-1)) + 1 if with_fields or positional else 0
+    fields = [f"field_{n}" for n in range(count)]
+    columns = (label, *fields) if with_fields else (label, *fields, "features")
+    parts = lines.index(path, skip_lines, functools.partial(_parse, label, with_fields, count))
+    hint = " A libsvm file has numbered fields only if its rows are equally long."
+    fingerprint = functools.partial(base.fingerprint, path)
+    features = (), tuple(Categorical(name=name) for name in fields or columns[1:])
+    return base.File(path, columns, parts, fingerprint, "" if with_fields else hint, features)
+
+
+def _entries(chunk: lines.Lines, with_fields: bool) -> _Entries:
+    text = pc.split_pattern_regex(pa.array([chunk.data.decode(errors="replace")]), "[\r\n]+")[0]
+    rows = text.values.filter(pc.not_equal(text.values, ""))
+    rows = pc.ascii_trim_whitespace(pc.replace_substring_regex(rows, "#.*", ""))
+    words = pc.ascii_split_whitespace(rows)
+    tails = pc.list_slice(words, 1)
+    entries, parents = pc.list_flatten(tails), pc.list_parent_indices(tails).to_numpy()
+    parts = pc.extract_regex(
+        entries, r"^(?P<field>\d{1,3}):" + _ENTRY if with_fields else "^" + _ENTRY
+    )
+    weights = pc.cast(pc.struct_field(parts, "value"), pa.float32())
+    if (bad := ~np.isfinite(weights.to_numpy(zero_copy_only=False))).any():
+        at = int(bad.argmax())
+        form = f"field:id:value, with a field below {MAX_FIELDS}" if with_fields else "id:value"
+        raise Error(
+            f"{chunk.locate(parents[at])}: {show(entries[at].as_py())} is not of the form {form}. "
+            "Mend the line, or set data.format."
+        )
+    ids = pc.cast(parts.field("id"), pa.int64())
+    items = pa.StructArray.from_arrays([ids, weights], fields=list(cells.WEIGHTED_ID))
+    if with_fields:
+        fields = pc.cast(parts.field("field"), pa.int64()).to_numpy()
+    else:
+        fields = np.arange(len(parents)) - np.searchsorted(parents, parents)
+    return _Entries(pc.list_element(words, 0), items, parents, fields)
+
+
+def _parse(
+    label: str, with_fields: bool, count: int, chunk: lines.Lines, rows: int, names: Sequence[str]
+) -> Block:
+    entries = _entries(chunk, with_fields)
+    by_field = any(name.startswith("field_") for name in names)
+    if by_field and with_fields and (beyond := entries.fields >= count).any():
+        raise Error(
+            f"{chunk.locate(entries.rows[beyond.argmax()])}: field {entries.fields[beyond][0]} is "
+            "above every field at the start of the file. Move a row that has it to the top."
+        )
+    lengths = np.bincount(entries.rows, minlength=rows)
+    if by_field and not with_fields and (odd := lengths != count).any():
+        raise Error(
+            f"{chunk.locate(int(odd.argmax()))}: {lengths[odd][0]} entries where earlier rows have "
+            f"{count}. To read each row as one list, set features.categorical=[features]."
+        )
+
+    def column(name: str) -> pa.Array:
+        if name == label:
+            return entries.labels
+        chosen = np.ones(len(entries.rows), bool)
+        if name != "features":
+            chosen = entries.fields == int(name.rpartition("_")[2])
+        offsets = np.searchsorted(entries.rows[chosen], np.arange(rows + 1))
+        return pa.LargeListArray.from_arrays(offsets, entries.items.filter(chosen))
+
+    return Block(pa.table({name: column(name) for name in names}), chunk.locate)

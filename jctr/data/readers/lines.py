@@ -1,0 +1,116 @@
+"""Cuts a text file, compressed or not, into chunks of whole lines."""
+
+import codecs
+import dataclasses
+import functools
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+
+from jctr.data.block import Block
+from jctr.data.hashing import compiled
+from jctr.data.readers import base
+from jctr.errors import Error
+
+CHUNK_BYTES = 8 << 20
+MAX_LINE_BYTES = 16 << 20
+COMPRESSED = (".gz", ".bz2", ".zst", ".lz4")
+
+
+@dataclasses.dataclass(frozen=True)
+class Lines:
+    """Some whole lines of a file. Each that isn't empty is a row."""
+
+    path: str
+    data: bytes
+    first_line: int
+
+    def numbered(self) -> Iterator[tuple[int, bytes]]:
+        """Each row with its line number. Slow: for headers and error messages."""
+        lines = enumerate(self.data.splitlines(), self.first_line)
+        return ((number, line) for number, line in lines if line)
+
+    def locate(self, row: int) -> str:
+        number, _ = next(itertools.islice(self.numbered(), row, None))
+        return f"{self.path}, line {number}"
+
+
+@dataclasses.dataclass(frozen=True)
+class _Span:
+    offset: int
+    size: int
+    first_line: int
+    rows: int
+
+
+ParseLines = Callable[[Lines, int, Sequence[str]], Block]
+"""Takes lines, how many rows they hold, and the names of the columns wanted."""
+
+
+def head(path: str, skip_lines: int) -> Lines:
+    """The first chunk of a file after `skip_lines` lines."""
+    chunks = (lines for lines, span in _scan(path, skip_lines) if span.rows)
+    if (first := next(chunks, None)) is None:
+        raise Error(f"{path} is empty. Check the path, and the job that wrote the file.")
+    return first
+
+
+def index(path: str, skip_lines: int, parse: ParseLines) -> tuple[base.Part, ...]:
+    """Reads through a file once to count its rows and to note where each chunk lies."""
+    spans = [span for _, span in _scan(path, skip_lines) if span.rows]
+
+    def parse_at(span: _Span, names: Sequence[str]) -> Block:
+        with base.reading(path), base.open_seekable(path) as file:
+            data = file.read_at(span.size, span.offset)
+        return parse(Lines(path, data, span.first_line), span.rows, names)
+
+    def read_in_order(chunks: Sequence[int], names: Sequence[str]) -> Iterator[base.Parse]:
+        with base.reading(path), base.open_stream(path) as stream:
+            position = 0
+            for span in (spans[chunk] for chunk in chunks):
+                for at in range(position, span.offset, CHUNK_BYTES):
+                    stream.read(min(CHUNK_BYTES, span.offset - at))
+                lines = Lines(path, stream.read(span.size), span.first_line)
+                position = span.offset + span.size
+                yield functools.partial(parse, lines, span.rows, names)
+
+    if path.endswith(COMPRESSED):
+        return (base.Part(tuple(span.rows for span in spans), read_in_order),)
+    return tuple(base.single_chunk(span.rows, parse_at, span) for span in spans)
+
+
+def _scan(path: str, skip_lines: int) -> Iterator[tuple[Lines, _Span]]:
+    offset, line, rest = 0, 1, b""
+    with base.reading(path), base.open_stream(path) as stream:
+        while data := rest + (fresh := stream.read(CHUNK_BYTES)):
+            # A final carriage return may be half of a CRLF, so it doesn't end a chunk.
+            end = max(data.rfind(b"\n"), data.rfind(b"\r", 0, -1)) + 1 if fresh else len(data)
+            data, rest = data[:end], data[end:]
+            if len(rest) > MAX_LINE_BYTES:
+                raise Error(
+                    f"{path}, line {line}: longer than {MAX_LINE_BYTES >> 20} MiB. "
+                    "Check that this is a text file with one row a line."
+                )
+            if offset == 0:
+                data = data.removeprefix(codecs.BOM_UTF8)
+            if line <= skip_lines:
+                skipped = data.splitlines(keepends=True)[: skip_lines - line + 1]
+                data, line = data[sum(map(len, skipped)) :], line + len(skipped)
+            rows, breaks = _count(np.frombuffer(data, np.uint8))
+            yield Lines(path, data, line), _Span(offset + end - len(data), len(data), line, rows)
+            offset, line = offset + end, line + breaks
+
+
+@compiled
+def _count(data: np.ndarray) -> tuple[int, int]:
+    """How many lines aren't empty, and how many line breaks (LF, CR or CRLF) there are."""
+    if len(data) == 0:
+        return 0, 0
+    breaks = 1 if data[0] == 10 or data[0] == 13 else 0
+    rows = 1 - breaks
+    for at in range(len(data) - 1):  # free of branches, so that it is vectorised
+        before, byte = data[at], data[at + 1]
+        rows += ((before == 10) | (before == 13)) & (byte != 10) & (byte != 13)
+        breaks += (byte == 13) | ((byte == 10) & (before != 13))
+    return rows, breaks

@@ -1,0 +1,89 @@
+"""Which rows make up each batch of an epoch, worked out from the sizes of the chunks alone.
+
+Chunks are read a window at a time, and every batch draws on all the chunks of its window in
+proportion. With each chunk shuffled, that mixes the whole window while copying only runs of rows.
+"""
+
+import bisect
+import dataclasses
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple, Self
+
+WINDOW_ROWS = 1 << 20
+WINDOW_CHUNKS = 256
+
+
+class Run(NamedTuple):
+    chunk: int
+    start: int
+    stop: int
+
+
+@dataclasses.dataclass(frozen=True)
+class Schedule:
+    sizes: Sequence[int]
+    batch_size: int
+    windows: Sequence[range]
+    starts: Sequence[int]
+    """How many rows come before each window, and lastly how many there are in all."""
+
+    @classmethod
+    def of(cls, sizes: Sequence[int], batch_size: int, *, mixed: bool) -> Self:
+        """Without `mixed`, each chunk is a window, so rows keep their order."""
+        windows, starts, first, rows = [], [0], 0, 0
+        for stop, size in enumerate(sizes, 1):
+            rows += size
+            full = rows >= WINDOW_ROWS or stop - first == WINDOW_CHUNKS
+            if full or not mixed or stop == len(sizes):
+                windows.append(range(first, stop))
+                starts.append(starts[-1] + rows)
+                first, rows = stop, 0
+        return cls(sizes, batch_size, windows, starts)
+
+    def __len__(self) -> int:
+        return -(-self.starts[-1] // self.batch_size)
+
+    def first_chunk(self, batch: int) -> int:
+        """No chunk before this one is used by `batch` or any later batch."""
+        return self.windows[self._window_at(batch * self.batch_size)].start
+
+    def runs(self, batch: int, share: range) -> list[Run]:
+        """The rows of `batch` whose places in it are in `share`."""
+        runs, place = [], 0
+        for chunk, start, stop in self._all_runs(batch):
+            low, high = max(share.start - place, 0), min(share.stop - place, stop - start)
+            if low < high:
+                runs.append(Run(chunk, start + low, start + high))
+            place += stop - start
+        return runs
+
+    def chunks(self, first_batch: int, share: range) -> Iterator[int]:
+        """The chunks, ascending, that `share` of the batches from `first_batch` on draws from."""
+        if len(share) >= self.batch_size:
+            yield from range(self.first_chunk(first_batch), len(self.sizes))
+            return
+        pending: set[int] = set()
+        for batch in range(first_batch, len(self)):
+            settled = {chunk for chunk in pending if chunk < self.first_chunk(batch)}
+            yield from sorted(settled)
+            pending = (pending - settled) | {run.chunk for run in self.runs(batch, share)}
+        yield from sorted(pending)
+
+    def _window_at(self, row: int) -> int:
+        return bisect.bisect_right(self.starts, row) - 1
+
+    def _all_runs(self, batch: int) -> Iterator[Run]:
+        low, high = batch * self.batch_size, min((batch + 1) * self.batch_size, self.starts[-1])
+        for window in range(self._window_at(low), self._window_at(high - 1) + 1):
+            before, after = self._drawn(window, low), self._drawn(window, high)
+            yield from itertools.starmap(Run, zip(self.windows[window], before, after, strict=True))
+
+    def _drawn(self, window: int, row: int) -> Iterator[int]:
+        """How many rows each chunk of a window has given by the time the epoch reaches `row`."""
+        left = self.starts[window + 1] - self.starts[window]
+        drawn = min(max(row - self.starts[window], 0), left)
+        for chunk in self.windows[window]:
+            own = drawn * self.sizes[chunk] // left
+            yield own
+            drawn, left = drawn - own, left - self.sizes[chunk]

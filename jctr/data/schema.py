@@ -1,0 +1,65 @@
+"""The fitted description of a model's inputs: everything but the vocabularies themselves."""
+
+from typing import Literal
+
+from jctr._settings import Settings
+
+
+class Table(Settings):
+    """A key space. Its first `id_rows` rows belong to ids, the rest to missing and rare values."""
+
+    name: str
+    ids: Literal["vocabulary", "hash", "identity"]
+    id_rows: int
+    rows: int
+
+
+class Field(Settings):
+    """One embedded input: a column of ids or lists, the bucket of a number, or a cross."""
+
+    name: str
+    kind: Literal["id", "bucket", "cross", "list"]
+    columns: tuple[str, ...]
+    table: str
+    missing_row: int
+    rare_row: int | None = None
+    separator: str | None = None
+    pooling: Literal["sum", "mean"] | None = None
+
+
+class Number(Settings):
+    """A numeric column. As a dense input it is `(f(x) - shift) / scale`, or 0 if missing."""
+
+    name: str
+    dense: bool
+    log: bool = False
+    """Whether f(x) is sign(x) ln(1 + |x|) rather than x."""
+    shift: float = 0.0
+    scale: float = 1.0
+    edges: tuple[float, ...] | None = None
+    """If it is bucketed, the smallest value of each bucket but the first."""
+
+
+class Schema(Settings):
+    """How the columns of a file become a batch."""
+
+    label: str
+    classes: tuple[str | None, str] | None
+    weight: str | None
+    missing: tuple[str, ...]
+    numbers: tuple[Number, ...]
+    fields: tuple[Field, ...]
+    """In the order of `Batch.keys` (ids, buckets, crosses), then that of `Batch.lists`."""
+    tables: tuple[Table, ...]
+    weighted_lists: bool = False
+    list_ids_per_row: float = 0.0
+    """The room that a batch first makes for its lists."""
+
+    def fields_of(self, *kinds: str) -> list[Field]:
+        return [field for field in self.fields if field.kind in kinds]
+
+    def columns(self, *, labelled: bool) -> list[str]:
+        """The columns to read."""
+        inputs = [n.name for n in self.numbers] + [c for f in self.fields for c in f.columns]
+        targets = [self.label, *([self.weight] if self.weight else [])] if labelled else []
+        return list(dict.fromkeys([*targets, *inputs]))

@@ -1,0 +1,132 @@
+"""The rows of one split as a list of chunks, whichever files they come from."""
+
+import dataclasses
+import functools
+import hashlib
+import itertools
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from typing import Any, Self, TypeVar
+
+import numpy as np
+
+from jctr.data import readers, threads
+from jctr.data.block import Block
+from jctr.data.config import DataConfig, Holdout
+from jctr.data.readers import base
+
+T = TypeVar("T")
+
+MAX_HOLDOUT_ROWS = 1_000_000
+
+
+@dataclasses.dataclass(frozen=True)
+class Chunk:
+    """The unit of reading: one chunk of one part, or some of its rows."""
+
+    part: base.Part
+    number: int
+    rows: int
+    marked: np.ndarray | None = None
+    """The held-out rows of the chunk, if it has any."""
+    keep_marked: bool = False
+
+    def select(self, block: Block) -> Block:
+        if self.marked is None:
+            return block
+        rest = functools.partial(np.delete, np.arange(len(block)))
+        return block.take(self.marked if self.keep_marked else rest(self.marked))
+
+
+@dataclasses.dataclass(frozen=True)
+class Source:
+    """Files that have been indexed, and can be read a chunk at a time."""
+
+    files: tuple[base.File, ...]
+    chunks: tuple[Chunk, ...]
+
+    @classmethod
+    def open(cls, data: Any, name: str, config: DataConfig, label: str) -> Self:
+        files = readers.open_files(data, name, config, label)
+        parts = [part for file in files for part in file.parts]
+        chunks = [Chunk(part, *chunk) for part in parts for chunk in enumerate(part.rows)]
+        return cls(tuple(files), tuple(chunks))
+
+    @property
+    def rows(self) -> int:
+        return sum(chunk.rows for chunk in self.chunks)
+
+    def require(self, names: Sequence[str]) -> None:
+        """Raises now, not hours into a run, if any file lacks one of these columns."""
+        for file in self.files:
+            base.find_columns(file.name, file.columns, names, file.hint)
+
+    def first_block(self, names: Sequence[str]) -> Block:
+        (block,) = self.map(lambda _, block: block, names, only=[0])
+        return block
+
+    def fingerprint(self) -> str:
+        return hashlib.sha256(" ".join(f.fingerprint() for f in self.files).encode()).hexdigest()
+
+    def shuffled(self, rng: np.random.Generator) -> Self:
+        """The same chunks with their parts in a random order."""
+        parts = [list(chunks) for chunks in _by_part(self.chunks)]
+        order = rng.permutation(len(parts))
+        return dataclasses.replace(self, chunks=tuple(c for at in order for c in parts[at]))
+
+    def sample(self, rows: int) -> Self:
+        """Whole chunks from all over the files, holding about `rows` rows."""
+        if self.rows <= rows:
+            return self
+        chunks = self.shuffled(np.random.default_rng(0)).chunks
+        count = np.searchsorted(np.cumsum([chunk.rows for chunk in chunks]), rows) + 1
+        return dataclasses.replace(self, chunks=chunks[:count])
+
+    def split(self, holdout: Holdout) -> tuple[Self, Self]:
+        """The rows to train on and those held out, which depend only on how many rows there are."""
+        count = min(round(self.rows * holdout.share), MAX_HOLDOUT_ROWS, self.rows - 1)
+        if holdout.by == "last":
+            held = np.arange(self.rows - count, self.rows)
+        else:
+            held = np.sort(np.random.default_rng(0).choice(self.rows, count, replace=False))
+        train, valid, start = [], [], 0
+        for chunk in self.chunks:
+            low, high = np.searchsorted(held, [start, start + chunk.rows])
+            marked, start = held[low:high] - start, start + chunk.rows
+            if len(marked):
+                valid.append(Chunk(chunk.part, chunk.number, len(marked), marked, True))
+                chunk = Chunk(chunk.part, chunk.number, chunk.rows - len(marked), marked)
+            if chunk.rows:
+                train.append(chunk)
+        return (
+            dataclasses.replace(self, chunks=tuple(train)),
+            dataclasses.replace(self, chunks=tuple(valid)),
+        )
+
+    def map(
+        self,
+        work: Callable[[int, Block], T],
+        names: Sequence[str],
+        *,
+        only: Iterable[int] | None = None,
+        ahead: int = 0,
+    ) -> Generator[T, None, None]:
+        """`work(number, block)` for each chunk in order, on all cores. `only` picks chunks."""
+
+        def run(number: int, parse: base.Parse) -> T:
+            return work(number, self.chunks[number].select(parse()))
+
+        def tasks() -> Iterator[Callable[[], T]]:
+            numbers = range(len(self.chunks)) if only is None else only
+            for _, group in itertools.groupby(numbers, lambda n: id(self.chunks[n].part)):
+                wanted = list(group)
+                part = self.chunks[wanted[0]].part
+                parses = part.read([self.chunks[n].number for n in wanted], names)
+                for number, parse in zip(wanted, parses, strict=True):
+                    yield functools.partial(run, number, parse)
+
+        cores = threads.cores()
+        return threads.run_ahead(tasks(), threads=cores, ahead=max(ahead, cores + 1))
+
+
+def _by_part(chunks: Iterable[Chunk]) -> Iterator[Iterator[Chunk]]:
+    return (group for _, group in itertools.groupby(chunks, lambda chunk: id(chunk.part)))

@@ -1,0 +1,56 @@
+"""Runs work ahead on several threads, without letting them change its order."""
+
+import os
+import queue
+import threading
+from collections.abc import Callable, Generator, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
+
+T = TypeVar("T")
+
+
+def cores() -> int:
+    """How many cores this process may use, up to the 16 that input can keep busy."""
+    usable = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else ()
+    return min(len(usable) or os.cpu_count() or 1, 16)
+
+
+def run_ahead(
+    tasks: Iterable[Callable[[], T]], *, threads: int, ahead: int
+) -> Generator[T, None, None]:
+    """Yields the result of each task in order, while up to `ahead` later ones are under way.
+
+    `tasks` is itself drawn on a thread, so it may be slow. An error surfaces in its turn.
+    """
+    futures: queue.SimpleQueue[Future[T] | None] = queue.SimpleQueue()
+    room, stopped = threading.Semaphore(ahead), threading.Event()
+    pool = ThreadPoolExecutor(threads, thread_name_prefix="jctr-input")
+
+    def submit_all() -> None:
+        try:
+            for task in tasks:
+                room.acquire()
+                if stopped.is_set():
+                    break
+                futures.put(pool.submit(task))
+        except Exception as error:
+            failed: Future[T] = Future()
+            failed.set_exception(error)
+            futures.put(failed)
+        finally:
+            if isinstance(tasks, Generator):
+                tasks.close()
+            futures.put(None)
+
+    feeder = threading.Thread(target=submit_all, name="jctr-feeder", daemon=True)
+    feeder.start()
+    try:
+        while (future := futures.get()) is not None:
+            result = future.result()
+            room.release()
+            yield result
+    finally:
+        stopped.set()
+        room.release()
+        pool.shutdown(wait=False, cancel_futures=True)

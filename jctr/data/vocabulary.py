@@ -1,0 +1,109 @@
+"""Counts ids, and finds the row of each key."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, Self
+
+import numpy as np
+from numpy import uint64
+
+from jctr.data.batch import NO_ROW
+from jctr.data.cells import Keys
+from jctr.data.hashing import compiled, mix
+from jctr.data.schema import Field, Table
+
+_KINDS = _VOCABULARY, _HASH, _IDENTITY = range(3)
+_KIND_OF = dict(zip(("vocabulary", "hash", "identity"), _KINDS, strict=True))
+
+
+class Counts(NamedTuple):
+    """Distinct keys, ascending, and how often each was seen."""
+
+    keys: np.ndarray
+    counts: np.ndarray  # type: ignore[assignment]
+
+    @classmethod
+    def of(cls, keys: np.ndarray) -> Self:
+        return cls(*np.unique(keys.astype(np.int64), return_counts=True))
+
+    def most_common(self, min_count: int, limit: int | None) -> np.ndarray:
+        """A vocabulary. The most frequent ids come first, so that hot rows lie together."""
+        common = self.counts >= min_count
+        return self.keys[common][np.argsort(-self.counts[common], kind="stable")[:limit]]
+
+
+def merged(parts: Sequence[Counts]) -> Counts:
+    keys = np.concatenate([part.keys for part in parts])
+    order = np.argsort(keys, kind="stable")  # a merge, since each part is sorted
+    keys, counts = keys[order], np.concatenate([part.counts for part in parts])[order]
+    first = np.flatnonzero(np.concatenate([[True], keys[1:] != keys[:-1]])[: len(keys)])
+    return Counts(keys[first], np.add.reduceat(counts, first))
+
+
+def add(parts: list[Counts], fresh: Counts) -> list[Counts]:
+    """Adds a chunk's counts, merging only once that would double the first part."""
+    parts = [*parts, fresh]
+    due = sum(len(part.keys) for part in parts[1:]) > len(parts[0].keys) or len(parts) > 1000
+    return [merged(parts)] if due else parts
+
+
+class RowFinder(NamedTuple):
+    """Every table's rule, and every vocabulary as an open-addressed hash table."""
+
+    rules: Mapping[str, tuple[int, int, int, int]]
+    """By table: its kind, its rows for ids, and the start and size of its slots."""
+    slots: np.ndarray
+    """A (key, row) in each, side by side so that a probe reads one cache line."""
+
+    @classmethod
+    def build(cls, tables: Sequence[Table], vocabularies: Mapping[str, np.ndarray]) -> Self:
+        rules, start = {}, 0
+        for table in tables:
+            size = 1 << (3 * table.id_rows // 2).bit_length() if table.name in vocabularies else 0
+            rules[table.name] = _KIND_OF[table.ids], table.id_rows, start, size
+            start += size
+        slots = np.full((start, 2), NO_ROW, np.int64)
+        for name, keys in vocabularies.items():
+            _, _, start, size = rules[name]
+            _insert(slots[start : start + size], keys)
+        return cls(rules, slots)
+
+    def rows(self, keys: Keys, fields: Sequence[Field]) -> np.ndarray:
+        """The row of each key, a field to a column. An identity id out of range gets `NO_ROW`."""
+        rules = [(*self.rules[f.table], f.missing_row, f.rare_row or 0) for f in fields]
+        return _rows(*keys, np.array(rules, np.int64).reshape(-1, 6), self.slots)
+
+
+@compiled
+def _probe(slots: np.ndarray, start: int, size: int, key: int) -> int:
+    """The slot that holds `key`, or the empty one where it would go."""
+    at = np.int64(mix(key) & uint64(size - 1))
+    while slots[start + at, 1] != NO_ROW and slots[start + at, 0] != key:
+        at = (at + 1) & (size - 1)
+    return start + int(at)
+
+
+@compiled
+def _insert(slots: np.ndarray, keys: np.ndarray) -> None:
+    for row, key in enumerate(keys):
+        at = _probe(slots, 0, len(slots), key)
+        slots[at, 0], slots[at, 1] = key, row
+
+
+@compiled
+def _rows(
+    keys: np.ndarray, missing: np.ndarray, rules: np.ndarray, slots: np.ndarray
+) -> np.ndarray:
+    rows = np.empty(keys.shape, np.int32)
+    for i in range(keys.shape[0]):
+        for j in range(keys.shape[1]):
+            key, kind, id_rows = np.int64(keys[i, j]), rules[j, 0], rules[j, 1]
+            if missing[i, j]:
+                rows[i, j] = rules[j, 4]
+            elif kind == _IDENTITY:
+                rows[i, j] = key if 0 <= key < id_rows else NO_ROW
+            elif kind == _HASH:
+                rows[i, j] = mix(key) % uint64(id_rows)
+            else:
+                row = slots[_probe(slots, rules[j, 2], rules[j, 3], key), 1]
+                rows[i, j] = rules[j, 5] if row == NO_ROW else row
+    return rows

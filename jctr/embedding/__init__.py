@@ -1,0 +1,1 @@
+"""Embedding tables: their layout on a mesh, lookup, and sparse optimizers."""

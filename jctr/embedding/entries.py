@@ -1,0 +1,88 @@
+"""One device's share of a batch, as the entries that read one stack."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import DTypeLike
+from jaxtyping import Array, Float, Int32
+
+from jctr.data.batch import Lists
+from jctr.embedding.layout import Stack
+from jctr.kernels import gather
+from jctr.kernels.launch import Target
+from jctr.kernels.row_update import Gradients, sort_rows
+
+
+class Entries(NamedTuple):
+    """Rows of some array, or -1, for the stack's single-valued fields and for the batch's lists."""
+
+    singles: Int32[Array, "batch fields"]
+    lists: Lists | None
+
+    def flat(self) -> Int32[Array, " entries"]:
+        ids = [] if self.lists is None else [self.lists.ids]
+        return jnp.concatenate([self.singles.ravel(), *ids])
+
+    def with_rows(self, flat: Int32[Array, " entries"]) -> "Entries":
+        """The same entries, reading other rows."""
+        singles, ids = flat[: self.singles.size], flat[self.singles.size :]
+        lists = None if self.lists is None else self.lists._replace(ids=ids)
+        return Entries(singles.reshape(self.singles.shape), lists)
+
+
+def address(stack: Stack, keys: Int32[Array, "batch fields"], lists: Lists | None) -> Entries:
+    """The address that each key and list id reads. Ids of other stacks' lists read nothing."""
+
+    def addresses(rows: Array, device: Array, spread: Array, start: Array) -> Array:
+        found = stack.address(rows, device, jnp.maximum(spread, 1), start)
+        return jnp.where((rows >= 0) & (spread > 0), found, -1)
+
+    fields = [field for field in stack.readers if field < keys.shape[1]]
+    singles = addresses(_columns(keys, fields), *jnp.asarray(stack.places(fields))[:, None])
+    if lists is None or len(fields) == len(stack.readers):
+        return Entries(singles, None)
+    count = lists.offsets.shape[1] - 1
+    places = jnp.asarray(stack.places(range(keys.shape[1], keys.shape[1] + count)))
+    column = gather.bag_of_each(lists.offsets, len(lists.ids)) % count
+    return Entries(singles, lists._replace(ids=addresses(lists.ids, *places[:, column])))
+
+
+def read(
+    array: Float[Array, "rows dim"],
+    entries: Entries,
+    own_lists: list[int],
+    dtype: DTypeLike,
+    target: Target,
+) -> Float[Array, "batch fields dim"]:
+    """The vector of each of the stack's fields."""
+    singles = gather.take(array, entries.singles).astype(dtype)
+    if entries.lists is None:
+        return singles
+    pooled = gather.pool(array, *entries.lists, dtype=dtype, target=target)
+    return jnp.concatenate([singles, _columns(pooled, own_lists)], axis=1)
+
+
+def gradients(
+    entries: Entries, own_lists: list[int], d_rows: Float[Array, "batch fields dim"]
+) -> Gradients:
+    """Each entry's share of `d_rows`, grouped by row. The reverse of `read`."""
+    (batch, fields, dim), singles = d_rows.shape, entries.singles.shape[1]
+    rows, order = sort_rows(entries.flat())
+    if entries.lists is None:
+        return Gradients(rows, order, None, d_rows.reshape(-1, dim))
+    ids, weights, offsets = entries.lists
+    field_of_list = np.zeros(offsets.shape[1] - 1, np.int32)
+    field_of_list[own_lists] = np.arange(singles, fields)
+    sample, column = jnp.divmod(gather.bag_of_each(offsets, len(ids)), len(field_of_list))
+    sources = [
+        jnp.arange(batch * fields, dtype=jnp.int32).reshape(batch, fields)[:, :singles].ravel(),
+        sample * fields + jnp.asarray(field_of_list)[column],
+    ]
+    if weights is not None:
+        weights = jnp.concatenate([jnp.ones(batch * singles, weights.dtype), weights])[order]
+    return Gradients(rows, jnp.concatenate(sources)[order], weights, d_rows.reshape(-1, dim))
+
+
+def _columns(array: Array, columns: list[int]) -> Array:
+    return array if columns == list(range(array.shape[1])) else array[:, np.array(columns, int)]

@@ -1,0 +1,170 @@
+"""Where each table lies. Tables that are alike are stacked, so that they share one gather and one
+update. A row's address is its device times the rows on a device, plus its row there."""
+
+import dataclasses
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import numpy as np
+from jax.sharding import Mesh, PartitionSpec
+
+from jctr.embedding.optimizers import SparseOptimizer
+from jctr.errors import Error
+from jctr.routing.mesh import SPLIT, WHOLE, Route
+
+MAX_ADDRESS = 2**31 - 1
+REPLICATED_ROWS_ACROSS_NODES = 1000
+REPLICATED_ROWS_IN_A_NODE = 8000
+
+Role = Literal["embedding", "first_order"]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Table:
+    """A logical table, as a checkpoint knows it."""
+
+    name: str
+    role: Role = "embedding"
+    rows: int
+    dim: int
+    fields: tuple[int, ...]
+    """The fields that read it, numbered through `Batch.keys` and on through `Batch.lists`."""
+    optimizer: SparseOptimizer
+    l2: float = 0.0
+    init_scale: float = 0.0
+    placement: Literal["auto", "replicated", "rows", "table"] = "auto"
+
+
+@dataclasses.dataclass(frozen=True)
+class Placed:
+    """A table whose rows are dealt in turn to `spread` devices, beginning with `device`."""
+
+    table: Table
+    device: int
+    spread: int
+    start: int
+    """Its first row on each of those devices."""
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Stack:
+    """Tables of one role, width and optimizer, held as one array."""
+
+    placed: tuple[Placed, ...]
+    first_list: int
+    """The number of the batch's first list field."""
+    shards: int
+    """1 if every device holds the whole stack."""
+    shard_rows: int
+    capacities: tuple[int, int] = (0, 0)
+    """If sharded: the keys for one owner that a device, and then a relay, sends in a round."""
+
+    @property
+    def like(self) -> Table:
+        """Any one of the tables, for what they have in common."""
+        return self.placed[0].table
+
+    @property
+    def widths(self) -> dict[str, int]:
+        return self.like.optimizer.widths(self.like.dim)
+
+    @property
+    def partition(self) -> PartitionSpec:
+        return SPLIT if self.shards > 1 else WHOLE
+
+    @property
+    def readers(self) -> dict[int, Placed]:
+        """By field, in order, the table that it reads."""
+        return dict(
+            sorted({f: placed for placed in self.placed for f in placed.table.fields}.items())
+        )
+
+    @property
+    def lists(self) -> list[int]:
+        """Which of the batch's lists read this stack."""
+        return [field - self.first_list for field in self.readers if field >= self.first_list]
+
+    def address(self, rows: Any, device: Any, spread: Any, start: Any) -> Any:
+        """The addresses of table rows, given their tables' places. For NumPy or JAX."""
+        if self.shards == 1:
+            return start + rows
+        return (device + rows % spread) % self.shards * self.shard_rows + start + rows // spread
+
+    def places(self, fields: Sequence[int]) -> np.ndarray:
+        """The device, spread and start for each field. A field of another stack has spread 0."""
+        readers = self.readers
+        places = [
+            (p.device, p.spread, p.start) if (p := readers.get(f)) else (0, 0, 0) for f in fields
+        ]
+        return np.array(places, np.int32).reshape(-1, 3).T
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Layout:
+    """Everything static about the tables."""
+
+    stacks: tuple[Stack, ...]
+    mesh: Mesh
+    route: Route = "flat"
+    target: int | None = None
+    """The compute capability that kernels are compiled for, or None for their XLA twins."""
+    dtype: str = "float32"
+    """The compute type."""
+
+    def rows_dtype(self, stack: Stack) -> str:
+        """A linear term is summed straight into the logit, so it isn't rounded."""
+        return self.dtype if stack.like.role == "embedding" else "float32"
+
+
+def stack_tables(
+    tables: Sequence[Table], first_list: int, nodes: int, local: int
+) -> tuple[Stack, ...]:
+    """Chooses the placement of each table that leaves it open, and stacks those that are alike."""
+    groups: dict[object, list[Table]] = defaultdict(list)
+    for table in tables:
+        table = dataclasses.replace(table, placement=_placement(table, nodes, local))
+        replicated = table.placement == "replicated"
+        groups[table.role, table.dim, table.optimizer, table.l2, replicated].append(table)
+    return tuple(
+        stack for group in groups.values() for stack in _stacks(group, first_list, nodes * local)
+    )
+
+
+def _placement(table: Table, nodes: int, local: int) -> Any:
+    if nodes * local == 1:
+        return "replicated"
+    if table.placement != "auto":
+        return table.placement
+    small = REPLICATED_ROWS_ACROSS_NODES if nodes > 1 else REPLICATED_ROWS_IN_A_NODE
+    return "replicated" if table.rows <= small else "rows"
+
+
+def _stacks(tables: Sequence[Table], first_list: int, devices: int) -> list[Stack]:
+    """One stack, or several if its addresses would pass int32."""
+    stack = _stack(tables, first_list, 1 if tables[0].placement == "replicated" else devices)
+    if stack.shards * stack.shard_rows <= MAX_ADDRESS:
+        return [stack]
+    if len(tables) == 1:
+        raise Error(
+            f"Table {tables[0].name!r} has {tables[0].rows:,} rows, too many to address on "
+            f"{devices} devices as it is placed. Use `placement: rows`, or fewer `rows`."
+        )
+    half = len(tables) // 2
+    return _stacks(tables[:half], first_list, devices) + _stacks(tables[half:], first_list, devices)
+
+
+def _stack(tables: Sequence[Table], first_list: int, shards: int) -> Stack:
+    placed, used = [], np.zeros(shards, int)
+    for table in (table for table in tables if table.placement != "table"):
+        # Each table starts on another device, since its first rows are its most frequent.
+        placed.append(Placed(table, len(placed) % shards, shards, int(used[0])))
+        used += -(-table.rows // shards)
+    whole = (table for table in tables if table.placement == "table")
+    for table in sorted(whole, key=lambda table: -table.rows):
+        device = int(used.argmin())
+        placed.append(Placed(table, device, 1, int(used[device])))
+        used[device] += table.rows
+    return Stack(
+        placed=tuple(placed), first_list=first_list, shards=shards, shard_rows=int(used.max())
+    )

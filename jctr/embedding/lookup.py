@@ -1,0 +1,128 @@
+"""The two halves of a step that touch the tables: `lookup` reads them, and `update` writes them."""
+
+import functools
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int32
+
+from jctr.data.batch import Batch, Lists
+from jctr.embedding import entries, optimizers, routed
+from jctr.embedding.entries import Entries
+from jctr.embedding.layout import Layout, Stack
+from jctr.embedding.tables import StackArrays, Tables
+from jctr.kernels.row_update import Gradients, sort_rows, sum_rows, update_rows
+from jctr.routing.mesh import AXES, SPLIT, WHOLE
+
+Rows = tuple[Float[Array, "batch fields dim"], ...]
+"""For each stack, the vector of each field that reads it."""
+
+
+class Trace(NamedTuple):
+    """What `lookup` read, which `update` needs in order to send gradients back."""
+
+    entries: tuple[Entries, ...]
+    extra_rounds: Int32[Array, ""]
+    """How many more exchanges than one a stack it took to fetch the rows."""
+
+
+def lookup(layout: Layout, tables: Tables, batch: Batch) -> tuple[Rows, Trace]:
+    """Routes, gathers and pools the rows of a batch."""
+    rows, traced, extra_rounds = [], [], jnp.int32(0)
+    for stack, arrays in zip(layout.stacks, tables, strict=True):
+        found, own, rounds = jax.shard_map(
+            functools.partial(_lookup, layout, stack),
+            mesh=layout.mesh,
+            in_specs=(stack.partition, SPLIT, SPLIT),
+            out_specs=(SPLIT, SPLIT, WHOLE),
+            check_vma=False,
+        )(arrays["weights"], batch.keys, batch.lists)
+        rows.append(found)
+        traced.append(own)
+        extra_rounds += rounds - 1
+    return tuple(rows), Trace(tuple(traced), extra_rounds)
+
+
+def update(
+    layout: Layout,
+    tables: Tables,
+    trace: Trace,
+    d_rows: Rows,
+    *,
+    step: Int32[Array, ""],
+    rate_scale: Float[Array, ""],
+) -> Tables:
+    """Routes the gradients back, sums them per row, and runs each table's optimizer."""
+    # Layers may read the tables up to the end of the backward pass. Saying so spares XLA a copy.
+    tables, d_rows = jax.lax.optimization_barrier((tables, d_rows))
+    return tuple(
+        jax.shard_map(
+            functools.partial(_update, layout, stack),
+            mesh=layout.mesh,
+            in_specs=(stack.partition, SPLIT, SPLIT, WHOLE, WHOLE),
+            out_specs=stack.partition,
+            check_vma=False,
+        )(*own, step, rate_scale)
+        for stack, *own in zip(layout.stacks, tables, trace.entries, d_rows, strict=True)
+    )
+
+
+def _lookup(
+    layout: Layout, stack: Stack, weights: Array, keys: Array, lists: Lists | None
+) -> tuple[Array, Entries, Array]:
+    own, dtype = entries.address(stack, keys, lists), layout.rows_dtype(stack)
+
+    def read(array: Array, rows: Array) -> Array:
+        return entries.read(array, own.with_rows(rows), stack.lists, dtype, layout.target)
+
+    if stack.shards == 1:
+        return read(weights, own.flat()), own, jnp.int32(1)
+    zeros = jnp.zeros((len(keys), len(stack.readers), stack.like.dim), dtype)
+    rows, rounds = routed.fetch(layout, stack, weights, own.flat(), read, zeros)
+    return rows, own, rounds
+
+
+def _update(
+    layout: Layout,
+    stack: Stack,
+    named: StackArrays,
+    own: Entries,
+    d_rows: Array,
+    step: Array,
+    rate_scale: Array,
+) -> StackArrays:
+    arrays = tuple(named[name] for name in stack.widths)
+    rule = optimizers.rule(stack.like.optimizer, stack.like.l2, step, rate_scale)
+    gradients = entries.gradients(own, stack.lists, d_rows)
+    if stack.shards > 1:
+        arrays = routed.update(layout, stack, arrays, gradients, rule)
+    else:
+        gradients = _from_all_replicas(layout, stack, gradients)
+        arrays = update_rows(arrays, gradients, rule, target=layout.target)
+    return dict(zip(stack.widths, arrays, strict=True))
+
+
+def _from_all_replicas(layout: Layout, stack: Stack, own: Gradients) -> Gradients:
+    """The whole batch's gradients: as a dense sum if that is smaller, or else entry by entry."""
+    devices = layout.mesh.size
+    if devices == 1:
+        return own
+    if sums_densely(stack, devices, len(own.values)):
+        every = jnp.arange(stack.shard_rows, dtype=jnp.int32)
+        touched = (
+            jnp.zeros(len(every)).at[own.rows].set(1, mode="drop", wrap_negative_indices=False)
+        )
+        sums, touched = jax.lax.psum(
+            (sum_rows(own, len(every), target=layout.target), touched), AXES
+        )
+        return Gradients(jnp.where(touched > 0, every, -1), every, None, sums)
+    own = own._replace(sources=own.sources + jax.lax.axis_index(AXES) * len(own.values))
+    rows, sources, weights, values = jax.lax.all_gather(own, AXES, tiled=True)
+    rows, order = sort_rows(rows)
+    return Gradients(rows, sources[order], None if weights is None else weights[order], values)
+
+
+def sums_densely(stack: Stack, devices: int, vectors: int) -> bool:
+    """Whether all-reducing a replicated stack moves less than gathering each device's `vectors`."""
+    return 2 * stack.shard_rows <= devices * vectors

@@ -1,0 +1,131 @@
+"""Sparse optimizers. Each changes only the rows that a batch touched, once, from their summed
+gradient. All state starts at zero."""
+
+from typing import Annotated, ClassVar, Literal
+
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int32
+from pydantic import Field, NonNegativeFloat, PositiveFloat
+
+from jctr._settings import Settings
+from jctr.kernels.row_update import Fused, Rule
+
+Rows = Float[Array, "rows dim"]
+Decay = Annotated[float, Field(ge=0, lt=1)]
+
+_STATE = {
+    "sgd": (),
+    "momentum": ("velocity",),
+    "nesterov": ("velocity",),
+    "adagrad": ("squares",),
+    "rowwise_adagrad": ("squares",),
+    "adam": ("mean", "squares"),
+    "ftrl": ("linear", "squares"),
+}
+
+
+class SparseOptimizer(Settings):
+    """A table's optimizer. Each reads only the settings in its formula."""
+
+    shorthand: ClassVar = "name"
+
+    name: Literal["sgd", "momentum", "nesterov", "adagrad", "rowwise_adagrad", "adam", "ftrl"] = (
+        "adagrad"
+    )
+    learning_rate: NonNegativeFloat | None = None
+    """None is 0.001 for Adam, and 0.02 for the others."""
+    clip_norm: PositiveFloat | None = None
+    """The longest that one row's summed gradient may be."""
+    momentum: Decay = 0.9
+    initial_accumulator: NonNegativeFloat = 1e-6
+    beta1: Decay = 0.9
+    beta2: Decay = 0.999
+    epsilon: PositiveFloat = 1e-8
+    l1: NonNegativeFloat = 0.0
+
+    @property
+    def rate(self) -> float:
+        if self.learning_rate is not None:
+            return self.learning_rate
+        return 0.001 if self.name == "adam" else 0.02
+
+    def widths(self, dim: int) -> dict[str, int]:
+        """The arrays that a table of width `dim` holds, and their widths. Weights come first."""
+        width = 1 if self.name == "rowwise_adagrad" else dim
+        return {"weights": dim} | dict.fromkeys(_STATE[self.name], width)
+
+
+def rule(
+    config: SparseOptimizer, l2: float, step: Int32[Array, ""], scale: Float[Array, ""]
+) -> Rule:
+    """The update of step `step`, counted from 1, with the learning rate multiplied by `scale`."""
+    rate, epsilon = config.rate * scale, jnp.float32(config.epsilon)
+    if config.name == "adam":
+        # Both bias corrections, folded into the step size and epsilon.
+        root = jnp.sqrt(_one_minus_power(config.beta2, step))
+        rate, epsilon = rate * root / _one_minus_power(config.beta1, step), epsilon * root
+
+    def formula(gradient: Rows, weights: Rows, *state: Rows) -> tuple[Rows, ...]:
+        if config.clip_norm is not None:
+            norm = jnp.linalg.norm(gradient, axis=1, keepdims=True)
+            gradient *= config.clip_norm / jnp.maximum(norm, config.clip_norm)
+        if config.name == "ftrl":
+            return _ftrl(config, l2, rate, gradient, weights, *state)
+        change, *new_state = _descent(config, rate, epsilon, gradient + l2 * weights, *state)
+        return weights - change, *new_state
+
+    own = {
+        "sgd": [],
+        "adagrad": [config.initial_accumulator, epsilon],
+        "adam": [1 - config.beta1, 1 - config.beta2, epsilon],
+    }.get(config.name)
+    fusable = own is not None and config.clip_norm is None
+    return Rule(formula, Fused(config.name, [l2, rate, *own]) if fusable else None)  # type: ignore[misc]
+
+
+def _one_minus_power(beta: float, step: Int32[Array, ""]) -> Float[Array, ""]:
+    """1 - beta ** step, without the cancellation that float32 would suffer at beta = 0.999."""
+    return -jnp.expm1(step * jnp.log1p(jnp.float32(beta - 1)))
+
+
+def _descent(
+    config: SparseOptimizer, rate: Array, epsilon: Array, gradient: Rows, *state: Rows
+) -> tuple[Rows, ...]:
+    """What to subtract from the weights, and the new state."""
+    match config.name:
+        case "momentum":
+            velocity = config.momentum * state[0] + rate * gradient
+            return velocity, velocity
+        case "nesterov":
+            velocity = config.momentum * state[0] + rate * gradient
+            return config.momentum * velocity + rate * gradient, velocity
+        case "adagrad" | "rowwise_adagrad":
+            fresh = gradient**2
+            squares = state[0] + (
+                fresh if config.name == "adagrad" else fresh.mean(1, keepdims=True)
+            )
+            root = jnp.sqrt(squares + config.initial_accumulator)
+            return rate * gradient / (root + epsilon), squares
+        case "adam":
+            mean = state[0] + (1 - config.beta1) * (gradient - state[0])
+            squares = state[1] + (1 - config.beta2) * (gradient**2 - state[1])
+            return rate * mean / (jnp.sqrt(squares) + epsilon), mean, squares
+        case _:
+            return (rate * gradient,)
+
+
+def _ftrl(
+    config: SparseOptimizer, l2: float, rate: Array, gradient: Rows, weights: Rows, *state: Rows
+) -> tuple[Rows, ...]:
+    """FTRL-Proximal (McMahan et al., 2013).
+
+    `linear` is the paper's z times the rate. That is the same at a constant rate, and it keeps a
+    schedule from rescaling the weights. A row's first value counts as its starting point.
+    """
+    linear, squares = state
+    old, new = (jnp.sqrt(n + config.initial_accumulator) for n in (squares, squares + gradient**2))
+    linear = jnp.where(squares == 0, -old * weights, linear)
+    linear += rate * gradient - (new - old) * weights
+    shrunk = jnp.sign(linear) * jnp.maximum(jnp.abs(linear) - rate * config.l1, 0)
+    curvature = new + rate * l2
+    return jnp.where(curvature > 0, -shrunk / curvature, weights), linear, squares + gradient**2

@@ -1,0 +1,77 @@
+"""Creates the tables. A row's first value depends only on the seed, its table and its number."""
+
+import zlib
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, PRNGKeyArray, UInt32
+
+from jctr.embedding.layout import MAX_ADDRESS, Layout, Stack
+from jctr.routing.mesh import WHOLE
+
+StackArrays = dict[str, Float[Array, "rows width"]]
+"""A stack's `weights`, and its optimizer's state by name."""
+Tables = tuple[StackArrays, ...]
+
+
+def init(layout: Layout, key: PRNGKeyArray) -> Tables:
+    """Makes each shard on its own device. Under `jit` this needs no memory beyond the tables."""
+    seed = jax.random.bits(key, (), jnp.uint32)
+    return tuple(_init_stack(layout, stack, seed) for stack in layout.stacks)
+
+
+def _init_stack(layout: Layout, stack: Stack, seed: UInt32[Array, ""]) -> StackArrays:
+    def shard(seed: Array, tables: dict[str, Array]) -> StackArrays:
+        here = jnp.arange(stack.shard_rows, dtype=jnp.int32)
+        index = jnp.searchsorted(tables["start"][0], here, side="right") - 1
+        table = {name: values[0, index] for name, values in tables.items()}
+        row = (here - table["start"]) * table["spread"] + table["first_row"]
+        noise = uniform(mix(seed ^ table["name"]), row.astype(jnp.uint32), stack.like.dim)
+        zeros = {name: jnp.zeros((len(here), width)) for name, width in stack.widths.items()}
+        return zeros | {"weights": noise * table["scale"][:, None]}
+
+    create = jax.shard_map(
+        shard,
+        mesh=layout.mesh,
+        in_specs=(WHOLE, stack.partition),
+        out_specs=stack.partition,
+        check_vma=False,
+    )
+    return create(seed, _tables_by_shard(stack))
+
+
+def _tables_by_shard(stack: Stack) -> dict[str, np.ndarray]:
+    """Facts about each shard's tables, in the order they lie there, as [shards, tables] arrays."""
+    fields = [
+        ("start", "i4"),
+        ("spread", "i4"),
+        ("first_row", "i4"),
+        ("name", "u4"),
+        ("scale", "f4"),
+    ]
+    facts = np.zeros((stack.shards, len(stack.placed)), fields)
+    for at, placed in enumerate(stack.placed):
+        first_row = (np.arange(stack.shards) - placed.device) % stack.shards
+        facts["start"][:, at] = np.where(first_row < placed.spread, placed.start, MAX_ADDRESS)
+        facts["spread"][:, at], facts["first_row"][:, at] = placed.spread, first_row
+        facts["name"][:, at] = zlib.crc32(f"{placed.table.role}/{placed.table.name}".encode())
+        facts["scale"][:, at] = placed.table.init_scale
+    facts.sort(axis=1, order="start")
+    return {name: facts[name].copy() for name, _ in fields}
+
+
+def mix(x: UInt32[Array, "*n"]) -> UInt32[Array, "*n"]:
+    """MurmurHash3's 32-bit finaliser."""
+    x = (x ^ (x >> 16)) * jnp.uint32(0x85EBCA6B)
+    x = (x ^ (x >> 13)) * jnp.uint32(0xC2B2AE35)
+    return x ^ (x >> 16)
+
+
+def uniform(
+    seeds: UInt32[Array, " rows"], rows: UInt32[Array, " rows"], dim: int
+) -> Float[Array, "rows dim"]:
+    """Values in [-1, 1), each a hash of its seed, row and column."""
+    columns = mix(seeds[:, None] + jnp.arange(dim, dtype=jnp.uint32)[None, :])
+    bits = mix(mix(mix(rows) ^ seeds)[:, None] ^ columns)
+    return (bits >> 8).astype(jnp.float32) * 2.0**-23 - 1

@@ -1,0 +1,92 @@
+"""DLRM's dot interaction."""
+
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int32
+
+from jctr.kernels import launch
+
+
+class Origin(NamedTuple):
+    """Where rows were read from. Given this, the kernels read them again and XLA drops the copy."""
+
+    table: Float[Array, "rows dim"]
+    rows: Int32[Array, "batch fields"]
+
+
+def interact(
+    bottom: Float[Array, "batch dim"],
+    rows: Float[Array, "batch fields dim"],
+    origin: Origin | None = None,
+    *,
+    target: launch.Target,
+) -> Float[Array, "batch width"]:
+    """`bottom`, the dot product of each pair of vectors, then zeros up to a multiple of 8.
+
+    With `bottom` as vector 0 and the rows after it, pairs come as (1, 0), (2, 0), (2, 1), ...
+    """
+    if target is not None and rows.size:
+        return _fused(target, bottom, rows, origin)
+    vectors = jnp.concatenate([bottom[:, None], rows], axis=1)
+    lower = np.tril_indices(vectors.shape[1], -1)
+    pairs = jnp.einsum("bid,bjd->bij", vectors, vectors)[:, *lower]
+    joined = jnp.concatenate([bottom, pairs], axis=1)
+    return jnp.pad(joined, [(0, 0), (0, -joined.shape[1] % 8)])
+
+
+@functools.partial(jax.custom_vjp, nondiff_argnums=[0])
+def _fused(target: int, bottom: Array, rows: Array, origin: Origin | None) -> Array:
+    sizes = _sizes(rows, origin)
+    tiles = launch.blocks(sizes["FIELDS"] + 1, sizes["TILE"])
+    (result,) = launch.launch(
+        "interaction.forward",
+        bottom,
+        *(origin or (rows, rows)),
+        outputs=[jax.ShapeDtypeStruct((len(rows), sizes["WIDTH"]), bottom.dtype)],
+        grid=(len(rows), tiles, tiles),
+        target=target,
+        **sizes,
+    )
+    return result
+
+
+def _forward(target: int, *inputs: Any) -> tuple[Array, Any]:
+    return _fused(target, *inputs), inputs
+
+
+def _backward(target: int, inputs: Any, d_result: Array) -> tuple[Array, Array, None]:
+    bottom, rows, origin = inputs
+    sizes = _sizes(rows, origin)
+    tiles = launch.blocks(sizes["FIELDS"] + 1, sizes["TILE"])
+    d_bottom, d_rows = launch.launch(
+        "interaction.backward",
+        bottom,
+        *(origin or (rows, rows)),
+        d_result,
+        outputs=[jax.ShapeDtypeStruct(x.shape, x.dtype) for x in (bottom, rows)],
+        grid=(len(rows), tiles, launch.blocks(sizes["DIM"], sizes["COLUMNS"])),
+        target=target,
+        **sizes,
+    )
+    return d_bottom, d_rows, None
+
+
+_fused.defvjp(_forward, _backward)
+
+
+def _sizes(rows: Array, origin: Origin | None) -> dict[str, Any]:
+    _, fields, dim = rows.shape
+    tile = launch.block(fields + 1, least=16, most=32)
+    return {
+        "warps": 2,
+        "GATHER": origin is not None,
+        "FIELDS": fields,
+        "DIM": dim,
+        "WIDTH": 8 * launch.blocks(dim + fields * (fields + 1) // 2, 8),
+        "TILE": tile,
+        "COLUMNS": launch.block(dim, least=16),
+    }

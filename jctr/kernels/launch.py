@@ -1,0 +1,72 @@
+"""Decides whether Triton kernels can run, and launches them."""
+
+import importlib
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+
+from jctr.precision.config import AMPERE
+
+Target = int | None
+
+
+def cuda_capability(device: Any) -> int | None:
+    """90 for an H100, and None for anything but an NVIDIA GPU."""
+    major, _, minor = str(getattr(device, "compute_capability", "")).partition(".")
+    return 10 * int(major) + int(minor) if major.isdigit() and minor.isdigit() else None
+
+
+def obstacle(capability: int) -> str | None:
+    """Why the kernels can't run on a GPU of this capability, if they can't."""
+    if capability < AMPERE:
+        return "they need an Ampere or later GPU"
+    if not jax.__version__.startswith("0.11."):
+        return f"they need Python 3.12 or later and jax 0.11, and this is jax {jax.__version__}"
+    try:
+        importlib.import_module("jax_triton")
+    except ImportError as error:
+        return f"jax-triton can't be imported ({error}); install the cuda12 or cuda13 extra"
+    return None
+
+
+def launch(
+    kernel: str,
+    *inputs: Any,
+    grid: tuple[int, ...],
+    target: int,
+    warps: int,
+    outputs: Sequence[jax.ShapeDtypeStruct] = (),
+    updated: Sequence[jax.Array] = (),
+    **constants: Any,
+) -> tuple[jax.Array, ...]:
+    """Runs `kernel`, named as `module.function` in `triton/`, and returns `updated + outputs`.
+
+    The kernel takes the inputs, then the tuple `updated` if there is one, then the outputs.
+    What it updates is written in place, provided that the caller's `jit` donates it.
+    """
+    import jax_triton  # an optional dependency, like the kernels' modules
+
+    module, name = kernel.split(".")
+    refs = tuple(map(jax.new_ref, updated))
+    results = jax_triton.triton_call(
+        *inputs,
+        *([refs] if refs else []),
+        kernel=getattr(importlib.import_module(f"jctr.kernels.triton.{module}"), name),
+        name=name,
+        out_type=tuple(outputs),
+        grid=grid,
+        compute_capability=target,
+        num_warps=warps,
+        **constants,
+    )
+    return *map(jax.freeze, refs), *results
+
+
+def block(size: int, *, least: int = 1, most: int = 128) -> int:
+    """The power of two that covers `size`, kept within bounds."""
+    return min(max(1 << (size - 1).bit_length(), least), most)
+
+
+def blocks(size: int, block: int) -> int:
+    return -(-size // block)

@@ -1,0 +1,135 @@
+"""Sums each row's gradients over all its occurrences, and applies the sum once."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int32
+
+from jctr.kernels import launch
+from jctr.kernels.gather import take
+
+_CHUNK = 32
+
+
+class Gradients(NamedTuple):
+    """Entry `n` adds `weights[n] * values[sources[n]]` to the gradient of `rows[n]`.
+
+    The entries of one row must lie together, as `grouped` leaves them.
+    """
+
+    rows: Int32[Array, " entries"]
+    sources: Int32[Array, " entries"]
+    weights: Float[Array, " entries"] | None
+    values: Float[Array, "sources dim"]
+
+
+class Fused(NamedTuple):
+    """An optimizer that the kernel knows, and the numbers that `triton/row_update.py` takes."""
+
+    name: str
+    coefficients: Sequence[Float[Array, ""] | float]
+
+
+class Rule(NamedTuple):
+    formula: Callable[..., Sequence[Array]]
+    """From the summed gradients and those rows of each array, to their new values."""
+    fused: Fused | None = None
+
+
+def sort_rows(rows: Int32[Array, " n"]) -> tuple[Int32[Array, " n"], Int32[Array, " n"]]:
+    """The rows ascending, with -1 last, and where each came from. Equal rows keep their order."""
+    # Unsigned keys both put -1 last and let XLA use a radix sort on a GPU.
+    places = jnp.arange(len(rows), dtype=jnp.int32)
+    ordered, order = jax.lax.sort_key_val(rows.astype(jnp.uint32), places, is_stable=True)
+    return ordered.astype(jnp.int32), order
+
+
+def grouped(rows: Int32[Array, " n"], values: Float[Array, "n dim"]) -> Gradients:
+    """The gradients of one value to each entry."""
+    return Gradients(*sort_rows(rows), None, values)
+
+
+def number_distinct(rows: Int32[Array, " n"]) -> tuple[Int32[Array, " n"], Int32[Array, " n"]]:
+    """The distinct ones of grouped rows, padded with -1, and each entry's place among them."""
+    leads = (rows != jnp.pad(rows[:-1], (1, 0), constant_values=-1)) & (rows >= 0)
+    places = jnp.where(rows >= 0, jnp.cumsum(leads, dtype=jnp.int32) - 1, -1)
+    return put(jnp.full_like(rows, -1), jnp.where(leads, places, -1), rows), places
+
+
+def put(array: Array, rows: Int32[Array, " n"], values: Array) -> Array:
+    """`array` with some rows replaced. No row but -1 may come twice."""
+    return array.at[rows].set(values, mode="drop", wrap_negative_indices=False)
+
+
+def sum_rows(
+    gradients: Gradients, count: int, *, target: launch.Target
+) -> Float[Array, "count dim"]:
+    """The gradients of rows 0 to `count`, in float32."""
+    rows, sources, weights, values = gradients
+    sums = jnp.zeros((count, values.shape[1]), jnp.float32)
+    if target is not None:
+        return _launch((sums,), gradients, Fused("store", [0.0]), target)[0]
+    terms = take(values, sources).astype(jnp.float32)
+    terms = terms if weights is None else terms * weights[:, None]
+    return sums.at[rows].add(terms, mode="drop", wrap_negative_indices=False)
+
+
+def update_rows(
+    arrays: Sequence[Array], gradients: Gradients, rule: Rule, *, target: launch.Target
+) -> tuple[Array, ...]:
+    """Applies `rule` to the touched rows of a table's weights and optimizer state."""
+    if target is not None and rule.fused is not None:
+        return _launch(arrays, gradients, rule.fused, target)
+    rows, places = number_distinct(gradients.rows)
+    sums = sum_rows(gradients._replace(rows=places), len(rows), target=target)
+    updated = rule.formula(sums, *(take(array, rows) for array in arrays))
+    # Without the barrier XLA fuses one array's read into another's write, and copies the table.
+    updated = jax.lax.optimization_barrier(tuple(updated))
+    return tuple(put(array, rows, new) for array, new in zip(arrays, updated, strict=True))
+
+
+def _launch(
+    arrays: Sequence[Array], gradients: Gradients, fused: Fused, target: int
+) -> tuple[Array, ...]:
+    """Rows within one chunk of entries are done at once; the others from their partial sums."""
+    rows, sources, weights, values = gradients
+    dim, chunks = values.shape[1], launch.blocks(len(rows), _CHUNK)
+    columns = launch.block(dim, least=16)
+    coefficients = jnp.array(fused.coefficients, jnp.float32)
+    grid = chunks, launch.blocks(dim, columns)
+    sizes = {
+        "RULE": fused.name,
+        "ENTRIES": len(rows),
+        "DIM": dim,
+        "CHUNK": _CHUNK,
+        "COLUMNS": columns,
+    }
+    *arrays, partials = launch.launch(
+        "row_update.within_chunks",
+        rows,
+        sources,
+        sources if weights is None else weights,
+        values,
+        coefficients,
+        updated=arrays,
+        outputs=[jax.ShapeDtypeStruct((chunks, 2, dim), jnp.float32)],
+        grid=grid,
+        target=target,
+        warps=2 if columns > 32 else 1,
+        WEIGHTED=weights is not None,
+        **sizes,
+    )
+    return launch.launch(
+        "row_update.across_chunks",
+        rows,
+        partials,
+        coefficients,
+        updated=arrays,
+        grid=grid,
+        target=target,
+        warps=2 if columns > 32 else 1,
+        PARTIALS=32,
+        **sizes,
+    )

@@ -1,0 +1,1 @@
+"""The kernels themselves. Only `launch` imports these modules, since they need Triton."""

@@ -1,0 +1,17 @@
+"""The options that every built-in model has."""
+
+import flax.linen as nn
+
+from jctr.models.layers import MLP, Activation, Probability, Widths
+
+
+class Model(nn.Module):
+    """A model whose hidden layers share an activation, a dropout rate and batch norm."""
+
+    activation: Activation = "relu"
+    dropout: Probability = 0.0
+    batch_norm: bool = False
+
+    @nn.nowrap
+    def mlp(self, widths: Widths, name: str) -> MLP:
+        return MLP(widths, self.activation, self.dropout, self.batch_norm, name=name)

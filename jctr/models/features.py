@@ -1,0 +1,121 @@
+"""What a model is given."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+from jax.sharding import Mesh
+from jaxtyping import Array, Bool, Float
+
+from jctr.errors import Error, suggest
+from jctr.kernels import interaction
+from jctr.routing.mesh import SPLIT, WHOLE
+
+
+@struct.dataclass
+class Vectors:
+    """A vector for each of some fields. They lie in groups, each of one width."""
+
+    groups: tuple[Float[Array, "batch fields dim"], ...] = ()
+    names: tuple[str, ...] = struct.field(pytree_node=False, default=())
+    places: tuple[tuple[int, int], ...] = struct.field(pytree_node=False, default=())
+    """For each name, its group and its place there."""
+
+    def in_order(self) -> list[Float[Array, "batch fields dim"]]:
+        """Slices of the groups that hold the fields in the order of their names."""
+        runs: list[list[int]] = []
+        for group, at in self.places:
+            if runs and (runs[-1][0], runs[-1][2]) == (group, at):
+                runs[-1][2] += 1
+            else:
+                runs.append([group, at, at + 1])
+        return [self.groups[group][:, start:stop] for group, start, stop in runs]
+
+
+@struct.dataclass
+class Features:
+    """One batch of inputs, looked up and pooled, in the compute type.
+
+    Each categorical column, bucketed number and cross is a field with a vector of its own.
+    """
+
+    dense: Float[Array, "batch dense"]
+    """The transformed numeric columns. There may be none."""
+    mask: Bool[Array, " batch"]
+    """False for padding, which batch statistics must leave out."""
+    _vectors: Vectors = Vectors()
+    _first_order: Vectors | None = None
+    _origin: interaction.Origin | None = None
+    _target: int | None = struct.field(pytree_node=False, default=None)
+    _mesh: Mesh | None = struct.field(pytree_node=False, default=None)
+
+    @classmethod
+    def of(
+        cls,
+        dense: Float[Array, "batch dense"],
+        embeddings: Float[Array, "batch fields dim"],
+        *,
+        first_order: Float[Array, "batch terms"] | None = None,
+    ) -> "Features":
+        """Features made of plain arrays, for trying a model without tables."""
+
+        def numbered(group: Array) -> Vectors:
+            fields = range(group.shape[1])
+            return Vectors((group,), tuple(map(str, fields)), tuple((0, at) for at in fields))
+
+        linear = None if first_order is None else numbered(first_order[..., None])
+        return cls(dense, jnp.ones(len(dense), bool), numbered(embeddings), linear)
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The fields, in the order of `embeddings` and `flat`."""
+        return self._vectors.names
+
+    def __getitem__(self, name: str) -> Float[Array, "batch dim"]:
+        """The vector of one field."""
+        if name not in self.names:
+            raise Error(f"The model asks for a field {name!r}. {suggest(name, self.names)}")
+        group, at = self._vectors.places[self.names.index(name)]
+        return self._vectors.groups[group][:, at]
+
+    @property
+    def embeddings(self) -> Float[Array, "batch fields dim"]:
+        """The vectors of all fields, which must be equally wide. With no fields, `dim` is 0."""
+        runs = self._vectors.in_order() or [self.dense[:, :0, None][..., :0]]
+        if len(widths := {run.shape[2] for run in runs}) > 1:
+            odd = {self[name].shape[1]: name for name in self.names}
+            raise Error(
+                "This model needs embeddings of one width, but "
+                f"{' and '.join(f'{odd[width]!r} has {width}' for width in sorted(widths))}. "
+                "Remove the columns' own `dim`, or use dcn, dcnv2 or wide_deep."
+            )
+        return jnp.concatenate(runs, axis=1)
+
+    @property
+    def flat(self) -> Float[Array, "batch width"]:
+        """The vectors of all fields, side by side."""
+        runs = [run.reshape(len(run), -1) for run in self._vectors.in_order()]
+        return jnp.concatenate([self.dense[:, :0], *runs], axis=1)
+
+    @property
+    def first_order(self) -> Float[Array, "batch terms"]:
+        """One learned float32 weight for each field's id: the terms of a linear model."""
+        if self._first_order is None:
+            raise Error("To read features.first_order, a model's class sets `first_order = True`.")
+        runs = [run[..., 0] for run in self._first_order.in_order()]
+        return jnp.concatenate([self.dense[:, :0].astype(jnp.float32), *runs], axis=1)
+
+    def interact(self, bottom: Float[Array, "batch dim"]) -> Float[Array, "batch width"]:
+        """DLRM's interaction: `bottom`, then the dot product of every pair among it and the fields.
+
+        Zeros pad the result to a multiple of 8.
+        """
+        rows = self.embeddings if self.names else bottom[:, None][:, :0]
+        interact = functools.partial(interaction.interact, target=self._target)
+        if self._target is not None:
+            specs = SPLIT, SPLIT, self._origin and interaction.Origin(WHOLE, SPLIT)  # type: ignore[arg-type]
+            interact = jax.shard_map(
+                interact, mesh=self._mesh, in_specs=specs, out_specs=SPLIT, check_vma=False
+            )
+        return interact(bottom, rows, self._origin)

@@ -1,0 +1,5 @@
+"""The arithmetic that a model runs in."""
+
+from jctr.precision.config import PrecisionConfig
+
+__all__ = ["PrecisionConfig"]

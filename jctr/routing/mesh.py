@@ -1,0 +1,60 @@
+"""The (node, local) mesh of devices. One device is a mesh of 1 x 1."""
+
+from typing import Literal
+
+import jax
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from pydantic import Field, NonNegativeInt, PositiveInt
+
+from jctr._settings import Settings
+from jctr.errors import Error
+from jctr.routing.processes import node_of_process
+
+AXES = NODE, LOCAL = "node", "local"
+SPLIT = PartitionSpec(AXES)
+"""The first axis is cut among all devices, node by node."""
+WHOLE = PartitionSpec()
+
+Route = Literal["flat", "rail", "three_hop"]
+
+
+class MeshConfig(Settings):
+    """By default every device is used."""
+
+    nodes: PositiveInt | None = None
+    local: PositiveInt | None = None
+    route: Literal["auto", Route] = "auto"
+    coordinator: str | None = Field(None, pattern=r"^.+:\d+$")
+    """With `processes` and `rank`, joins a job that neither mpirun nor srun started."""
+    processes: PositiveInt | None = None
+    rank: NonNegativeInt | None = None
+
+
+def make_mesh(nodes: int | None = None, local: int | None = None) -> Mesh:
+    """A mesh with the axes `node` and `local`. A size left out is taken from the devices there are."""
+    node_of, processes = node_of_process(), jax.process_count()
+    devices = sorted(jax.devices(), key=lambda d: (node_of[d.process_index], d.process_index, d.id))
+    if nodes is None:
+        nodes = max(len(devices) // local, 1) if local and processes > 1 else len(set(node_of))
+    local = local or max(len(devices) // nodes, 1)
+    if nodes * local > len(devices) or (processes > 1 and nodes * local < len(devices)):
+        raise Error(
+            f"A mesh of {nodes} x {local} takes {nodes * local} devices, and there are "
+            f"{len(devices)}. Change mesh.nodes and mesh.local, or leave them out to use them all."
+        )
+    return Mesh(np.array(devices[: nodes * local]).reshape(nodes, local), AXES)
+
+
+def own_devices(mesh: Mesh) -> range:
+    """The places in the mesh of this process's devices."""
+    own = [at for at, d in enumerate(mesh.devices.flat) if d.process_index == jax.process_index()]
+    return range(own[0], own[-1] + 1)
+
+
+def split(mesh: Mesh) -> NamedSharding:
+    return NamedSharding(mesh, SPLIT)
+
+
+def whole(mesh: Mesh) -> NamedSharding:
+    return NamedSharding(mesh, WHOLE)

@@ -1,0 +1,8 @@
+"""`python -m jctr.train CONFIG [key=value ...]`, which is `jctr train`."""
+
+import sys
+
+from jctr.cli import main
+
+if __name__ == "__main__":
+    main(["train", *sys.argv[1:]])

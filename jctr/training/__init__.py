@@ -1,0 +1,1 @@
+"""State, the step, metrics, checkpoints and the loop."""

@@ -1,0 +1,85 @@
+"""A run's checkpoints: a folder for each saved step, whole in itself."""
+
+import shutil
+from pathlib import Path
+from typing import Any
+
+import pydantic
+
+from jctr import _atomic, _storage
+from jctr._settings import Settings
+from jctr._storage import Arrays
+from jctr.data.encoding import Encoding
+from jctr.data.schema import Schema
+from jctr.errors import Error
+from jctr.training import snapshot
+from jctr.training.progress import Progress
+from jctr.training.state import Spec, State
+
+FORMAT_VERSION = 1
+
+
+class Manifest(Settings):
+    """What a checkpoint holds besides arrays."""
+
+    format_version: int = FORMAT_VERSION
+    config: dict[str, Any]
+    fingerprints: dict[str, str]
+    encoding: Schema
+    progress: Progress = Progress()
+    kept_step: int = 0
+    """The checkpoint whose model the run scores with, as of this one."""
+
+
+def steps(folder: Path) -> list[int]:
+    """The saved steps, ascending. A save that was cut short has another name, and isn't one."""
+    return sorted(int(path.name) for path in folder.glob("*") if path.name.isdecimal())
+
+
+def save(folder: Path, manifest: Manifest, encoding: Encoding, arrays: Arrays) -> None:
+    """Saves the step of `manifest`, then removes the checkpoints that it no longer refers to."""
+    vocabularies = {("vocabularies", name): keys for name, keys in encoding.vocabularies.items()}
+    step, best = manifest.progress.step, manifest.progress.best
+    _storage.save(folder / str(step), {**arrays, **vocabularies}, manifest.model_dump(mode="json"))
+    for old in set(steps(folder)) - {step, manifest.kept_step, best and best.step}:
+        _atomic.remove(folder / str(old))
+    for leftover in (*folder.glob("*.orbax-checkpoint-tmp*"), *folder.glob(".removed-*")):
+        shutil.rmtree(leftover, ignore_errors=True)
+
+
+def read_manifest(checkpoint: Path) -> Manifest:
+    document = _storage.read_document(checkpoint)
+    if (version := document.get("format_version")) != FORMAT_VERSION:
+        raise Error(
+            f"The checkpoint {checkpoint} has format version {version}, and this jctr reads "
+            f"version {FORMAT_VERSION}. Upgrade jctr."
+        )
+    try:
+        return Manifest(**{key: document.get(key) for key in Manifest.model_fields})  # type: ignore[arg-type]
+    except pydantic.ValidationError as error:
+        place = ".".join(map(str, error.errors()[0]["loc"]))
+        raise Error(
+            f"The checkpoint {checkpoint} is damaged at {place}. Restore it from a copy."
+        ) from None
+
+
+def read_encoding(checkpoint: Path) -> Encoding:
+    schema = read_manifest(checkpoint).encoding
+    sizes = {table.name: table.id_rows for table in schema.tables if table.ids == "vocabulary"}
+    arrays = (
+        _storage.read_arrays(checkpoint, lambda path: path[0] == "vocabularies") if sizes else {}
+    )
+    vocabularies = {name: keys for (_, name), keys in arrays.items()}
+    for name, size in sizes.items():
+        if name not in vocabularies or vocabularies[name].shape != (size,):
+            raise Error(
+                f"The checkpoint {checkpoint} lacks the vocabulary of table {name!r}. "
+                "Restore it from a copy."
+            )
+    return Encoding(schema, vocabularies)
+
+
+def read_state(checkpoint: Path, spec: Spec) -> State:
+    """Reads only the arrays that `spec` needs, onto its mesh."""
+    arrays = _storage.read_arrays(checkpoint, snapshot.shapes(spec).__contains__)
+    return snapshot.restore(spec, arrays, f"The checkpoint {checkpoint}")

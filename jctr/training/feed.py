@@ -1,0 +1,69 @@
+"""Moves batches to the devices ahead of the step that needs them, and results back behind it."""
+
+import collections
+import contextlib
+from collections.abc import Callable, Generator, Iterable, Iterator
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+from jax.sharding import Mesh
+
+from jctr.data.batch import NO_ROW, Batch, Lists
+from jctr.data.dataset import Dataset
+from jctr.routing.mesh import own_devices, split
+from jctr.routing.processes import from_all_processes
+
+T = TypeVar("T")
+
+STEPS_IN_FLIGHT = 8
+
+
+def device_batches(
+    mesh: Mesh,
+    data: Dataset,
+    name: str,
+    *,
+    epoch: int = 0,
+    start: int = 0,
+    inspect: Callable[[Batch], Any] = lambda _: None,
+) -> Generator[tuple[Batch, Any], None, None]:
+    """Each batch on the devices, beside what `inspect` made of this process's rows on the host."""
+    # Processes must agree on the room for lists, and may only talk from this thread.
+    in_turn = jax.process_count() > 1 and bool(data.encoding.schema.fields_of("list"))
+
+    def finish(batch: Batch) -> tuple[Batch, Any]:
+        return batch if in_turn else _put(mesh, batch), inspect(batch)
+
+    with contextlib.closing(data.map(finish, name, epoch=epoch, start=start)) as batches:
+        for batch, findings in batches:
+            yield _put(mesh, _agree_on_room(mesh, batch)) if in_turn else batch, findings
+
+
+def fetch_behind(results: Iterable[T]) -> Iterator[T]:
+    """Brings each result to the host a few steps late, so that the devices never wait for it."""
+    pending: collections.deque[T] = collections.deque()
+    for result in results:
+        pending.append(jax.copy_to_host_async(result))
+        if len(pending) > STEPS_IN_FLIGHT:
+            yield jax.device_get(pending.popleft())
+    yield from jax.device_get(list(pending))
+
+
+def _put(mesh: Mesh, batch: Batch) -> Batch:
+    if jax.process_count() > 1:
+        return jax.make_array_from_process_local_data(split(mesh), batch)
+    return jax.device_put(batch, split(mesh))
+
+
+def _agree_on_room(mesh: Mesh, batch: Batch) -> Batch:
+    assert batch.lists is not None
+    ids, weights, offsets = batch.lists
+    shards = len(own_devices(mesh))
+    extra = (from_all_processes(np.array(len(ids))).max() - len(ids)) // shards
+
+    def widened(items: np.ndarray, fill: int) -> np.ndarray:
+        return np.pad(items.reshape(shards, -1), [(0, 0), (0, extra)], constant_values=fill).ravel()
+
+    weights = None if weights is None else widened(weights, 0)
+    return batch._replace(lists=Lists(widened(ids, NO_ROW), weights, offsets))

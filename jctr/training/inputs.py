@@ -1,0 +1,61 @@
+"""Presents looked-up rows to a model as `Features`."""
+
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from jctr.data.batch import Batch
+from jctr.embedding.layout import Role
+from jctr.embedding.lookup import Rows, Trace
+from jctr.embedding.tables import Tables
+from jctr.kernels.interaction import Origin
+from jctr.models.features import Features, Vectors
+from jctr.training.state import Spec
+
+
+def features(spec: Spec, batch: Batch, rows: Rows, origin: Origin | None) -> Features:
+    layout = spec.layout
+    linear = getattr(spec.model, "first_order", False)
+    return Features(
+        batch.dense.astype(layout.dtype),
+        batch.weights > 0,
+        _vectors(spec, rows, "embedding"),
+        _vectors(spec, rows, "first_order") if linear else None,
+        origin,
+        layout.target,
+        layout.mesh,
+    )
+
+
+def blank_features(spec: Spec) -> Features:
+    """Features of the right shapes, from which to initialise a model."""
+    layout = spec.layout
+    size = 2 * layout.mesh.size
+    ones = jnp.ones(size)
+    batch = Batch(None, jnp.zeros((size, spec.dense_inputs)), ones, ones)
+    rows = tuple(
+        jnp.zeros((size, len(stack.readers), stack.like.dim), layout.rows_dtype(stack))
+        for stack in layout.stacks
+    )
+    return features(spec, batch, rows, None).replace(_target=None)  # type: ignore[attr-defined]
+
+
+def origin(spec: Spec, tables: Tables, trace: Trace) -> Origin | None:
+    """Where the embeddings came from, if all are plain rows of one array on this device."""
+    stacks = spec.layout.stacks
+    embedded = [at for at, stack in enumerate(stacks) if stack.like.role == "embedding"]
+    if len(embedded) != 1 or stacks[at := embedded[0]].shards > 1 or stacks[at].lists:
+        return None
+    return Origin(tables[at]["weights"], trace.entries[at].singles)
+
+
+def _vectors(spec: Spec, rows: Rows, role: Role) -> Vectors:
+    groups: list[Array] = []
+    places = {}
+    for stack, group in zip(spec.layout.stacks, rows, strict=True):
+        if stack.like.role == role:
+            places |= {field: (len(groups), at) for at, field in enumerate(stack.readers)}
+            groups.append(group)
+    order = sorted(places)
+    return Vectors(
+        tuple(groups), tuple(spec.fields[f] for f in order), tuple(map(places.get, order))
+    )  # type: ignore[arg-type]

@@ -1,0 +1,76 @@
+"""Where a run keeps its checkpoints and its best model: on disk, or else in host memory."""
+
+import dataclasses
+import json
+from pathlib import Path
+
+from jctr import _atomic
+from jctr._console import is_primary
+from jctr._storage import Arrays
+from jctr.data.encoding import Encoding
+from jctr.routing.processes import barrier
+from jctr.training import checkpoints, snapshot
+from jctr.training.checkpoints import Manifest
+from jctr.training.progress import Progress
+from jctr.training.state import Spec, State
+
+
+@dataclasses.dataclass
+class InMemory:
+    """Holds a host copy of the best state, and nothing else."""
+
+    spec: Spec
+    best: Arrays | None = None
+
+    def save(self, state: State, progress: Progress, kept_step: int) -> None:
+        if progress.best and progress.best.step == progress.step:
+            self.best = None  # freed first, so that there are never two
+            self.best = snapshot.take(self.spec, state)
+
+    def load(self, step: int) -> State:
+        assert self.best is not None
+        return snapshot.restore(self.spec, self.best, "The best model")
+
+    def log(self, progress: Progress) -> None:
+        pass
+
+    def last_good(self) -> str:
+        return ""
+
+
+@dataclasses.dataclass
+class OnDisk:
+    """Writes a run's `checkpoints/` and `history.jsonl`."""
+
+    spec: Spec
+    folder: Path
+    manifest: Manifest
+    encoding: Encoding
+
+    def save(self, state: State, progress: Progress, kept_step: int) -> None:
+        arrays = snapshot.take(self.spec, state)
+        if is_primary():
+            manifest = self.manifest.model_copy(
+                update={"progress": progress, "kept_step": kept_step}
+            )
+            checkpoints.save(self.folder / "checkpoints", manifest, self.encoding, arrays)
+        barrier()
+
+    def load(self, step: int) -> State:
+        return checkpoints.read_state(self.folder / "checkpoints" / str(step), self.spec)
+
+    def log(self, progress: Progress) -> None:
+        if is_primary():
+            lines = (f"{json.dumps(record)}\n" for record in progress.history)
+            _atomic.write_text(self.folder / "history.jsonl", "".join(lines))
+
+    def last_good(self) -> str:
+        saved = checkpoints.steps(self.folder / "checkpoints")
+        return (
+            f" The last good checkpoint, of step {saved[-1]:,}, is in {self.folder}."
+            if saved
+            else ""
+        )
+
+
+Keeper = InMemory | OnDisk

@@ -1,0 +1,96 @@
+"""How much memory a model needs on each device, worked out before any is allocated."""
+
+import os
+from typing import Any, NamedTuple
+
+import jax
+
+from jctr.embedding.layout import Stack
+from jctr.errors import Error
+from jctr.training.state import Spec
+from jctr.training.step import init
+
+
+class Needs(NamedTuple):
+    """Bytes on each device. Every device holds the same amount."""
+
+    tables: int
+    table_optimizers: int
+    dense: int
+    """The dense weights with their average, their optimizer's state and one gradient."""
+    batch: int
+    """Looked-up rows, their gradients and exchange buffers. The model's activations come on top."""
+    available: int | None
+    dense_weights: int
+    """A count, not bytes."""
+
+    @property
+    def total(self) -> int:
+        return self.tables + self.table_optimizers + self.dense + self.batch
+
+
+def needs(spec: Spec, batch_size: int) -> Needs:
+    layout, state = spec.layout, init.eval_shape(spec, jax.random.key(0))
+    samples = -(-batch_size // layout.mesh.size)
+    weights = sum(4 * stack.shard_rows * stack.like.dim for stack in layout.stacks)
+    dense = state.params, state.params, state.average, state.optimizer, state.collections
+    return Needs(
+        tables=weights,
+        table_optimizers=sum(map(stack_bytes, layout.stacks)) - weights,
+        dense=sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(dense)),
+        batch=sum(
+            2 * 4 * s.like.dim * (samples * len(s.readers) + s.shards * sum(s.capacities))
+            for s in layout.stacks
+        ),
+        available=_available(layout.mesh),
+        dense_weights=sum(leaf.size for leaf in jax.tree.leaves(state.params)),
+    )
+
+
+def stack_bytes(stack: Stack) -> int:
+    """One device's share of a stack, with its optimizer's state."""
+    return 4 * stack.shard_rows * sum(stack.widths.values())
+
+
+def check(spec: Spec, batch_size: int) -> Needs:
+    """Refuses a model that can't fit, and says what would make room."""
+    found = needs(spec, batch_size)
+    if found.available is None or found.total <= found.available:
+        return found
+    tables = [placed.table for stack in spec.layout.stacks for placed in stack.placed]
+    remedies = []
+    if tables:
+        largest = max(tables, key=lambda table: table.rows * table.dim)
+        remedies.append(
+            f"lower `dim` or `rows`, or raise `min_count` (the largest table is {largest.name!r}, "
+            f"{largest.rows:,} x {largest.dim})"
+        )
+        if spec.layout.mesh.size > 1 and largest.placement != "rows":
+            remedies.append("use embedding.placement=rows")
+    if found.table_optimizers > found.tables / 2:
+        remedies.append("use embedding.optimizer=rowwise_adagrad, which keeps one number a row")
+    if found.batch > found.available / 4:
+        remedies.append("lower train.batch_size")
+    if spec.layout.mesh.devices.flat[0].platform == "gpu":
+        remedies.append("let JAX have more of each GPU, with XLA_PYTHON_CLIENT_MEM_FRACTION=0.95")
+    raise Error(
+        f"The model needs {show_bytes(found.total)} on each device (tables "
+        f"{show_bytes(found.tables)}, their optimizers {show_bytes(found.table_optimizers)}, dense "
+        f"{show_bytes(found.dense)}, batch {show_bytes(found.batch)}), and each has "
+        f"{show_bytes(found.available)}. Add devices, or {'; or '.join(remedies or ['shrink the model'])}."
+    )
+
+
+def show_bytes(count: float) -> str:
+    for unit in ("B", "KiB", "MiB", "GiB"):
+        if count < 1024:
+            return f"{count:.{0 if unit == 'B' else 1}f} {unit}"
+        count /= 1024
+    return f"{count:,.1f} TiB"
+
+
+def _available(mesh: Any) -> int | None:
+    device = mesh.local_devices[0]
+    if device.platform == "cpu" and hasattr(os, "sysconf"):
+        return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") // len(mesh.local_devices)
+    return (device.memory_stats() or {}).get("bytes_limit")

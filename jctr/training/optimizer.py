@@ -1,0 +1,82 @@
+"""The optimizer of the dense weights: any of Optax's, by name."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any, ClassVar, Self
+
+import jax
+import optax
+import pydantic
+from pydantic import Field, NonNegativeFloat, PositiveFloat
+
+from jctr._settings import Settings
+from jctr.errors import suggest
+from jctr.training.schedule import Schedule
+
+
+class OptimizerConfig(Settings):
+    """An Optax optimizer. A key that isn't listed here is an argument of that optimizer."""
+
+    model_config = pydantic.ConfigDict(extra="allow")
+    shorthand: ClassVar = "name"
+
+    name: str = "adam"
+    learning_rate: NonNegativeFloat = 0.001
+    schedule: Schedule | None = None
+    weight_decay: NonNegativeFloat | None = None
+    """Passed on if the optimizer has that argument. If not, matrices decay as under AdamW."""
+    clip_norm: PositiveFloat | None = None
+    """The longest that the gradient of all dense weights together may be."""
+    average: float = Field(0.99, ge=0, lt=1)
+    """The decay of the moving average of the weights, which is what scores. 0 turns it off."""
+
+    @pydantic.model_validator(mode="after")
+    def _exists(self) -> Self:
+        if self.name not in _factories():
+            raise ValueError(
+                f"there is no optimizer {self.name!r}. {suggest(self.name, _factories())}"
+            )
+        known = [*type(self).model_fields, *_arguments(self.name)]
+        for key in self.model_extra or {}:
+            if key not in known:
+                raise ValueError(f"unknown key {key!r} for {self.name}. {suggest(key, known)}")
+        return self
+
+
+def build(config: OptimizerConfig, given: optax.GradientTransformation | None = None) -> Any:
+    """The transformation that `config` describes, around `given` if the user brought their own."""
+    decay = config.weight_decay
+    if given is None:
+        options = dict(config.model_extra or {})
+        if decay is not None and "weight_decay" in _arguments(config.name):
+            options["weight_decay"], decay = decay, None
+        given = _factories()[config.name](learning_rate=config.learning_rate, **options)
+    clip = optax.clip_by_global_norm(config.clip_norm) if config.clip_norm else optax.identity()
+    shrink = optax.identity()
+    if decay:
+        shrink = optax.add_decayed_weights(-config.learning_rate * decay, mask=_matrices)
+    return optax.chain(clip, given, shrink)
+
+
+def _matrices(params: Any) -> Any:
+    return jax.tree.map(lambda weights: weights.ndim > 1, params)
+
+
+def _arguments(name: str) -> list[str]:
+    return list(inspect.signature(_factories()[name]).parameters)
+
+
+@functools.cache
+def _factories() -> dict[str, Callable[..., optax.GradientTransformation]]:
+    found = {
+        name: function
+        for module in (optax.contrib, optax)
+        for name, function in inspect.getmembers(module, inspect.isfunction)
+        if "learning_rate" in inspect.signature(function).parameters
+        and not name.startswith(("scale_by", "_"))
+    }
+    return found | {
+        "momentum": functools.partial(optax.sgd, momentum=0.9),
+        "nesterov": functools.partial(optax.sgd, momentum=0.9, nesterov=True),
+    }

@@ -1,0 +1,57 @@
+"""Learning-rate schedules, as a factor on the rate of the dense weights and of every table."""
+
+from typing import Literal, Self
+
+import jax.numpy as jnp
+import pydantic
+from jaxtyping import Array, Float, Int32
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
+
+from jctr._settings import Settings
+
+
+class Plateau(Settings):
+    """Multiplies the rate by `factor` after every `patience` evaluations without a better score."""
+
+    factor: float = Field(0.3, gt=0, lt=1)
+    patience: PositiveInt = 1
+
+
+class Schedule(Settings):
+    """A linear warm-up, a flat stretch, then a decay to `end_factor` times the rate."""
+
+    warmup_steps: NonNegativeInt = 0
+    decay: Literal["linear", "cosine", "polynomial", "exponential"] | None = None
+    decay_start: NonNegativeInt | None = None
+    """None starts where the warm-up ends."""
+    decay_steps: PositiveInt | None = None
+    power: PositiveFloat = 2.0
+    end_factor: float = Field(0.0, ge=0, le=1)
+    plateau: Plateau | None = None
+
+    @pydantic.model_validator(mode="after")
+    def _decay_is_whole(self) -> Self:
+        if (self.decay is None) != (self.decay_steps is None):
+            raise ValueError("give both `decay` and `decay_steps`, or neither.")
+        if self.decay == "exponential" and self.end_factor == 0:
+            raise ValueError("an exponential decay never reaches 0. Give an `end_factor`.")
+        return self
+
+
+def factor(schedule: Schedule | None, step: Int32[Array, ""]) -> Float[Array, ""]:
+    """The factor at `step`, counted from 1."""
+    if schedule is None:
+        return jnp.float32(1)
+    warmed = jnp.minimum(step.astype(jnp.float32) / max(schedule.warmup_steps, 1), 1)
+    if schedule.decay_steps is None:
+        return warmed
+    start = schedule.warmup_steps if schedule.decay_start is None else schedule.decay_start
+    done = jnp.clip((step - start).astype(jnp.float32) / schedule.decay_steps, 0, 1)
+    match schedule.decay:
+        case "exponential":
+            return warmed * schedule.end_factor**done
+        case "cosine":
+            left = (1 + jnp.cos(jnp.pi * done)) / 2
+        case _:
+            left = (1 - done) ** (schedule.power if schedule.decay == "polynomial" else 1)
+    return warmed * (schedule.end_factor + (1 - schedule.end_factor) * left)

@@ -1,0 +1,60 @@
+"""What a step needs: a static `Spec`, and a `State` of arrays."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import flax.linen as nn
+import optax
+from flax import struct
+from jaxtyping import Array, Float, Int32, UInt32
+
+from jctr.embedding.layout import Layout
+from jctr.embedding.tables import Tables
+from jctr.training.optimizer import OptimizerConfig
+
+Loss = Callable[[Float[Array, " batch"], Float[Array, " batch"]], Float[Array, " batch"]]
+"""From logits and labels to each row's loss."""
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Spec:
+    """Everything that decides what is compiled. It is hashable, and holds no vocabulary."""
+
+    model: nn.Module
+    layout: Layout
+    fields: tuple[str, ...]
+    dense_inputs: int
+    optimizer: OptimizerConfig
+    transformation: optax.GradientTransformation | None = None
+    """The user's own optimizer, in place of the one that `optimizer` names."""
+    loss: Loss = optax.sigmoid_binary_cross_entropy
+
+
+@struct.dataclass
+class State:
+    """Everything that training changes."""
+
+    step: Int32[Array, ""]
+    params: Any
+    """The model's dense weights."""
+    average: Any
+    """Their moving average, or None if it is turned off."""
+    collections: dict[str, Any]
+    """The model's other variables, such as batch statistics."""
+    optimizer: Any
+    tables: Tables
+    key: UInt32[Array, " words"]
+    rate_scale: Float[Array, ""]
+    """The factor by which plateaus have lowered the learning rate."""
+
+
+@struct.dataclass
+class Info:
+    """What a step reports."""
+
+    loss: Float[Array, ""]
+    """The weighted mean over the batch, before the update."""
+    learning_rate: Float[Array, ""]
+    extra_rounds: Int32[Array, ""]
+    """How many further exchanges sharded tables needed because a buffer was full."""

@@ -1,0 +1,136 @@
+"""The pure core: `init`, `train_step` and `apply`. None of them changes or donates its inputs."""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax.sharding import NamedSharding
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from jctr.data.batch import Batch
+from jctr.embedding import tables
+from jctr.embedding.lookup import Rows, lookup, update
+from jctr.errors import Error
+from jctr.models.features import Features
+from jctr.routing.mesh import split, whole
+from jctr.training import inputs, optimizer, schedule
+from jctr.training.state import Info, Spec, State
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def train_step(spec: Spec, state: State, batch: Batch) -> tuple[State, Info]:
+    """One step of training. Wrapped in a `jit` that donates `state`, it updates in place."""
+    batch = jax.lax.with_sharding_constraint(batch, split(spec.layout.mesh))
+    step = state.step + 1
+    scale = state.rate_scale * schedule.factor(spec.optimizer.schedule, step)
+
+    def objective(params: Any, rows: Rows) -> tuple[Array, dict[str, Any]]:
+        features = inputs.features(spec, batch, rows, inputs.origin(spec, state.tables, trace))
+        key = jax.random.fold_in(jax.random.wrap_key_data(state.key), step)
+        logits, collections = _run_model(spec, params, state.collections, features, key)
+        return _weighted_mean(spec.loss(logits, batch.labels), batch.weights), collections
+
+    rows, trace = lookup(spec.layout, state.tables, batch)
+    gradient = jax.value_and_grad(objective, argnums=(0, 1), has_aux=True)
+    (loss, collections), (d_params, d_rows) = gradient(state.params, rows)
+    params, optimizer_state = _update_dense(spec, state, d_params, loss, scale)
+    new_tables = update(spec.layout, state.tables, trace, d_rows, step=step, rate_scale=scale)
+
+    state = State(
+        step=step,
+        params=params,
+        average=_update_average(spec, state.average, params, step),
+        collections=collections,
+        optimizer=optimizer_state,
+        tables=new_tables,
+        key=state.key,
+        rate_scale=state.rate_scale,
+    )
+    return _placed(spec, state), Info(
+        loss, spec.optimizer.learning_rate * scale, trace.extra_rounds
+    )
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def apply(spec: Spec, state: State, batch: Batch) -> Float[Array, " batch"]:
+    """The logit of each row, from the averaged weights and without dropout."""
+    batch = jax.lax.with_sharding_constraint(batch, split(spec.layout.mesh))
+    rows, trace = lookup(spec.layout, state.tables, batch)
+    features = inputs.features(spec, batch, rows, inputs.origin(spec, state.tables, trace))
+    params = state.params if state.average is None else state.average
+    return _run_model(spec, params, state.collections, features, None)[0]
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def init(spec: Spec, key: PRNGKeyArray) -> State:
+    """A fresh state, created on the devices where it will live. Every mesh gets the same values."""
+    model_key, tables_key, noise_key = jax.random.split(key, 3)
+    collections = dict(spec.model.init(model_key, inputs.blank_features(spec), train=False))
+    params = collections.pop("params", {})
+    state = State(
+        step=jnp.int32(0),
+        params=params,
+        average=params if spec.optimizer.average else None,
+        collections=collections,
+        optimizer=optimizer.build(spec.optimizer, spec.transformation).init(params),
+        tables=tables.init(spec.layout, tables_key),
+        key=jax.random.key_data(noise_key),
+        rate_scale=jnp.float32(1),
+    )
+    return _placed(spec, state)
+
+
+def _run_model(
+    spec: Spec, params: Any, collections: dict[str, Any], features: Features, key: Array | None
+) -> tuple[Float[Array, " batch"], dict[str, Any]]:
+    """Runs the model, in training mode if it is given a key."""
+    train = key is not None
+    # Left to itself, XLA multiplies float32 as TF32 on a GPU.
+    with jax.default_matmul_precision("highest"):
+        logits, changed = spec.model.apply(
+            {"params": params, **collections},
+            features,
+            train=train,
+            rngs={"dropout": key} if key is not None else {},
+            mutable=list(collections) if train else [],
+        )
+    size = len(features.mask)
+    if getattr(logits, "shape", None) not in ((size,), (size, 1)):
+        raise Error(
+            f"{type(spec.model).__name__} returned {jax.tree.map(jnp.shape, logits)} for a batch of "
+            f"{size}. A model returns one logit a row, as [batch] or [batch, 1]."
+        )
+    return logits.reshape(size).astype(jnp.float32), collections | dict(changed)
+
+
+def _weighted_mean(losses: Array, weights: Array) -> Float[Array, ""]:
+    if jnp.shape(losses) != weights.shape:
+        raise Error(
+            f"The loss has shape {jnp.shape(losses)}. Return one loss a row, not their mean."
+        )
+    total = weights.sum()
+    return jnp.where(weights > 0, losses * weights, 0).sum() / jnp.where(total > 0, total, 1)
+
+
+def _update_dense(spec: Spec, state: State, d_params: Any, loss: Array, scale: Array) -> Any:
+    transformation = optimizer.build(spec.optimizer, spec.transformation)
+    changes, new = transformation.update(d_params, state.optimizer, state.params, value=loss)
+    return optax.apply_updates(state.params, jax.tree.map(lambda x: scale * x, changes)), new
+
+
+def _update_average(spec: Spec, average: Any, params: Any, step: Array) -> Any:
+    if average is None:
+        return None
+    # Early on the window is a tenth of the run, so that the random start is soon forgotten.
+    share = jnp.maximum(1 - spec.optimizer.average, 10 / (step.astype(jnp.float32) + 9))
+    return optax.incremental_update(params, average, share)
+
+
+def _placed(spec: Spec, state: State) -> State:
+    """Pins where each array lies, so that a step's output fits the step that was compiled."""
+    mesh = spec.layout.mesh
+    stacks = tuple(NamedSharding(mesh, stack.partition) for stack in spec.layout.stacks)
+    shardings = jax.tree.map(lambda _: whole(mesh), state).replace(tables=stacks)
+    return jax.lax.with_sharding_constraint(state, shardings)
