@@ -1,0 +1,134 @@
+"""jctr, through its public step and through its command."""
+
+import collections
+import contextlib
+import io
+import re
+import runpy
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+import pyarrow as pa
+import workloads
+import yaml
+from flax.traverse_util import flatten_dict
+from workloads import Workload
+
+import jctr
+
+
+def config(workload: Workload) -> dict[str, Any]:
+    """What defines the workload. Every other setting is jctr's default."""
+    optimizer = {"name": workload.optimizer, "learning_rate": workload.learning_rate}
+    start = {"initial_accumulator_value": workloads.ADAGRAD_START}
+    columns = [
+        {"name": f"C{n + 1}", "rows": size} | ({"pooling": "sum"} if ids > 1 else {})
+        for n, (size, ids) in enumerate(zip(workload.sizes, workload.ids_per_slot, strict=True))
+    ]
+    return {
+        "data": {"holdout": 0},
+        "features": {
+            "label": "label",
+            "dense": [{"name": f"I{n + 1}", "transform": "log"} for n in range(workloads.DENSE)],
+            "categorical": columns,
+        },
+        "embedding": {"dim": workload.dim, "ids": "identity", "optimizer": None, "l2": 0},
+        "model": workload.model | {"dropout": 0},
+        "optimizer": optimizer | (start if workload.optimizer == "adagrad" else {}),
+        "train": {"batch_size": workload.batch},
+        "mesh": {"nodes": 1, "local": 1},
+    }
+
+
+def table(workload: Workload, batches: int) -> pa.Table:
+    drawn = (workloads.draw(workload, number) for number in range(batches))
+    labels, counts, ids = map(np.concatenate, zip(*drawn, strict=True))
+    columns = {"label": labels} | {f"I{n + 1}": column for n, column in enumerate(counts.T)}
+    for n, (start, stop) in enumerate(workload.slot_bounds):
+        own = ids[:, start:stop].ravel()
+        columns[f"C{n + 1}"] = (
+            own if stop - start == 1 else pa.FixedSizeListArray.from_arrays(own, stop - start)
+        )
+    return pa.table(columns)
+
+
+def step(workload: Workload, scratch: Path, *, profile: bool = False) -> dict[str, Any]:
+    """Times `jctr.train_step`, and leaves the baselines its first weights and losses."""
+    rows = table(workload, workloads.BATCHES)
+    spec, data = jctr.prepare(config(workload), train=rows, overrides={"train.shuffle": False})
+    state = jctr.init(spec, jax.random.key(0))
+    batches = jax.device_put(list(data.batches("train")), state.step.sharding)
+    in_place = jax.jit(jctr.train_step, static_argnums=0, donate_argnums=1)
+
+    def advance(number: int) -> jax.Array:
+        nonlocal state
+        state, info = in_place(spec, state, batches[number])
+        return info.loss
+
+    weights = _first_weights(workload, spec, state)
+    np.savez(scratch / "start.npz", **weights, losses=[advance(0), advance(0)])
+    time = workloads.milliseconds(workload, advance, lambda: jax.block_until_ready(state))
+    if profile:
+        with jax.profiler.trace(scratch / "profile"):
+            jax.block_until_ready([advance(number) for number in range(workloads.BATCHES)])
+        _print_profile(scratch / "profile")
+    held = sum(array.nbytes for array in jax.tree.leaves(state.tables)) / 2**30
+    return {
+        "jctr": time,
+        "tables_gib": held,
+        "peak_gib": _peak_gib(),
+        "device": jax.devices()[0].device_kind,
+    }
+
+
+def from_file(workload: Workload, scratch: Path) -> dict[str, Any]:
+    """The second half of one shuffled pass of `python -m jctr.train` over a Raw file."""
+    steps = 8 if workload.tiny else 44_000_000 // max(workload.batch, 16_384)
+    with tempfile.TemporaryDirectory(dir=scratch) as folder:
+        records, settings = Path(folder, "train.bin"), Path(folder, "config.yaml")
+        with records.open("wb") as file, ThreadPoolExecutor() as pool:
+            file.writelines(
+                pool.map(lambda n: np.column_stack(workloads.draw(workload, n)), range(steps))
+            )
+        settings.write_text(yaml.safe_dump(config(workload)))
+        overrides = f"data.train={records}", "train.epochs=1", f"train.eval_every={-(-steps // 2)}"
+        sys.argv = ["jctr.train", str(settings), *overrides, "output=false"]
+        with contextlib.redirect_stderr(log := io.StringIO()), contextlib.suppress(SystemExit):
+            runpy.run_module("jctr.train", run_name="__main__")
+    rates = re.findall(r"^epoch .* ([\d,]+) samples/s", log.getvalue(), re.MULTILINE)
+    if len(rates) != 2:
+        raise SystemExit(log.getvalue())
+    return {
+        "jctr_from_file": 1000 * workload.batch / int(rates[1].replace(",", "")),
+        "peak_gib": _peak_gib(),
+    }
+
+
+def _first_weights(workload: Workload, spec: jctr.Spec, state: jctr.State) -> dict[str, np.ndarray]:
+    """The dense weights, and the rows that the first batch reads."""
+    ids = workloads.draw(workload, 0).ids
+    rows, first = np.unique(ids + workload.starts, return_index=True)
+    starts = [placed.start for placed in spec.layout.stacks[0].readers.values()]
+    addresses = (ids + np.repeat(starts, workload.ids_per_slot)).ravel()[first]
+    vectors = state.tables[0]["weights"][addresses]
+    return jax.device_get(flatten_dict(state.params, sep="/") | {"rows": rows, "vectors": vectors})
+
+
+def _peak_gib() -> float | None:
+    stats = jax.devices()[0].memory_stats()
+    return stats["peak_bytes_in_use"] / 2**30 if stats else None
+
+
+def _print_profile(folder: Path) -> None:
+    spent: collections.Counter[str] = collections.Counter()
+    for plane in jax.profiler.ProfileData.from_file(str(next(folder.rglob("*.xplane.pb")))).planes:
+        for line in (line for line in plane.lines if "GPU" in plane.name and "Stream" in line.name):
+            for event in line.events:
+                spent[event.name[:70]] += event.duration_ns / 1e6 / workloads.BATCHES
+    for name, time in [*spent.most_common(30), (f"all {len(spent)} kernels", spent.total())]:
+        print(f"{time:8.3f} ms  {name}", file=sys.stderr)

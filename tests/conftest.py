@@ -1,0 +1,32 @@
+import os
+from pathlib import Path
+
+import hypothesis
+import jax
+import pytest
+
+from jctr.kernels import launch
+
+jax.config.update("jax_num_cpu_devices", 8)
+hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def gpu():
+    """The compute capability of a GPU that runs the kernels."""
+    capability = launch.cuda_capability(jax.devices()[0])
+    if capability is None:
+        pytest.skip("needs an NVIDIA GPU")
+    if obstacle := launch.obstacle(capability):
+        pytest.skip(f"the kernels can't run: {obstacle}")
+    return capability
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    """The folder of public click logs, which the project may not redistribute."""
+    folder = Path(os.environ.get("JCTR_DATA", Path(__file__).parents[2] / "shared" / "data"))
+    if not (folder / "criteo").is_dir():
+        pytest.skip("needs the Criteo, Avazu and Adult samples; set JCTR_DATA to their folder")
+    return folder

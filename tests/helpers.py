@@ -1,0 +1,61 @@
+"""Small data and configs that many tests share."""
+
+import jax
+import numpy as np
+
+import jctr
+from jctr.training import snapshot
+
+
+def clicks(rows=200, *, seed=0):
+    """Columns of every kind, with a label that depends on them."""
+    rng = np.random.default_rng(seed)
+    user, item, price = rng.zipf(1.3, rows) % 60, rng.integers(0, 11, rows), rng.gamma(2, 5, rows)
+    chance = 1 / (1 + np.exp(2 * (user % 2) - item % 3 + 0.1 * price - 1))
+    return {
+        "click": (rng.random(rows) < chance).astype(int),
+        "user": user,
+        "item": item,
+        "price": price,
+        "tags": ["|".join(map(str, rng.integers(0, 25, n))) for n in rng.integers(0, 5, rows)],
+    }
+
+
+def config(**sections):
+    """A tiny model over `clicks`, on one device in float32. Each section is merged in."""
+    base = {
+        "data": {"holdout": 0},
+        "features": {
+            "label": "click",
+            "dense": [{"name": "price", "transform": "log"}],
+            "categorical": ["user", "item"],
+        },
+        "embedding": {"dim": 4, "min_count": 1},
+        "model": {"name": "deepfm", "hidden": [8]},
+        "train": {"batch_size": 48, "epochs": 2},
+        "precision": {"compute": "float32"},
+        "mesh": {"nodes": 1, "local": 1},
+    }
+    merged = {k: base[k] | v for k, v in sections.items() if k in base and k != "model"}
+    return base | sections | merged
+
+
+def trained(spec, batches, *, seed=0):
+    """The state after a step on each batch, and each step's info."""
+    state, infos = jctr.init(spec, jax.random.key(seed)), []
+    for batch in batches:
+        # Virtual devices share two cores, and can starve each other if steps overlap.
+        state, info = jax.block_until_ready(jctr.train_step(spec, state, batch))
+        infos.append(info)
+    return state, infos
+
+
+def assert_same_arrays(got, want, **tolerance):
+    assert got.keys() == want.keys()
+    for path in want:
+        compare = np.testing.assert_allclose if tolerance else np.testing.assert_array_equal
+        compare(got[path], want[path], err_msg="/".join(path), **tolerance)
+
+
+def table(spec, state, name, array="weights", role="embedding"):
+    return snapshot.take(spec, state)["tables", role, name, array]

@@ -1,0 +1,88 @@
+"""Compiles the kernels for GPUs that needn't be here, inside the real training step."""
+
+import dataclasses
+import re
+
+import jax
+import pytest
+
+import jctr
+from jctr.kernels import launch
+from tests import helpers
+
+TAGS = {"name": "tags", "separator": "|"}
+
+
+def lowered_for_cuda(target, **sections):
+    if launch.obstacle(target):
+        pytest.skip(f"the kernels can't be compiled: {launch.obstacle(target)}")
+    spec, data = jctr.prepare(helpers.config(**sections), train=helpers.clicks())
+    spec = dataclasses.replace(spec, layout=dataclasses.replace(spec.layout, target=target))
+    state, batch = jctr.init.eval_shape(spec, jax.random.key(0)), next(data.batches("train"))
+    return jctr.train_step.trace(spec, state, batch).lower(lowering_platforms=("cuda",)).as_text()
+
+
+def launches(text):
+    return [line for line in text.splitlines() if "triton_kernel_call" in line]
+
+
+@pytest.mark.parametrize("target", [80, 90])
+@pytest.mark.parametrize(
+    ("compute", "optimizer", "dim"),
+    [
+        ("bfloat16", "sgd", 128),
+        ("float32", "adam", 5),
+        ("bfloat16", "adagrad", 130),
+        ("float32", "ftrl", 16),
+    ],
+)
+def test_every_kernel_compiles(target, compute, optimizer, dim):
+    text = lowered_for_cuda(
+        target,
+        model={"name": "dlrm"},
+        features={"categorical": ["user", TAGS]},
+        embedding={"dim": dim, "optimizer": optimizer},
+        precision={"compute": compute},
+    )
+    assert len(launches(text)) == 5  # the pool, the interaction both ways, and two for the update
+
+
+@pytest.mark.parametrize("target", [80, 90])
+def test_the_interaction_reads_the_table_and_nothing_else_of_its_size_is_made(target):
+    text = lowered_for_cuda(
+        target,
+        model={"name": "dlrm"},
+        embedding={"dim": 128, "optimizer": "sgd", "ids": "hash", "rows": 49_999},
+        precision={"compute": "bfloat16"},
+    )
+    table = "tensor<100000x128xf32>"
+    assert sum(table in line.rpartition(" -> ")[0] for line in launches(text)) == 4
+    makers = re.findall(rf"= stablehlo\.(\w+).*(?:->|:) {table}$", text, re.MULTILINE)
+    assert makers == ["custom_call"]
+
+
+@pytest.mark.parametrize("route", ["flat", "rail", "three_hop"])
+def test_the_sharded_step_compiles_with_kernels_in_each_shard(route):
+    if jax.device_count() < 8:
+        pytest.skip("needs eight devices")
+    text = lowered_for_cuda(
+        90,
+        model={"name": "dlrm"},
+        features={
+            "categorical": [
+                {"name": "user", "placement": "rows"},
+                "item",
+                TAGS | {"placement": "table"},
+            ]
+        },
+        mesh={"nodes": 4, "local": 2, "route": route},
+        precision={"compute": "bfloat16"},
+    )
+    # The pool, the interaction both ways, then two launches for each sum per row: the replicated
+    # stack's sum and update, and the sharded one's source, relay and owner.
+    assert len(launches(text)) == 3 + 2 * (4 if route == "flat" else 5)
+    assert "all_to_all" in text
+
+
+def test_an_older_gpu_gets_the_twins():
+    assert "Ampere" in launch.obstacle(75)
