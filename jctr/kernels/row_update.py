@@ -10,7 +10,10 @@ from jaxtyping import Array, Float, Int32
 from jctr.kernels import launch
 from jctr.kernels.gather import take
 
-_CHUNK = 32
+_WARPS = 4
+_AHEAD = 4
+_LONG = 32
+_SHORT = 16
 
 
 class Gradients(NamedTuple):
@@ -93,43 +96,40 @@ def update_rows(
 def _launch(
     arrays: Sequence[Array], gradients: Gradients, fused: Fused, target: int
 ) -> tuple[Array, ...]:
-    """Rows within one chunk of entries are done at once; the others from their partial sums."""
+    """Launches the kernel on the entries, then on its partial sums until none can be left."""
     rows, sources, weights, values = gradients
-    dim, chunks = values.shape[1], launch.blocks(len(rows), _CHUNK)
-    columns = launch.block(dim, least=16)
-    coefficients = jnp.array(fused.coefficients, jnp.float32)
-    grid = chunks, launch.blocks(dim, columns)
-    sizes = {
-        "RULE": fused.name,
-        "ENTRIES": len(rows),
-        "DIM": dim,
-        "CHUNK": _CHUNK,
-        "COLUMNS": columns,
-    }
-    *arrays, partials = launch.launch(
-        "row_update.within_chunks",
-        rows,
-        sources,
-        sources if weights is None else weights,
-        values,
-        coefficients,
-        updated=arrays,
-        outputs=[jax.ShapeDtypeStruct((chunks, 2, dim), jnp.float32)],
-        grid=grid,
-        target=target,
-        warps=2 if columns > 32 else 1,
-        WEIGHTED=weights is not None,
-        **sizes,
-    )
-    return launch.launch(
-        "row_update.across_chunks",
-        rows,
-        partials,
-        coefficients,
-        updated=arrays,
-        grid=grid,
-        target=target,
-        warps=2 if columns > 32 else 1,
-        PARTIALS=32,
-        **sizes,
-    )
+    dim, coefficients = values.shape[1], jnp.array(fused.coefficients, jnp.float32)
+    columns = launch.block(dim)
+    # Four values a thread, or one chunk a thread if rows are narrower than that.
+    side_by_side = 32 * _WARPS * min(columns, 4) // columns
+    chunk, first = _LONG if values.size > 2**24 else _SHORT, True
+    while True:
+        chunks = launch.blocks(len(rows), chunk)
+        *arrays, rows, values = launch.launch(
+            "row_update.sum_and_apply",
+            rows,
+            sources,
+            sources if weights is None else weights,
+            values,
+            coefficients,
+            len(rows),
+            updated=arrays,
+            outputs=[
+                jax.ShapeDtypeStruct((2 * chunks,), jnp.int32),
+                jax.ShapeDtypeStruct((2 * chunks, dim), jnp.float32),
+            ],
+            grid=(launch.blocks(chunks, side_by_side), launch.blocks(dim, columns)),
+            target=target,
+            warps=_WARPS,
+            RULE=fused.name,
+            INDIRECT=first,
+            WEIGHTED=first and weights is not None,
+            DIM=dim,
+            CHUNK=chunk,
+            CHUNKS=side_by_side,
+            COLUMNS=columns,
+            AHEAD=_AHEAD,
+        )
+        if chunks == 1:
+            return tuple(arrays)
+        chunk, first = _SHORT, False

@@ -1,8 +1,8 @@
 """The sum per row, fused with the optimizer.
 
-Grouped entries are cut into chunks. A row whose entries cross a chunk's edge leaves a partial sum
-in each of its chunks, and a second kernel adds those in order. No two programs write one row, so
-the result is the same on every run.
+Grouped entries are cut into chunks, and each chunk is added up in order. A row whose entries cross
+a chunk's edge leaves partial sums, which are the entries of a further, much smaller launch. No two
+programs write one row, so the result is the same on every run.
 """
 
 import triton
@@ -40,76 +40,64 @@ def _apply(
 
 
 @triton.jit
-def _row_at(rows: tl.tensor, entry: tl.tensor, ENTRIES: tl.constexpr) -> tl.tensor:
-    return tl.load(rows + entry, (entry >= 0) & (entry < ENTRIES), -1)
+def _row_at(rows: tl.tensor, entry: tl.tensor, entries: tl.tensor) -> tl.tensor:
+    return tl.load(rows + entry, (entry >= 0) & (entry < entries), -1)
 
 
 @triton.jit
-def within_chunks(
+def sum_and_apply(
     rows: tl.tensor,
     sources: tl.tensor,
     weights: tl.tensor,
     values: tl.tensor,
     coefficients: tl.tensor,
+    entries: tl.tensor,
     arrays: tl.tensor,
+    partial_rows: tl.tensor,
     partials: tl.tensor,
     RULE: tl.constexpr,
+    INDIRECT: tl.constexpr,
     WEIGHTED: tl.constexpr,
-    ENTRIES: tl.constexpr,
     DIM: tl.constexpr,
     CHUNK: tl.constexpr,
+    CHUNKS: tl.constexpr,
     COLUMNS: tl.constexpr,
+    AHEAD: tl.constexpr,
 ) -> None:
-    """Sums a chunk's equal rows on the tensor cores, as a product with their equality matrix."""
-    chunk = tl.program_id(0)
-    first = chunk * CHUNK
-    entry = first + tl.arange(0, CHUNK)
+    """Walks a few chunks side by side. Each leaves two partial sums: of the row that it took over
+    from the chunk before, and of the row that it hands on. An unused one has row -1."""
+    chunk = tl.program_id(0) * CHUNKS + tl.arange(0, CHUNKS)[:, None]
     column = (tl.program_id(1) if DIM > COLUMNS else 0) * COLUMNS + tl.arange(0, COLUMNS)[None, :]
-    row = _row_at(rows, entry, ENTRIES)
-    source = tl.load(sources + entry, entry < ENTRIES, 0).to(tl.int64)[:, None]
-    terms = tl.load(values + source * DIM + column, (row[:, None] >= 0) & (column < DIM), 0.0)
-    if WEIGHTED:
-        terms = terms.to(tl.float32) * tl.load(weights + entry, entry < ENTRIES, 0.0)[:, None]
-    equal = (row[:, None] == row[None, :]).to(tl.float32).to(terms.dtype)
-    sums = tl.dot(equal, terms, input_precision="tf32x3")
+    first, inside = chunk * CHUNK, column < DIM
+    taken_over = _row_at(rows, first - 1, entries)
+    partial = partials + 2 * chunk.to(tl.int64) * DIM + column
 
-    leads = (row >= 0) & ((entry == first) | (row != _row_at(rows, entry - 1, ENTRIES)))
-    began_earlier = row == _row_at(rows, first - 1, ENTRIES)
-    crosses = began_earlier | (row == _row_at(rows, first + CHUNK, ENTRIES))
-    partial = (2 * chunk.to(tl.int64) + tl.where(began_earlier, 0, 1))[:, None] * DIM + column
-    tl.store(partials + partial, sums, (leads & crosses)[:, None] & (column < DIM))
-    place = row.to(tl.int64)[:, None] * DIM + column
-    _apply(arrays, place, sums, (leads & ~crosses)[:, None] & (column < DIM), coefficients, RULE)
+    total = tl.zeros((CHUNKS, COLUMNS), tl.float32)
+    for start in range(0, CHUNK, AHEAD):
+        terms = ()  # several reads are begun at once, to hide how long each takes
+        for n in tl.static_range(AHEAD):
+            entry = first + start + n
+            source = tl.load(sources + entry, entry < entries, 0) if INDIRECT else entry
+            present = inside & (_row_at(rows, entry, entries) >= 0)
+            terms += (tl.load(values + source.to(tl.int64) * DIM + column, present, 0.0),)
+        for n in tl.static_range(AHEAD):
+            entry = first + start + n
+            row = _row_at(rows, entry, entries)
+            ends = (row >= 0) & (row != _row_at(rows, entry + 1, entries))
+            if WEIGHTED:
+                total += terms[n].to(tl.float32) * tl.load(weights + entry, entry < entries, 0.0)
+            else:
+                total += terms[n].to(tl.float32)
+            place = row.to(tl.int64) * DIM + column
+            _apply(arrays, place, total, inside & ends & (row != taken_over), coefficients, RULE)
+            tl.store(partial, total, inside & ends & (row == taken_over))
+            total = tl.where(ends, 0.0, total)
 
-
-@triton.jit
-def across_chunks(
-    rows: tl.tensor,
-    partials: tl.tensor,
-    coefficients: tl.tensor,
-    arrays: tl.tensor,
-    RULE: tl.constexpr,
-    ENTRIES: tl.constexpr,
-    DIM: tl.constexpr,
-    CHUNK: tl.constexpr,
-    COLUMNS: tl.constexpr,
-    PARTIALS: tl.constexpr,
-) -> None:
-    """Finishes the row, if any, that begins in this chunk and runs on into the next."""
-    chunk = tl.program_id(0).to(tl.int64)
-    column = (tl.program_id(1) if DIM > COLUMNS else 0) * COLUMNS + tl.arange(0, COLUMNS)
-    row = _row_at(rows, (chunk + 1) * CHUNK - 1, ENTRIES)
-    runs_on = row == _row_at(rows, (chunk + 1) * CHUNK, ENTRIES)
-    if (row >= 0) & runs_on & (row != _row_at(rows, chunk * CHUNK - 1, ENTRIES)):
-        total = tl.load(partials + (2 * chunk + 1) * DIM + column, column < DIM, 0.0)
-        sums = tl.zeros((PARTIALS, COLUMNS), tl.float32)
-        chunk += 1
-        while runs_on:
-            later = (chunk + tl.arange(0, PARTIALS))[:, None]
-            same = _row_at(rows, later * CHUNK, ENTRIES) == row
-            place = 2 * later * DIM + column[None, :]
-            sums += tl.load(partials + place, same & (column[None, :] < DIM), 0.0)
-            chunk += PARTIALS
-            runs_on = row == _row_at(rows, chunk * CHUNK, ENTRIES)
-        total += tl.sum(sums, axis=0)
-        _apply(arrays, row.to(tl.int64) * DIM + column, total, column < DIM, coefficients, RULE)
+    last = _row_at(rows, first + CHUNK - 1, entries)
+    handed_on = (last >= 0) & (last == _row_at(rows, first + CHUNK, entries))
+    # A row that fills the chunk has its sum in the first partial, and zeros in the second.
+    tl.store(partial, total, inside & handed_on & (last == taken_over))
+    tl.store(partial + DIM, tl.where(last == taken_over, 0.0, total), inside & handed_on)
+    continued = _row_at(rows, first, entries) == taken_over
+    tl.store(partial_rows + 2 * chunk, tl.where(continued, taken_over, -1), first < entries)
+    tl.store(partial_rows + 2 * chunk + 1, tl.where(handed_on, last, -1), first < entries)
