@@ -35,7 +35,8 @@ def generate(
         raise Error(
             f"--sizes is {show(sizes)}. List numbers from 1 to {MAX_TABLE_ROWS}, as in 1000,50,8."
         )
-    if truth and readers.format_of(output.name) == "raw":
+    raw = readers.format_of(output.name) == "raw"
+    if truth and raw:
         raise Error("A Raw file has no room for --truth. Write .csv or .parquet.")
     if output.exists():
         raise Error(f"{output} already exists. Remove it, or name another file.")
@@ -46,3 +47,5 @@ def generate(
         output, (t if truth else t.drop_columns(synthetic.TRUTH) for t in tables), header=header
     )
     note(f"Wrote {rows:,} rows to {output}")
+    if raw:  # the file doesn't record its layout, and may divide evenly into another
+        note(f"Read it with data.raw.dense={dense} data.raw.slots={len(counts)}")

@@ -55,17 +55,17 @@ def join(runs: Sequence[tuple[Batch, int, int]], size: int) -> Batch:
     """Rows `start:stop` of each unpadded batch, end to end, then padding up to `size` rows."""
     padding = size - sum(stop - start for _, start, stop in runs)
 
-    def joined(field: int, fill: int) -> np.ndarray:
-        arrays: list[Array] = [batch[field][start:stop] for batch, start, stop in runs]  # type: ignore[index]
+    def joined(field: str, fill: int) -> np.ndarray:
+        arrays = [getattr(batch, field)[start:stop] for batch, start, stop in runs]
         filler = np.full((padding, *arrays[0].shape[1:]), fill, arrays[0].dtype)
         return np.concatenate([*arrays, filler])
 
     lists = [(batch.lists, start, stop) for batch, start, stop in runs if batch.lists is not None]
     return Batch(
-        keys=joined(0, NO_ROW),
-        dense=joined(1, 0),
-        labels=joined(2, 0),
-        weights=joined(3, 0),
+        keys=joined("keys", NO_ROW),
+        dense=joined("dense", 0),
+        labels=joined("labels", 0),
+        weights=joined("weights", 0),
         lists=_join_lists(lists, padding) if lists else None,
     )
 

@@ -1,5 +1,7 @@
 """Reads an Arrow column as numbers, keys, labels or lists, alike for every file format."""
 
+import contextlib
+import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -52,10 +54,21 @@ def is_number(kind: pa.DataType) -> bool:
     return pa.types.is_integer(kind) or pa.types.is_floating(kind)
 
 
+@functools.cache
+def sentinels(*missing: str) -> dict[str, float]:
+    """Those of `missing` that are numbers, such as -999, which a typed column can hold too."""
+    found = {}
+    for word in missing:
+        with contextlib.suppress(ValueError):
+            found[word] = float(word)
+    return {word: value for word, value in found.items() if not np.isnan(value)}
+
+
 def text(column: pa.Array, missing: Sequence[str]) -> pa.Array:
     """The column as text without surrounding spaces. Empty and `missing` values are null."""
     if pa.types.is_nested(column.type):
-        raise BadCell(0, "is not a single value. For lists of ids, set the column's `pooling`.")
+        remedy = "If it holds lists of ids, list it as categorical with a `pooling`."
+        raise BadCell(int(_nulls(column).argmin()), f"is not a single value. {remedy}")
     if pa.types.is_boolean(column.type):
         column = pc.if_else(column, "True", "False")
     words = _cast(column, pa.large_string(), "is not UTF-8 text. Save the file as UTF-8.")
@@ -70,22 +83,27 @@ def text(column: pa.Array, missing: Sequence[str]) -> pa.Array:
 def numbers(column: pa.Array, missing: Sequence[str]) -> np.ndarray:
     """The column in float64, with NaN for a missing value."""
     if is_number(column.type) or pa.types.is_boolean(column.type):
-        return pc.cast(column, pa.float64(), safe=False).to_numpy(zero_copy_only=False)
-    remedy = "Correct it, add it to features.missing, or list the column as categorical."
-    parsed = _cast(text(column, missing), pa.float64(), f"is not a number. {remedy}")
-    return parsed.to_numpy(zero_copy_only=False)
+        parsed = pc.cast(column, pa.float64(), safe=False)
+    else:
+        remedy = "Correct it, add it to features.missing, or list the column as categorical."
+        parsed = _cast(text(column, missing), pa.float64(), f"is not a number. {remedy}")
+    values = parsed.to_numpy(zero_copy_only=False)
+    if marks := list(sentinels(*missing).values()):
+        return np.where(np.isin(values, marks), np.nan, values)
+    return values
 
 
 def keys(column: pa.Array, missing: Sequence[str]) -> Keys:
     """The key of each id: an integer is itself, and any other text is its XXH64."""
     if pa.types.is_integer(column.type):
-        return Keys(column.fill_null(0).to_numpy().astype(np.int64), _nulls(column))
-    if pa.types.is_floating(column.type):
-        return _keys_of_floats(column)
-    words = text(column, missing)
-    _, offsets, data = words.buffers()
-    bounds = np.frombuffer(offsets, np.int64)[words.offset :][: len(words) + 1]
-    return Keys(_keys_of_text(np.frombuffer(data or b"", np.uint8), bounds), _nulls(words))
+        values, absent = column.fill_null(0).to_numpy().astype(np.int64), _nulls(column)
+    elif pa.types.is_floating(column.type):
+        values, absent = _keys_of_floats(column)
+    else:
+        values, absent = _keys_of_words(text(column, missing))
+    if marks := list(sentinels(*missing)):
+        absent = absent | np.isin(values, keys(pa.array(marks), ()).values)
+    return Keys(values, absent)
 
 
 def key_lists(column: pa.Array, separator: str | None, missing: Sequence[str]) -> KeyLists:
@@ -93,7 +111,8 @@ def key_lists(column: pa.Array, separator: str | None, missing: Sequence[str]) -
     if not is_list(column.type) and separator and not is_number(column.type):
         column = pc.split_pattern(text(column, missing), separator)
     if is_list(column.type):
-        items, rows = pc.list_flatten(column), pc.list_parent_indices(column).to_numpy()
+        lengths = pc.list_value_length(column).fill_null(0).to_numpy()
+        items, rows = pc.list_flatten(column), np.repeat(np.arange(len(column)), lengths)
     else:
         items, rows = column, np.arange(len(column))
     weights = np.ones(len(items), np.float32)
@@ -135,8 +154,14 @@ def _keys_of_floats(column: pa.Array) -> Keys:
     absent = np.isnan(values)
     found = np.where(absent, 0, values).astype(np.int64)
     if (fractions := ~absent & (found != values)).any():
-        found[fractions] = keys(pc.cast(column.filter(fractions), pa.string()), ()).values
+        found[fractions] = _keys_of_words(text(column.filter(fractions), ())).values
     return Keys(found, absent)
+
+
+def _keys_of_words(words: pa.Array) -> Keys:
+    _, offsets, data = words.buffers()
+    bounds = np.frombuffer(offsets, np.int64)[words.offset :][: len(words) + 1]
+    return Keys(_keys_of_text(np.frombuffer(data or b"", np.uint8), bounds), _nulls(words))
 
 
 @compiled

@@ -25,7 +25,7 @@ class Holdout(Settings):
 
     shorthand: ClassVar = "share"
 
-    share: float = Field(0.1, ge=0, lt=1)
+    share: float = Field(default=0.1, ge=0, lt=1)
     by: Literal["random", "last"] = "random"
 
 
@@ -53,10 +53,10 @@ class DataConfig(Settings):
     valid: Paths | None = None
     test: Paths | None = None
     holdout: Holdout = Holdout()
-    negative_sampling: float = Field(1.0, ge=1, le=1)
+    negative_sampling: float = Field(default=1.0, ge=1, le=1)
     format: Literal["auto", "text", "parquet", "libsvm", "libffm", "raw"] = "auto"
     columns: tuple[str, ...] | None = None
-    delimiter: str | None = Field(None, pattern=r"^[\x01-\x09\x1f-\x21\x23-\x7e]$")
+    delimiter: str | None = Field(default=None, pattern=r"^[\x01-\x09\x1f-\x21\x23-\x7e]$")
     skip_lines: NonNegativeInt = 0
     raw: RawLayout = RawLayout()
     synthetic: Synthetic | None = None
@@ -67,7 +67,7 @@ class IdSettings(Settings):
 
     ids: Literal["vocabulary", "hash", "identity"] = "vocabulary"
     min_count: PositiveInt = 5
-    rows: int | None = Field(None, gt=0, le=MAX_TABLE_ROWS)
+    rows: int | None = Field(default=None, gt=0, le=MAX_TABLE_ROWS)
 
 
 class Label(Settings):
@@ -98,7 +98,7 @@ class Dense(Settings):
 
     name: str
     transform: Literal["auto", "log", "standard", "bucket", "none"] = "auto"
-    buckets: int = Field(32, ge=2, le=2**16)
+    buckets: int = Field(default=32, ge=2, le=2**16)
 
     @property
     def bucketed(self) -> bool:
@@ -111,7 +111,7 @@ class Categorical(IdSettings):
     shorthand: ClassVar = "name"
 
     name: str
-    separator: str | None = Field(None, min_length=1)
+    separator: str | None = Field(default=None, min_length=1)
     pooling: Literal["sum", "mean"] | None = None
     table: str | None = None
 
@@ -149,10 +149,9 @@ class FeaturesConfig(Settings):
     @property
     def roles(self) -> list[str]:
         """The columns that have been given a role."""
-        inputs = [*(self.dense or ()), *(self.categorical or ())]
+        inputs: list[Dense | Categorical] = [*(self.dense or ()), *(self.categorical or ())]
         weight = [self.weight] if self.weight else []
-        names = [column.name for column in inputs]  # type: ignore[attr-defined]
-        return [self.label.name, *weight, *self.ignore, *names]
+        return [self.label.name, *weight, *self.ignore, *(column.name for column in inputs)]
 
     @property
     def needed(self) -> list[str]:

@@ -94,7 +94,7 @@ class Dataset:
                 held = {chunk: rows for chunk, rows in held.items() if chunk >= first}
                 while any(run.chunk not in held for run in runs):
                     held.update([next(chunks)])
-                yield functools.partial(assemble, [(held[chunk], *span) for chunk, *span in runs])
+                yield functools.partial(assemble, [(held[r.chunk], r.start, r.stop) for r in runs])
 
     def _open(
         self, split: str, epoch: int, start: int, share: range

@@ -32,9 +32,9 @@ class Encoding:
         if labelled:
             targets = block.read(schema.label, labels.labels, schema.classes)
         if labelled and schema.weight:
-            weights = block.read(schema.weight, labels.weights)
+            weights = block.read(schema.weight, labels.weights, schema.missing)
         values = numeric.read(block, [number.name for number in schema.numbers], schema.missing)
-        dense = numeric.dense(values, schema.numbers)
+        dense = numeric.dense(block, values, schema.numbers)
         return Batch(self._keys(block, values), dense, targets, weights, self._lists(block))
 
     def no_rows(self) -> Batch:
@@ -94,6 +94,9 @@ class Encoding:
     def _list_column(self, block: Block, field: Field) -> cells.KeyLists:
         """One column's lists, with table rows in place of keys."""
         lists = block.read(field.name, cells.key_lists, field.separator, self.schema.missing)
+        if not self.schema.weighted_lists and (weighted := lists.weights != 1).any():
+            problem = "has weights, which the training data didn't. Give the ids alone."
+            raise block.error(lists.rows[weighted.argmax()], field.name, problem)
         keys = cells.Keys(lists.keys[:, None], np.zeros((len(lists.keys), 1), bool))
         rows = self._finder.rows(keys, [field])[:, 0]
         if (bad := rows == NO_ROW).any():

@@ -31,11 +31,13 @@ def fit_encoding(
 ) -> Encoding:
     """Fits the encoding of `features`. `rules` has the id settings of each table."""
     dense, columns = features.dense or (), features.categorical or ()
+    source.require(features.needed)
     lists, weighted = _list_columns(source, columns)
     singles = [column for column in columns if column.name not in {c.name for c in lists}]
     _check_crosses(features, lists)
 
     sample = _sample(source.sample(SAMPLE_ROWS), features, lists)
+    classes = _classes(features, sample.labels)
     numbers = [numeric.fit(column, sample.values[:, at]) for at, column in enumerate(dense)]
     buckets = {
         n.name: IdSettings(ids="identity", rows=len(n.edges) + 1)
@@ -49,20 +51,28 @@ def fit_encoding(
         *(_list_draft(column) for column in lists),
     ]
     if not drafts and not numbers:
-        raise Error("There is nothing to learn from. List features.dense or features.categorical.")
+        raise Error(
+            f"There is nothing to learn from in {source.files[0].name}. "
+            "List columns under features.dense or features.categorical."
+        )
 
     rules = {**rules, **buckets}
-    counts = _count(source, drafts, rules, numbers, features.missing)
+    counted = [field for field in drafts if rules[field.table].ids == "vocabulary"]
     vocabularies = {
-        name: counts[name].most_common(rule.min_count, rule.rows)
-        for name, rule in rules.items()
-        if rule.ids == "vocabulary"
+        name: counts.most_common(rules[name].min_count, rules[name].rows)
+        for name, counts in _count(source, counted, numbers, features.missing).items()
     }
-    fields, tables = _lay_out(drafts, rules, counts, vocabularies)
+    unsized = [f for f in drafts if rules[f.table].ids == "identity" and not rules[f.table].rows]
+    id_rows = {
+        **{name: rule.rows or DEFAULT_HASH_ROWS for name, rule in rules.items()},
+        **{name: len(keys) for name, keys in vocabularies.items()},
+        **_identity_rows(source, unsized, features.missing),
+    }
+    fields, tables = _lay_out(drafts, rules, id_rows)
     steady = sample.list_ids.min() == sample.list_ids.max()
     schema = Schema(
         label=features.label.name,
-        classes=_classes(features, sample.labels),
+        classes=classes,
         weight=features.weight,
         missing=features.missing,
         numbers=tuple(numbers),
@@ -115,6 +125,8 @@ def _sample(source: Source, features: FeaturesConfig, lists: Sequence[Categorica
     names = [column.name for column in features.dense or ()]
 
     def summarise(_: int, block: Block) -> _Sample:
+        if features.label.positive is None:  # a bad label is better found now than mid-run
+            block.read(features.label.name, labels.labels, None)
         words, index = block.read(features.label.name, labels.spellings)
         seen = Counter[str | None]()
         for word, count in zip(words, np.bincount(index), strict=True):
@@ -138,77 +150,87 @@ def _classes(features: FeaturesConfig, seen: Counter[str | None]) -> tuple[str |
     """The negative and positive labels, if the config names the positive one."""
     label = features.label
     if label.positive is None:
+        if {"-1", "0", "1"} <= seen.keys():
+            raise Error(
+                f"Column {label.name!r} holds -1, 0 and 1, but a label has two values. Write every "
+                "negative one way, and remove any rows whose label is unknown."
+            )
         return None
     positive = labels.spelling(label.positive)
     others = [word for word, _ in seen.most_common() if word not in (None, positive)]
     if positive is None or (positive not in seen and len(others) > 1):
         raise Error(
             f"Column {label.name!r} doesn't hold {show(label.positive)}, but "
-            f"{', '.join(map(show, others[:5]))}. Set features.label.positive to one of those."
+            f"{', '.join(map(show, others[:5]))}. Set features.label.positive to one of those, "
+            "in quotes."
         )
     return others[0] if others else None, positive
 
 
+def _present(
+    block: Block, field: Field, numbers: Sequence[Number], missing: Sequence[str]
+) -> tuple[np.ndarray, np.ndarray]:
+    """The keys of a field that aren't missing, and the row that each is in."""
+    if field.kind == "list":
+        keys, _, rows = block.read(field.name, cells.key_lists, field.separator, missing)
+        return keys, rows
+    numbers = [number for number in numbers if number.name in field.columns]
+    values = numeric.read(block, [number.name for number in numbers], missing)
+    found = derived_keys(field.columns, block, values, numbers, missing)
+    return found.values[~found.missing], np.flatnonzero(~found.missing)
+
+
 def _count(
-    source: Source,
-    fields: Sequence[Field],
-    rules: Mapping[str, IdSettings],
-    numbers: Sequence[Number],
-    missing: Sequence[str],
+    source: Source, fields: Sequence[Field], numbers: Sequence[Number], missing: Sequence[str]
 ) -> dict[str, Counts]:
-    """The vocabulary pass: by table, the counts of its keys. Skipped if no table needs it."""
-    counted = {name for name, rule in rules.items() if rule.ids == "vocabulary"}
-    counted |= {name for name, rule in rules.items() if rule.ids == "identity" and not rule.rows}
-    if not (fields := [field for field in fields if field.table in counted]):
+    """The vocabulary pass: by table, the counts of its keys."""
+    if not fields:
         return {}
+
+    def count(_: int, block: Block) -> list[Counts]:
+        return [Counts.of(_present(block, field, numbers, missing)[0]) for field in fields]
+
     names = list(dict.fromkeys(column for field in fields for column in field.columns))
-    numbers = [number for number in numbers if number.name in names]
-
-    def count_block(_: int, block: Block) -> list[Counts]:
-        values = numeric.read(block, [number.name for number in numbers], missing)
-
-        def present(field: Field) -> np.ndarray:
-            if field.kind == "list":
-                keys, _, rows = block.read(field.name, cells.key_lists, field.separator, missing)
-            else:
-                found = derived_keys(field.columns, block, values, numbers, missing)
-                keys, rows = found.values[~found.missing], np.flatnonzero(~found.missing)
-            unfit = (keys < 0) | (keys >= MAX_TABLE_ROWS)
-            if rules[field.table].ids == "identity" and unfit.any():
-                problem = "can't be a row number. Use `ids: vocabulary` or `hash` for this column."
-                raise block.error(rows[unfit.argmax()], field.name, problem)
-            return keys
-
-        return [Counts.of(present(field)) for field in fields]
-
     parts: dict[str, list[Counts]] = defaultdict(list)
-    for counts in source.map(count_block, names):
+    for counts in source.map(count, names):
         for field, fresh in zip(fields, counts, strict=True):
             parts[field.table] = vocabulary.add(parts[field.table], fresh)
     return {name: vocabulary.merged(counts) for name, counts in parts.items()}
 
 
+def _identity_rows(
+    source: Source, fields: Sequence[Field], missing: Sequence[str]
+) -> dict[str, int]:
+    """By table, one more than its largest id. Held-out rows count, as they must be scored."""
+    if not fields:
+        return {}
+
+    def largest(block: Block, field: Field) -> int:
+        keys, rows = _present(block, field, (), missing)
+        if (unfit := (keys < 0) | (keys >= MAX_TABLE_ROWS)).any():
+            problem = "can't be a row number. Use `ids: vocabulary` or `hash` for this column."
+            raise block.error(rows[unfit.argmax()], field.name, problem)
+        return int(keys.max(initial=0))
+
+    sizes: dict[str, int] = defaultdict(int)
+    for found in Source.of(source.files).map(
+        lambda _, block: [largest(block, field) for field in fields], [f.name for f in fields]
+    ):
+        for field, key in zip(fields, found, strict=True):
+            sizes[field.table] = max(sizes[field.table], key + 1)
+    return sizes
+
+
 def _lay_out(
-    drafts: Sequence[Field],
-    rules: Mapping[str, IdSettings],
-    counts: Mapping[str, Counts],
-    vocabularies: Mapping[str, np.ndarray],
+    drafts: Sequence[Field], rules: Mapping[str, IdSettings], id_rows: Mapping[str, int]
 ) -> tuple[tuple[Field, ...], tuple[Table, ...]]:
-    """Sizes each table, and gives each field its own missing and rare rows after the ids'."""
-
-    def id_rows(name: str) -> int:
-        if name in vocabularies:
-            return len(vocabularies[name])
-        if name in counts:
-            return int(counts[name].keys.max(initial=0)) + 1
-        return rules[name].rows or DEFAULT_HASH_ROWS
-
-    rows = {draft.table: id_rows(draft.table) for draft in drafts}
+    """Gives each field its own missing and rare rows, after those of its table's ids."""
+    rows = {draft.table: id_rows[draft.table] for draft in drafts}
     fields = []
     for draft in drafts:
-        at, has_rare = rows[draft.table], draft.table in vocabularies
+        at, has_rare = rows[draft.table], rules[draft.table].ids == "vocabulary"
         own = {"missing_row": at, "rare_row": at + 1 if has_rare else None}
         fields.append(draft.model_copy(update=own))
         rows[draft.table] += 1 + has_rare
-    tables = [Table(name=n, ids=rules[n].ids, id_rows=id_rows(n), rows=rows[n]) for n in rows]
+    tables = [Table(name=n, ids=rules[n].ids, id_rows=id_rows[n], rows=rows[n]) for n in rows]
     return tuple(fields), tuple(tables)

@@ -1,5 +1,7 @@
 """Reads the label and weight columns, where a misread value costs most."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -13,7 +15,8 @@ _REMEDY = "Use 0/1, -1/1, true/false or yes/no, or set features.label.positive."
 
 def spellings(column: pa.Array) -> tuple[list[str | None], np.ndarray]:
     """The distinct labels as text, with `1.0` as `1`, and which of them each row holds."""
-    coded = pc.dictionary_encode(column, null_encoding="encode")
+    words = column if cells.is_number(column.type) else cells.text(column, ())
+    coded = pc.dictionary_encode(words, null_encoding="encode")
     words = pc.replace_substring_regex(cells.text(coded.dictionary, ()), _WHOLE, r"\1")
     return words.to_pylist(), coded.indices.to_numpy()
 
@@ -25,6 +28,10 @@ def spelling(value: str) -> str | None:
 
 def labels(column: pa.Array, classes: tuple[str | None, str] | None) -> np.ndarray:
     """1 for a click and 0 otherwise. `classes` names the negative and the positive value."""
+    if classes is None and cells.is_number(column.type):
+        numbers = cells.numbers(column, ())
+        cells.refuse((numbers != 0) & (np.abs(numbers) != 1), f"is not a label. {_REMEDY}")
+        return (numbers == 1).astype(np.float32)
     words, index = spellings(column)
     if classes is None:
         values = [_CLICKED.get((word or "").lower(), np.nan) for word in words]
@@ -38,9 +45,9 @@ def labels(column: pa.Array, classes: tuple[str | None, str] | None) -> np.ndarr
     return found
 
 
-def weights(column: pa.Array) -> np.ndarray:
+def weights(column: pa.Array, missing: Sequence[str]) -> np.ndarray:
     """Sample weights, each finite and not negative."""
-    values = cells.numbers(column, ())
+    values = cells.numbers(column, missing)
     usable = (values >= 0) & (values <= np.finfo(np.float32).max)
     cells.refuse(~usable, "is not a weight. Give every row a finite weight of 0 or more.")
     return values.astype(np.float32)

@@ -10,8 +10,11 @@ from jctr.data.hashing import compiled
 from jctr.data.schema import Number
 
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
+_FLOAT32_TINY = float(np.finfo(np.float32).tiny)
 _FREQUENT = 20
 """Fewer sightings than this are too few to learn a value's own row from."""
+_LOGS = np.log1p(np.arange(4096.0))
+"""Most numbers in a click log are small counts, whose logarithms are quicker to look up."""
 
 
 def read(block: Block, names: Sequence[str], missing: Sequence[str]) -> np.ndarray:
@@ -31,7 +34,7 @@ def fit(column: Dense, sample: np.ndarray) -> Number:
     if column.transform in ("auto", "standard") and len(values):
         shaped = np.sign(values) * np.log1p(np.abs(values)) if log else values
         shift = float(shaped.mean())
-        scale = float(shaped.std()) if shaped.min() < shaped.max() else 1.0
+        scale = max(float(shaped.std()), _FLOAT32_TINY) if shaped.min() < shaped.max() else 1.0
     edges = _edges(values.astype(np.float32), column.buckets) if column.bucketed else None
     dense = column.transform != "bucket"
     return Number(name=column.name, dense=dense, log=log, shift=shift, scale=scale, edges=edges)
@@ -51,10 +54,15 @@ def _edges(values: np.ndarray, buckets: int) -> tuple[float, ...]:
     return tuple(distinct[at[(at > 0) & (at < len(distinct))]].tolist())
 
 
-def dense(values: np.ndarray, numbers: Sequence[Number]) -> np.ndarray:
+def dense(block: Block, values: np.ndarray, numbers: Sequence[Number]) -> np.ndarray:
     """The dense inputs among `numbers`, whose raw values are the columns of `values`."""
     plan = [(at, n.log, n.shift, n.scale) for at, n in enumerate(numbers) if n.dense]
-    return _transform(values, np.array(plan, np.float64).reshape(-1, 4))
+    inputs = _transform(values, np.array(plan, np.float64).reshape(-1, 4))
+    if any(n.scale < 1 for n in numbers) and (overflowed := np.isinf(inputs)).any():
+        row, column = np.argwhere(overflowed)[0]
+        problem = "is too far from the training values to standardise. Use `transform: log`."
+        raise block.error(row, numbers[plan[column][0]].name, problem)
+    return inputs
 
 
 def buckets(values: np.ndarray, number: Number) -> np.ndarray:
@@ -65,10 +73,12 @@ def buckets(values: np.ndarray, number: Number) -> np.ndarray:
 @compiled
 def _transform(values: np.ndarray, plan: np.ndarray) -> np.ndarray:
     result = np.empty((len(values), len(plan)), np.float32)
+    columns = plan[:, 0].astype(np.uint32)
     for row in range(len(values)):
         for at in range(len(plan)):
-            x = np.float64(values[row, int(plan[at, 0])])
+            x = np.float64(values[row, columns[at]])
             if plan[at, 1]:
-                x = np.copysign(np.log(1.0 + abs(x)), x)
+                counted = 0 <= x < len(_LOGS) and np.int64(x) == x
+                x = _LOGS[np.int64(x)] if counted else np.copysign(np.log1p(abs(x)), x)
             result[row, at] = 0.0 if np.isnan(x) else (x - plan[at, 2]) / plan[at, 3]
     return result

@@ -6,7 +6,6 @@ proportion. With each chunk shuffled, that mixes the whole window while copying 
 
 import bisect
 import dataclasses
-import itertools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, Self
 
@@ -65,7 +64,8 @@ class Schedule:
             return
         pending: set[int] = set()
         for batch in range(first_batch, len(self)):
-            settled = {chunk for chunk in pending if chunk < self.first_chunk(batch)}
+            first = self.first_chunk(batch)
+            settled = {chunk for chunk in pending if chunk < first}
             yield from sorted(settled)
             pending = (pending - settled) | {run.chunk for run in self.runs(batch, share)}
         yield from sorted(pending)
@@ -73,11 +73,21 @@ class Schedule:
     def _window_at(self, row: int) -> int:
         return bisect.bisect_right(self.starts, row) - 1
 
-    def _all_runs(self, batch: int) -> Iterator[Run]:
+    def _all_runs(self, batch: int) -> list[Run]:
+        """A batch's runs, in the order of where their chunks lie in their windows.
+
+        A place in the batch then draws on the same few chunks throughout a window, even in a batch
+        that spans two, so a process need only parse the chunks of its own places.
+        """
         low, high = batch * self.batch_size, min((batch + 1) * self.batch_size, self.starts[-1])
+        placed = []
         for window in range(self._window_at(low), self._window_at(high - 1) + 1):
+            rows, earlier = self.starts[window + 1] - self.starts[window], 0
             before, after = self._drawn(window, low), self._drawn(window, high)
-            yield from itertools.starmap(Run, zip(self.windows[window], before, after, strict=True))
+            for chunk, start, stop in zip(self.windows[window], before, after, strict=True):
+                placed.append((earlier / rows, Run(chunk, start, stop)))
+                earlier += self.sizes[chunk]
+        return [run for _, run in sorted(placed)]
 
     def _drawn(self, window: int, row: int) -> Iterator[int]:
         """How many rows each chunk of a window has given by the time the epoch reaches `row`."""

@@ -46,7 +46,11 @@ class Source:
 
     @classmethod
     def open(cls, data: Any, name: str, config: DataConfig, label: str) -> Self:
-        files = readers.open_files(data, name, config, label)
+        return cls.of(readers.open_files(data, name, config, label))
+
+    @classmethod
+    def of(cls, files: Sequence[base.File]) -> Self:
+        """Every row of the files."""
         parts = [part for file in files for part in file.parts]
         chunks = [Chunk(part, *chunk) for part in parts for chunk in enumerate(part.rows)]
         return cls(tuple(files), tuple(chunks))
@@ -58,7 +62,7 @@ class Source:
     def require(self, names: Sequence[str]) -> None:
         """Raises now, not hours into a run, if any file lacks one of these columns."""
         for file in self.files:
-            base.find_columns(file.name, file.columns, names, file.hint)
+            base.find_columns(file.name, (*file.columns, *file.empty_columns), names, file.hint)
 
     def first_block(self, names: Sequence[str]) -> Block:
         (block,) = self.map(lambda _, block: block, names, only=[0])

@@ -19,7 +19,7 @@ class Counts(NamedTuple):
     """Distinct keys, ascending, and how often each was seen."""
 
     keys: np.ndarray
-    counts: np.ndarray  # type: ignore[assignment]
+    counts: np.ndarray
 
     @classmethod
     def of(cls, keys: np.ndarray) -> Self:

@@ -11,6 +11,7 @@ import pyarrow.parquet
 
 from jctr._atomic import atomic_file
 from jctr.data import readers
+from jctr.data.readers.lines import COMPRESSED
 from jctr.errors import Error
 
 
@@ -19,17 +20,20 @@ def write_tables(path: Path, tables: Iterable[pa.Table], *, header: bool = True)
     form = readers.format_of(path.name)
     if form not in ("text", "parquet", "raw"):
         raise Error(f"{path}: jctr doesn't write {form}. Name it .csv, .tsv, .parquet or .bin.")
+    if form != "text" and path.suffix in COMPRESSED:
+        raise Error(f"{path}: only text can be written as {path.suffix}. Leave that suffix off.")
     first = next(tables := iter(tables))
     tables = itertools.chain([first], tables)
     with atomic_file(path) as temporary, pa.output_stream(str(temporary)) as stream:
         if form == "raw":
             for table in tables:
-                stream.write(np.stack([c.to_numpy() for c in table.columns], 1).astype("<i4"))
+                words = [column.cast(pa.int32()).to_numpy() for column in table.columns]
+                stream.write(np.stack(words, axis=1))
             return
         if form == "parquet":
             writer = pyarrow.parquet.ParquetWriter(stream, first.schema)
         else:
-            delimiter = "\t" if ".tsv" in path.suffixes else ","
+            delimiter = "\t" if ".tsv" in map(str.lower, path.suffixes) else ","
             if header:  # Arrow would quote every name
                 stream.write(f"{delimiter.join(first.column_names)}\n".encode())
             options = pyarrow.csv.WriteOptions(include_header=False, delimiter=delimiter)

@@ -75,7 +75,8 @@ def expand(pattern: str) -> list[str]:
             paths = [f"{pattern.rstrip('/')}/{path}" for path in shown]
         else:
             matches = sorted(glob.glob(pattern, recursive=True))  # noqa: PTH207
-            paths = [path for match in matches if match != pattern for path in expand(match)]
+            each = (path for match in matches if match != pattern for path in expand(match))
+            paths = list(dict.fromkeys(each))  # `**` matches a file, and its folder too
     if not paths:
         raise Error(f"No file at {pattern}. Check the path; a relative one starts at {Path.cwd()}.")
     return paths

@@ -41,6 +41,8 @@ class File:
     """What to try if a column isn't found."""
     features: tuple[tuple[Dense, ...], tuple[Categorical, ...]] | None = None
     """The roles of the columns, if the format states them."""
+    empty_columns: tuple[str, ...] = ()
+    """Columns that a sparse file never mentions, and which read as empty."""
 
 
 def single_chunk(rows: int, parse: Callable[..., Block], *args: object) -> Part:
@@ -58,11 +60,7 @@ def find_columns(
     file: str, columns: Sequence[str], names: Sequence[str], hint: str = ""
 ) -> list[int]:
     """The position of each name. Letter case and surrounding spaces count only to break a tie."""
-    exact: dict[str, list[int]] = {}
-    loose: dict[str, list[int]] = {}
-    for at, column in enumerate(columns):
-        exact.setdefault(column, []).append(at)
-        loose.setdefault(plain(column), []).append(at)
+    exact, loose = _positions(tuple(columns))
     positions = []
     for name in names:
         found = exact.get(name) or loose.get(plain(name), [])
@@ -72,6 +70,17 @@ def find_columns(
             raise Error(f"{file} has no column {show(name)}. {suggest(name, columns)}{hint}")
         positions += found
     return positions
+
+
+@functools.lru_cache(maxsize=16)
+def _positions(columns: tuple[str, ...]) -> tuple[dict[str, list[int]], dict[str, list[int]]]:
+    """Where each name is, as written and made plain. Every chunk of a file asks again."""
+    exact: dict[str, list[int]] = {}
+    loose: dict[str, list[int]] = {}
+    for at, column in enumerate(columns):
+        exact.setdefault(column, []).append(at)
+        loose.setdefault(plain(column), []).append(at)
+    return exact, loose
 
 
 def plain(name: str) -> str:

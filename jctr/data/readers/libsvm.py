@@ -15,8 +15,9 @@ from jctr.data.readers import base, lines
 from jctr.errors import Error, show
 
 MAX_FIELDS = 1000
+_FIELD_NAMES = tuple(f"field_{n}" for n in range(MAX_FIELDS))
 _NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
-_ENTRY = rf"(?P<id>\d{{1,18}}):(?P<value>{_NUMBER})$"
+_ENTRY = rf"(?P<id>\d+):(?P<value>{_NUMBER})$"
 
 
 class _Entries(NamedTuple):
@@ -37,20 +38,33 @@ def open_libsvm(path: str, skip_lines: int, label: str, *, with_fields: bool) ->
     lengths = np.bincount(head.rows, minlength=len(head.labels))
     positional = lengths.min() == lengths.max() <= MAX_FIELDS
     count = int(head.fields.max(initial=-1)) + 1 if with_fields or positional else 0
-    fields = [f"field_{n}" for n in range(count)]
+    fields = _FIELD_NAMES[:count]
     columns = (label, *fields) if with_fields else (label, *fields, "features")
-    parts = lines.index(path, skip_lines, functools.partial(_parse, label, with_fields, count))
+    empty = _FIELD_NAMES[count:] if with_fields else ()
+    parse = functools.partial(_parse, (*columns, *empty), with_fields, count)
     hint = " A libsvm file has numbered fields only if its rows are equally long."
-    fingerprint = functools.partial(base.fingerprint, path)
-    features = (), tuple(Categorical(name=name) for name in fields or columns[1:])
-    return base.File(path, columns, parts, fingerprint, "" if with_fields else hint, features)
+    return base.File(
+        path,
+        columns,
+        lines.index(path, skip_lines, parse),
+        functools.partial(base.fingerprint, path),
+        hint="" if with_fields else hint,
+        features=((), tuple(Categorical(name=name) for name in fields or columns[1:])),
+        empty_columns=empty,
+    )
 
 
 def _entries(chunk: lines.Lines, with_fields: bool) -> _Entries:
     text = pc.split_pattern_regex(pa.array([chunk.data.decode(errors="replace")]), "[\r\n]+")[0]
     rows = text.values.filter(pc.not_equal(text.values, ""))
     rows = pc.ascii_trim_whitespace(pc.replace_substring_regex(rows, "#.*", ""))
-    words = pc.ascii_split_whitespace(rows)
+    if (blank := pc.index(rows, "").as_py()) >= 0:
+        raise Error(
+            f"{chunk.locate(blank)}: only a comment or tabs, and no row. Remove the line, or if "
+            "it comes first, set data.skip_lines."
+        )
+    # Rows that are only to be scored may come without a label.
+    words = pc.ascii_split_whitespace(pc.replace_substring_regex(rows, r"^[^\s:]*:", r" \0"))
     tails = pc.list_slice(words, 1)
     entries, parents = pc.list_flatten(tails), pc.list_parent_indices(tails).to_numpy()
     parts = pc.extract_regex(
@@ -64,7 +78,7 @@ def _entries(chunk: lines.Lines, with_fields: bool) -> _Entries:
             f"{chunk.locate(parents[at])}: {show(entries[at].as_py())} is not of the form {form}. "
             "Mend the line, or set data.format."
         )
-    ids = pc.cast(parts.field("id"), pa.int64())
+    ids = cells.keys(parts.field("id"), ()).values
     items = pa.StructArray.from_arrays([ids, weights], fields=list(cells.WEIGHTED_ID))
     if with_fields:
         fields = pc.cast(parts.field("field"), pa.int64()).to_numpy()
@@ -74,10 +88,18 @@ def _entries(chunk: lines.Lines, with_fields: bool) -> _Entries:
 
 
 def _parse(
-    label: str, with_fields: bool, count: int, chunk: lines.Lines, rows: int, names: Sequence[str]
+    columns: Sequence[str],
+    with_fields: bool,
+    count: int,
+    chunk: lines.Lines,
+    rows: int,
+    names: Sequence[str],
 ) -> Block:
     entries = _entries(chunk, with_fields)
-    by_field = any(name.startswith("field_") for name in names)
+    if len(entries.labels) != rows:
+        raise lines.changed(chunk.path)
+    wanted = base.find_columns(chunk.path, columns, names)
+    by_field = any(at > 0 and columns[at] != "features" for at in wanted)
     if by_field and with_fields and (beyond := entries.fields >= count).any():
         raise Error(
             f"{chunk.locate(entries.rows[beyond.argmax()])}: field {entries.fields[beyond][0]} is "
@@ -90,13 +112,13 @@ def _parse(
             f"{count}. To read each row as one list, set features.categorical=[features]."
         )
 
-    def column(name: str) -> pa.Array:
-        if name == label:
+    def column(at: int) -> pa.Array:
+        if at == 0:
             return entries.labels
         chosen = np.ones(len(entries.rows), bool)
-        if name != "features":
-            chosen = entries.fields == int(name.rpartition("_")[2])
+        if columns[at] != "features":
+            chosen = entries.fields == at - 1
         offsets = np.searchsorted(entries.rows[chosen], np.arange(rows + 1))
         return pa.LargeListArray.from_arrays(offsets, entries.items.filter(chosen))
 
-    return Block(pa.table({name: column(name) for name in names}), chunk.locate)
+    return Block(pa.table([column(at) for at in wanted], names=names), chunk.locate)

@@ -4,6 +4,7 @@ import codecs
 import dataclasses
 import functools
 import itertools
+import re
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
@@ -16,6 +17,7 @@ from jctr.errors import Error
 CHUNK_BYTES = 8 << 20
 MAX_LINE_BYTES = 16 << 20
 COMPRESSED = (".gz", ".bz2", ".zst", ".lz4")
+_ONLY_SPACES = re.compile(rb"(?<![^\r\n]) +(?![^\r\n])")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,6 +33,14 @@ class Lines:
         lines = enumerate(self.data.splitlines(), self.first_line)
         return ((number, line) for number, line in lines if line)
 
+    def last(self) -> bytes:
+        """The last row, found without copying the others."""
+        stop = len(self.data)
+        while stop and self.data[stop - 1] in b"\r\n":
+            stop -= 1
+        start = max(self.data.rfind(end, 0, stop) for end in b"\r\n") + 1
+        return self.data[start:stop]
+
     def locate(self, row: int) -> str:
         number, _ = next(itertools.islice(self.numbered(), row, None))
         return f"{self.path}, line {number}"
@@ -42,6 +52,11 @@ class _Span:
     size: int
     first_line: int
     rows: int
+    indented: bool
+    """Whether any line starts with a space, and so may be blank without being empty."""
+
+    def lines(self, path: str, data: bytes) -> Lines:
+        return Lines(path, _ONLY_SPACES.sub(b"", data) if self.indented else data, self.first_line)
 
 
 ParseLines = Callable[[Lines, int, Sequence[str]], Block]
@@ -63,7 +78,7 @@ def index(path: str, skip_lines: int, parse: ParseLines) -> tuple[base.Part, ...
     def parse_at(span: _Span, names: Sequence[str]) -> Block:
         with base.reading(path), base.open_seekable(path) as file:
             data = file.read_at(span.size, span.offset)
-        return parse(Lines(path, data, span.first_line), span.rows, names)
+        return parse(span.lines(path, data), span.rows, names)
 
     def read_in_order(chunks: Sequence[int], names: Sequence[str]) -> Iterator[base.Parse]:
         with base.reading(path), base.open_stream(path) as stream:
@@ -71,13 +86,18 @@ def index(path: str, skip_lines: int, parse: ParseLines) -> tuple[base.Part, ...
             for span in (spans[chunk] for chunk in chunks):
                 for at in range(position, span.offset, CHUNK_BYTES):
                     stream.read(min(CHUNK_BYTES, span.offset - at))
-                lines = Lines(path, stream.read(span.size), span.first_line)
+                lines = span.lines(path, stream.read(span.size))
                 position = span.offset + span.size
                 yield functools.partial(parse, lines, span.rows, names)
 
     if path.endswith(COMPRESSED):
         return (base.Part(tuple(span.rows for span in spans), read_in_order),)
     return tuple(base.single_chunk(span.rows, parse_at, span) for span in spans)
+
+
+def changed(path: str) -> Error:
+    """The error for a chunk that no longer holds the rows that were counted in it."""
+    return Error(f"{path} changed while it was being read. Run again on a finished file.")
 
 
 def _scan(path: str, skip_lines: int) -> Iterator[tuple[Lines, _Span]]:
@@ -97,20 +117,26 @@ def _scan(path: str, skip_lines: int) -> Iterator[tuple[Lines, _Span]]:
             if line <= skip_lines:
                 skipped = data.splitlines(keepends=True)[: skip_lines - line + 1]
                 data, line = data[sum(map(len, skipped)) :], line + len(skipped)
-            rows, breaks = _count(np.frombuffer(data, np.uint8))
-            yield Lines(path, data, line), _Span(offset + end - len(data), len(data), line, rows)
+            rows, breaks, indented = _count(np.frombuffer(data, np.uint8))
+            span = _Span(offset + end - len(data), len(data), line, rows, indented > 0)
+            lines = span.lines(path, data)
+            if len(lines.data) < len(data):
+                span = dataclasses.replace(span, rows=sum(1 for _ in lines.numbered()))
+            yield lines, span
             offset, line = offset + end, line + breaks
 
 
 @compiled
-def _count(data: np.ndarray) -> tuple[int, int]:
-    """How many lines aren't empty, and how many line breaks (LF, CR or CRLF) there are."""
+def _count(data: np.ndarray) -> tuple[int, int, int]:
+    """Counts lines that aren't empty, line breaks (LF, CR or CRLF), and indented lines."""
     if len(data) == 0:
-        return 0, 0
+        return 0, 0, 0
     breaks = 1 if data[0] == 10 or data[0] == 13 else 0
-    rows = 1 - breaks
+    rows, indented = 1 - breaks, 1 if data[0] == 32 else 0
     for at in range(len(data) - 1):  # free of branches, so that it is vectorised
         before, byte = data[at], data[at + 1]
-        rows += ((before == 10) | (before == 13)) & (byte != 10) & (byte != 13)
+        first = (before == 10) | (before == 13)
+        rows += first & (byte != 10) & (byte != 13)
+        indented += first & (byte == 32)
         breaks += (byte == 13) | ((byte == 10) & (before != 13))
-    return rows, breaks
+    return rows, breaks, indented

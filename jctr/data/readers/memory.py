@@ -2,15 +2,19 @@
 
 import functools
 import hashlib
+import threading
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from jctr.data import cells
 from jctr.data.block import Block
 from jctr.data.readers import base
 from jctr.errors import Error
+
+_LISTS = list, tuple, set, np.ndarray
 
 
 def open_table(data: Any, name: str) -> base.File:
@@ -32,13 +36,16 @@ def open_table(data: Any, name: str) -> base.File:
     if len(lengths) != 1 or -1 in lengths:
         raise Error(f"{name} must have columns, each a sequence, all of one length.")
     (rows,) = lengths
+    converting = threading.Lock()
 
     @functools.cache
     def arrow(at: int) -> pa.ChunkedArray:
         return _to_arrow(named[at][1])
 
     def parse(start: int, count: int, names: Sequence[str]) -> Block:
-        wanted = [arrow(at).slice(start, count) for at in base.find_columns(name, columns, names)]
+        with converting:  # or every thread would convert the same whole column
+            whole = [arrow(at) for at in base.find_columns(name, columns, names)]
+        wanted = [column.slice(start, count) for column in whole]
         return Block(pa.table(wanted, names=names), lambda row: f"{name}, row {start + row + 1}")
 
     def fingerprint() -> str:
@@ -57,10 +64,23 @@ def _to_arrow(values: Any) -> pa.ChunkedArray:
             values if isinstance(values, pa.ChunkedArray) else pa.array(values, from_pandas=True)
         )
     except (pa.ArrowException, OverflowError):
-        # Mixed Python objects, such as 7 beside "a7", are read as their text, like a CSV's.
-        column = pa.array([None if value is None else str(value) for value in values])
+        column = _mixed_as_text(values)
     column = column.cast(_plain_type(column.type))
     return column if isinstance(column, pa.ChunkedArray) else pa.chunked_array([column])
+
+
+def _mixed_as_text(values: Any) -> pa.Array:
+    """Mixed Python objects, such as 7 beside "a7", as their text, like a CSV's."""
+
+    def text(value: Any) -> str | None:
+        return (
+            None if value is None or (isinstance(value, float) and value != value) else str(value)
+        )
+
+    if not any(isinstance(value, _LISTS) for value in values):
+        return pa.array(map(text, values), pa.large_string())
+    lists = (value if isinstance(value, _LISTS) else [value] for value in values)
+    return pa.array([list(map(text, items)) for items in lists], pa.large_list(pa.large_string()))
 
 
 def _plain_type(kind: pa.DataType) -> pa.DataType:
@@ -69,6 +89,6 @@ def _plain_type(kind: pa.DataType) -> pa.DataType:
         return pa.large_string()
     if pa.types.is_dictionary(kind):
         return pa.dictionary(kind.index_type, _plain_type(kind.value_type))
-    if pa.types.is_large_list(kind):
+    if cells.is_list(kind) and kind.value_type != _plain_type(kind.value_type):
         return pa.large_list(_plain_type(kind.value_type))
     return kind

@@ -30,16 +30,18 @@ class _Records(Block):
         return self.table[rows]
 
     def numbers(self, names: Sequence[str], missing: Sequence[str]) -> np.ndarray:
-        words = self._integers(names)
+        words = self._integers(names, missing)
         return super().numbers(names, missing) if words is None else words
 
     def keys(self, names: Sequence[str], missing: Sequence[str]) -> cells.Keys:
-        if (words := self._integers(names)) is None:
+        if (words := self._integers(names, missing)) is None:
             return super().keys(names, missing)
         return cells.Keys(words, np.broadcast_to(False, words.shape))
 
-    def _integers(self, names: Sequence[str]) -> np.ndarray | None:
-        """A view of the named columns, if they are integers that lie side by side."""
+    def _integers(self, names: Sequence[str], missing: Sequence[str]) -> np.ndarray | None:
+        """A view of the named columns, if they lie side by side and hold only present integers."""
+        if cells.sentinels(*missing):
+            return None
         at = [self.positions[name] for name in names]
         if at and at[0] >= self.floats and at == list(range(at[0], at[0] + len(at))):
             return self.table[:, at[0] : at[-1] + 1]

@@ -63,6 +63,11 @@ def _is_header(fields: Sequence[str], columns: Sequence[str]) -> bool:
 def _parse(
     columns: Sequence[str], delimiter: str, chunk: lines.Lines, rows: int, names: Sequence[str]
 ) -> Block:
+    if len(columns) == 1 and b"" in (every := chunk.data.splitlines()):
+        raise Error(
+            f"{chunk.path}, line {chunk.first_line + every.index(b'')}: in a file of one column, a "
+            'blank line may be a missing value. Write "" if it is, or else remove the line.'
+        )
     # Columns go by position, since those that aren't wanted may share a name.
     wanted = [str(at) for at in base.find_columns(chunk.path, columns, names)]
     try:
@@ -80,25 +85,29 @@ def _parse(
         )
     except pa.ArrowInvalid:
         table = None
-    if table is None or len(table) != rows:
+    # Arrow takes the end of the data for a closing quote, which would hide a cut-off file.
+    if table is None or len(table) != rows or _leaves_quote_open(chunk.last(), delimiter):
         raise _malformed(chunk, delimiter, len(columns))
     return Block(table.rename_columns(names), chunk.locate)
+
+
+def _leaves_quote_open(line: bytes, delimiter: str) -> bool:
+    """A field added to a line stays apart unless a quote was left open."""
+    return b'"' in line and _fields(line + delimiter.encode() + b"end", delimiter)[-1] != "end"
 
 
 def _malformed(chunk: lines.Lines, delimiter: str, expected: int) -> Error:
     """Finds the line that Arrow refused, or that it joined to the next."""
     for number, line in chunk.numbered():
-        # A field added to the line stays apart unless a quote was left open.
-        *fields, added = _fields(line + delimiter.encode() + b"end", delimiter)
-        if added != "end":
+        if _leaves_quote_open(line, delimiter):
             return Error(
                 f"{chunk.path}, line {number}: a quote is left open. Close it, and remove any "
                 "line break from inside the value."
             )
-        if len(fields) != expected:
+        if (count := len(_fields(line, delimiter))) != expected:
             return Error(
-                f"{chunk.path}, line {number}: {len(fields)} fields where {expected} were "
+                f"{chunk.path}, line {number}: {count} fields where {expected} were "
                 f"expected, split at {delimiter!r}. Mend the line, quote values that hold the "
                 "delimiter, or set data.delimiter or data.columns."
             )
-    return Error(f"{chunk.path} changed while it was being read. Run again on a finished file.")
+    return lines.changed(chunk.path)
