@@ -66,6 +66,8 @@ def sentinels(*missing: str) -> dict[str, float]:
 
 def text(column: pa.Array, missing: Sequence[str]) -> pa.Array:
     """The column as text without surrounding spaces. Empty and `missing` values are null."""
+    if isinstance(column, pa.ExtensionArray):
+        column = _uuid_text(column.storage) if column.type == pa.uuid() else column.storage
     if pa.types.is_nested(column.type):
         remedy = "If it holds lists of ids, list it as categorical with a `pooling`."
         raise BadCell(int(_nulls(column).argmin()), f"is not a single value. {remedy}")
@@ -127,6 +129,14 @@ def key_lists(column: pa.Array, separator: str | None, missing: Sequence[str]) -
 
 def _nulls(column: pa.Array) -> np.ndarray:
     return column.is_null().to_numpy(zero_copy_only=False)
+
+
+def _uuid_text(column: pa.Array) -> pa.Array:
+    """16-byte values as a CSV has them: in hex, with dashes."""
+    data = column.buffers()[1].slice(16 * column.offset, 16 * len(column))
+    digits = np.frombuffer(data.hex().lower(), np.uint8).reshape(-1, 32)
+    dashed = np.ascontiguousarray(np.insert(digits, [8, 12, 16, 20], ord("-"), axis=1))
+    return pa.array(dashed.view("S36").ravel(), mask=_nulls(column))
 
 
 def _cast(column: pa.Array, kind: pa.DataType, problem: str) -> pa.Array:

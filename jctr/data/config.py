@@ -155,7 +155,7 @@ class FeaturesConfig(Settings):
 
     @property
     def needed(self) -> list[str]:
-        """The columns that training reads."""
+        """The columns that training reads, the label first."""
         crossed = [name for cross in self.crosses for name in cross.columns]
         return [*(name for name in self.roles if name not in self.ignore), *crossed]
 

@@ -10,6 +10,7 @@ from jctr.data import cells, labels, numeric, vocabulary
 from jctr.data.block import Block
 from jctr.data.config import MAX_TABLE_ROWS, Categorical, FeaturesConfig, IdSettings
 from jctr.data.encoding import Encoding, derived_keys
+from jctr.data.readers.base import find_columns
 from jctr.data.schema import Field, Number, Schema, Table
 from jctr.data.source import Source
 from jctr.data.vocabulary import Counts
@@ -32,6 +33,7 @@ def fit_encoding(
     """Fits the encoding of `features`. `rules` has the id settings of each table."""
     dense, columns = features.dense or (), features.categorical or ()
     source.require(features.needed)
+    _check_label_is_no_input(source, features)
     lists, weighted = _list_columns(source, columns)
     singles = [column for column in columns if column.name not in {c.name for c in lists}]
     _check_crosses(features, lists)
@@ -108,6 +110,17 @@ def _list_columns(source: Source, columns: Sequence[Categorical]) -> tuple[list[
         if c.separator or c.pooling or c.name in items
     ]
     return lists, bool(weighted)
+
+
+def _check_label_is_no_input(source: Source, features: FeaturesConfig) -> None:
+    """Names match in any letter case, so two that differ may still be one column."""
+    file = source.files[0]
+    label, *others = find_columns(file.name, (*file.columns, *file.empty_columns), features.needed)
+    if label in others:
+        raise Error(
+            f"{features.needed[1 + others.index(label)]!r} is the label of {file.name}, so it "
+            "can't be a feature too. Remove it from features."
+        )
 
 
 def _check_crosses(features: FeaturesConfig, lists: Sequence[Categorical]) -> None:

@@ -1,5 +1,6 @@
 import datetime
 import decimal
+import uuid
 
 import numpy as np
 import pyarrow as pa
@@ -77,6 +78,13 @@ def test_a_typed_value_has_the_key_of_its_text(value, text):
 def test_a_timestamp_has_one_key_in_every_unit(unit):
     instant = datetime.datetime(2024, 2, 1, 10, 0, 30)
     assert keys([instant], pa.timestamp(unit)) == [key("2024-02-01 10:00:30")]
+
+
+def test_a_uuid_has_the_key_of_its_text():
+    ids = [uuid.UUID(int=7), uuid.UUID(int=2**127 + 0xABC), uuid.UUID(int=2**128 - 1)]
+    found = cells.keys(pa.array([*(u.bytes for u in ids), None], pa.uuid())[1:], ())
+    assert found.values[:2].tolist() == [key(str(u)) for u in ids[1:]]
+    assert found.missing.tolist() == [False, False, True]
 
 
 def test_the_top_half_of_uint64_is_kept():

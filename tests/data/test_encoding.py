@@ -140,6 +140,7 @@ def test_a_number_is_crossed_by_its_bucket():
     [
         ({"dense": [{"name": "x", "transform": "log"}], "crosses": [["a", "x"]]}, "can't use 'x'"),
         ({"categorical": [{"name": "a", "separator": "|"}], "crosses": [["a", "x"]]}, "use 'a'"),
+        ({"categorical": ["a", "Y"]}, "'Y' is the label of the train table"),
         ({"categorical": []}, "nothing to learn from"),
     ],
 )

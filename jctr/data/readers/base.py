@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 import pyarrow as pa
 import pyarrow.fs
 
+from jctr.data import cells
 from jctr.data.block import Block
 from jctr.data.config import Categorical, Dense
 from jctr.errors import Error, show, suggest
@@ -85,6 +86,19 @@ def _positions(columns: tuple[str, ...]) -> tuple[dict[str, list[int]], dict[str
 
 def plain(name: str) -> str:
     return name.strip().casefold()
+
+
+def without_views(kind: pa.DataType) -> pa.DataType:
+    """`kind` without the string views that Polars uses, which few Arrow functions accept."""
+    if pa.types.is_string_view(kind):
+        return pa.large_string()
+    if pa.types.is_binary_view(kind):
+        return pa.large_binary()
+    if pa.types.is_dictionary(kind):
+        return pa.dictionary(kind.index_type, without_views(kind.value_type))
+    if cells.is_list(kind) and kind.value_type != without_views(kind.value_type):
+        return pa.large_list(without_views(kind.value_type))
+    return kind
 
 
 @contextlib.contextmanager

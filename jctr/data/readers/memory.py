@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from jctr.data import cells
 from jctr.data.block import Block
 from jctr.data.readers import base
 from jctr.errors import Error
@@ -65,7 +64,7 @@ def _to_arrow(values: Any) -> pa.ChunkedArray:
         )
     except (pa.ArrowException, OverflowError):
         column = _mixed_as_text(values)
-    column = column.cast(_plain_type(column.type))
+    column = column.cast(base.without_views(column.type))
     return column if isinstance(column, pa.ChunkedArray) else pa.chunked_array([column])
 
 
@@ -81,14 +80,3 @@ def _mixed_as_text(values: Any) -> pa.Array:
         return pa.array(map(text, values), pa.large_string())
     lists = (value if isinstance(value, _LISTS) else [value] for value in values)
     return pa.array([list(map(text, items)) for items in lists], pa.large_list(pa.large_string()))
-
-
-def _plain_type(kind: pa.DataType) -> pa.DataType:
-    """`kind` without the string views that Polars uses, which few Arrow functions accept."""
-    if pa.types.is_string_view(kind):
-        return pa.large_string()
-    if pa.types.is_dictionary(kind):
-        return pa.dictionary(kind.index_type, _plain_type(kind.value_type))
-    if cells.is_list(kind) and kind.value_type != _plain_type(kind.value_type):
-        return pa.large_list(_plain_type(kind.value_type))
-    return kind

@@ -1,7 +1,7 @@
 """Parquet. A row group is a part, read a chunk at a time however large it is."""
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -25,9 +25,7 @@ def open_parquet(path: str) -> base.File:
             for chunk, table in zip(range(chunks[-1] + 1), _even(batches), strict=False):
                 if chunk in chunks:
                     locate = functools.partial(_locate, path, first_row + chunk * base.CHUNK_ROWS)
-                    yield functools.partial(
-                        Block, table.select(wanted).rename_columns(names), locate
-                    )
+                    yield functools.partial(_block, table.select(wanted), names, locate)
 
     parts, first_row = [], 0
     for group in range(metadata.num_row_groups):
@@ -36,6 +34,11 @@ def open_parquet(path: str) -> base.File:
         parts.append(base.Part(sizes, functools.partial(read, group, first_row)))
         first_row += rows
     return base.File(path, columns, tuple(parts), functools.partial(base.fingerprint, path))
+
+
+def _block(table: pa.Table, names: Sequence[str], locate: Callable[[int], str]) -> Block:
+    columns = [column.cast(base.without_views(column.type)) for column in table.columns]
+    return Block(pa.table(columns, names=names), locate)
 
 
 def _even(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.Table]:

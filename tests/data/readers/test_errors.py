@@ -2,6 +2,7 @@
 
 import gzip
 
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -103,6 +104,13 @@ def test_a_column_absent_from_a_later_file_is_found_before_any_batch(write, enco
     paths = [write("a.csv", "y,x,a\n1,1,1\n"), write("b.csv", "y,x\n1,1\n")]
     batches = dataset(source(paths), encoding, 1).batches
     assert refusal(batches, "train").startswith(f"{paths[1]} has no column 'a'")
+
+
+@pytest.mark.parametrize("values", [[{"b": 1}, {"b": 2}], pd.cut([1, 5], 2)])
+def test_a_column_of_records(values):
+    message = refusal(encode, pd.DataFrame({"y": [0, 1], "a": values}))
+    assert "row 1, column 'a'" in message
+    assert "is not a single value" in message
 
 
 def test_a_line_beyond_the_limit(small_chunks, monkeypatch, write):

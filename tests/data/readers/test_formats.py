@@ -7,7 +7,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from tests.data.helpers import assert_same, encode, fitted, refusal, source
+from jctr.data.config import Holdout
+from tests.data.helpers import assert_same, dataset, encode, fitted, refusal, source
 
 ROWS = {
     "y": [1, 0, 0, 1, 0] * 12,
@@ -91,6 +92,7 @@ TABLES = {
         tags=pa.list_(coded),
     ),
     "large": retyped(site=pa.large_binary(), tags=pa.large_list(pa.large_string())),
+    "binary views": retyped(site=pa.binary_view()),
     "views": retyped(site=pa.string_view(), tags=pa.list_(pa.string_view())),
 }
 
@@ -102,6 +104,10 @@ def test_arrow_and_parquet(tmp_path, want, name):
         for start, stop in (0, 37), (37, 37), (37, 53), (53, 60):
             writer.write_table(TABLES[name][start:stop])
     assert_same(encode(tmp_path / "a.parquet", **FEATURES), want)
+    for data in TABLES[name], tmp_path / "a.parquet":
+        _, held = source(data).split(Holdout(share=0.25, by="last"))
+        batch = dataset(held, fitted(source(data), **FEATURES), 15).first_batch("train")
+        assert_same(batch.keys, want.keys[45:])
 
 
 FRAMES = {
