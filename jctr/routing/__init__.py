@@ -1,1 +1,21 @@
-"""The (node, local) mesh."""
+"""The (node, local) mesh, the next-hop table and the exchanges between devices."""
+
+from jctr.routing.legs import exchange
+from jctr.routing.mesh import make_mesh
+from jctr.routing.processes import barrier, bootstrap, local_barrier, shutdown
+from jctr.routing.table import HopKind, NextHop, RouteTable
+from jctr.routing.view import Peer, RankView
+
+__all__ = [
+    "HopKind",
+    "NextHop",
+    "Peer",
+    "RankView",
+    "RouteTable",
+    "barrier",
+    "bootstrap",
+    "exchange",
+    "local_barrier",
+    "make_mesh",
+    "shutdown",
+]

@@ -4,7 +4,7 @@ A route has two legs. The first takes blocks to a relay on the sender's own node
 merge them; the second crosses the network. `flat` has no relay, so its first leg stays put.
 """
 
-from typing import Literal, get_args
+from typing import Literal
 
 import jax
 import jax.numpy as jnp
@@ -12,20 +12,17 @@ from jax import lax
 from jaxtyping import Array, Shaped
 
 from jctr.errors import Error, suggest
-from jctr.routing.mesh import AXES, LOCAL, NODE, Route
-
-ROUTES: tuple[Route, ...] = get_args(Route)
+from jctr.routing.costs import fastest_route, typical_block_bytes
+from jctr.routing.mesh import AXES, LOCAL, NODE, ROUTES, Route
 
 
 def choose_route(route: Literal["auto", Route], nodes: int, local: int) -> Route:
-    """Resolves `auto`. The reasons are in docs/distributed.md."""
-    if route != "auto":
-        if route not in ROUTES:
-            raise Error(f"There is no route {route!r}. {suggest(route, ['auto', *ROUTES])}")
-        return route
-    if nodes == 1 or local == 1:
-        return "flat"
-    return "three_hop" if nodes >= 8 * local else "rail"
+    """Resolves `auto` to the cost model's choice for a typical load. See docs/routing.md."""
+    if route == "auto":
+        return fastest_route(nodes, local, typical_block_bytes(nodes, local))
+    if route not in ROUTES:
+        raise Error(f"There is no route {route!r}. {suggest(str(route), ['auto', *ROUTES])}")
+    return route
 
 
 def exchange(
@@ -37,11 +34,14 @@ def exchange(
     is its own inverse and its own transpose, so it serves keys, rows and gradients alike.
     """
     nodes, local = _shape()
-    if len(blocks) != nodes * local:
+    if blocks.shape[:1] != (nodes * local,):
         raise Error(
-            f"exchange takes a block for each of {nodes * local} devices, not {len(blocks)}."
+            f"exchange got the shape {blocks.shape} on a mesh of {nodes} x {local}. "
+            f"Give it a first axis of {nodes * local}, with a block for each device."
         )
     route = choose_route(route, nodes, local)
+    if blocks.size == 0:
+        return blocks
     return to_owner(to_relay(blocks, route), route).reshape(blocks.shape)
 
 
@@ -101,7 +101,12 @@ def owners_served(route: Route) -> jax.Array:
 
 
 def _shape() -> tuple[int, int]:
-    return lax.axis_size(NODE), lax.axis_size(LOCAL)
+    try:
+        return lax.axis_size(NODE), lax.axis_size(LOCAL)
+    except NameError:
+        raise Error(
+            f"An exchange needs the axes {AXES}. Call it inside jax.shard_map, over make_mesh()."
+        ) from None
 
 
 def _groups() -> int:

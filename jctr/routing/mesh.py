@@ -1,6 +1,7 @@
 """The (node, local) mesh of devices. One device is a mesh of 1 x 1."""
 
-from typing import Literal
+from numbers import Integral
+from typing import Literal, get_args
 
 import jax
 import numpy as np
@@ -8,8 +9,8 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from pydantic import Field, NonNegativeInt, PositiveInt
 
 from jctr._settings import Settings
-from jctr.errors import Error
-from jctr.routing.processes import node_of_process
+from jctr.errors import Error, show
+from jctr.routing.processes import ADDRESS, node_of_process
 
 AXES = NODE, LOCAL = "node", "local"
 SPLIT = PartitionSpec(AXES)
@@ -17,6 +18,7 @@ SPLIT = PartitionSpec(AXES)
 WHOLE = PartitionSpec()
 
 Route = Literal["flat", "rail", "three_hop"]
+ROUTES: tuple[Route, ...] = get_args(Route)
 
 
 class MeshConfig(Settings):
@@ -25,14 +27,21 @@ class MeshConfig(Settings):
     nodes: PositiveInt | None = None
     local: PositiveInt | None = None
     route: Literal["auto", Route] = "auto"
-    coordinator: str | None = Field(None, pattern=r"^.+:\d+$")
+    coordinator: str | None = Field(None, pattern=ADDRESS)
     """With `processes` and `rank`, joins a job that neither mpirun nor srun started."""
     processes: PositiveInt | None = None
     rank: NonNegativeInt | None = None
 
 
+def check_shape(nodes: int | None, local: int | None) -> None:
+    for axis, size in ("nodes", nodes), ("local", local):
+        if size is not None and not (isinstance(size, Integral) and size > 0):
+            raise Error(f"A mesh can't have {axis}={show(size)}. Give an integer of 1 or more.")
+
+
 def make_mesh(nodes: int | None = None, local: int | None = None) -> Mesh:
-    """A mesh with the axes `node` and `local`. A size left out is taken from the devices there are."""
+    """A mesh with the axes `node` and `local`. A size left out follows from the devices."""
+    check_shape(nodes, local)
     node_of, processes = node_of_process(), jax.process_count()
     devices = sorted(jax.devices(), key=lambda d: (node_of[d.process_index], d.process_index, d.id))
     if nodes is None:

@@ -2,18 +2,22 @@
 
 import functools
 import os
+import re
 import socket
 import zlib
 from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.experimental import multihost_utils
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from jctr.errors import Error
+from jctr.errors import Error, show
 
 HEARTBEAT_SECONDS = 45
 """After this long without word from a process, the others exit."""
+ADDRESS = r"^.+:\d+$"
 _LOOPBACK = ("127.", "localhost:", "[::1]:")
 
 
@@ -32,8 +36,13 @@ def bootstrap(
     Under mpirun or srun no argument is needed. Otherwise give all three: `coordinator` is the
     `host:port` at which rank 0 listens. No other kind of cluster is looked for.
     """
+    if not jax.distributed.is_initialized():
+        _join(coordinator, processes, rank)
     if jax.distributed.is_initialized():
-        return
+        node_of_process()  # asks every process, which `local_barrier` must never have to do
+
+
+def _join(coordinator: str | None, processes: int | None, rank: int | None) -> None:
     launch = _launch()
     if launch is None and (coordinator, processes, rank) == (None, None, None):
         return
@@ -43,6 +52,8 @@ def bootstrap(
         raise Error("Without mpirun or srun, give all of mesh.coordinator, .processes and .rank.")
     if not 0 <= rank < processes:
         raise Error(f"mesh.rank is {rank}. Number {processes} processes from 0 to {processes - 1}.")
+    if coordinator is not None and not re.fullmatch(ADDRESS, coordinator):
+        raise Error(f"mesh.coordinator is {show(coordinator)}. Give host:port, as in node0:1234.")
     try:
         jax.distributed.initialize(
             coordinator,
@@ -77,10 +88,21 @@ def barrier() -> None:
     from_all_processes(np.zeros((), np.int32))
 
 
+def local_barrier() -> None:
+    """Waits until every process of this node has come this far. Other nodes take no part."""
+    node_of = node_of_process()
+    here = node_of[jax.process_index()]
+    devices = [device for device in jax.devices() if node_of[device.process_index] == here]
+    spread = NamedSharding(Mesh(np.array(devices), "device"), PartitionSpec("device"))
+    # A sum over the node's devices can't finish before each has given its share.
+    shares = jax.make_array_from_callback((len(devices),), spread, lambda _: np.ones(1, np.int32))
+    jnp.sum(shares).block_until_ready()
+
+
 @functools.cache
 def node_of_process() -> tuple[int, ...]:
     """Each process with several devices is a node. Processes of one device each go by host."""
-    if jax.local_device_count() > 1:
+    if jax.device_count() > jax.process_count():
         return tuple(range(jax.process_count()))
     hosts = from_all_processes(np.array(zlib.crc32(socket.gethostname().encode()), np.uint32))
     numbers: dict[int, int] = {}
