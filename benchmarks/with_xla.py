@@ -117,7 +117,8 @@ def run(workload: Workload, scratch: Path) -> dict[str, float]:
     batches = jax.device_put(
         [(s.ids + workload.starts, np.log1p(s.counts), s.labels * 1.0) for s in drawn]
     )
-    state = jax.device_put((np.float32(0), dense, optimizer.init(dense))) + (
+    state = (
+        *jax.device_put((np.float32(0), dense, optimizer.init(dense))),
         make_tables(rows, vectors),
     )
     in_place = jax.jit(step, donate_argnums=0)

@@ -59,7 +59,7 @@ def fit(config: Config, train: Source) -> Encoding:
 
 
 def make_spec(config: Config, schema: Schema, model: nn.Module, **own: Any) -> Spec:
-    """A spec whose exchange buffers are still to be sized. `own` may hold a loss or an optimizer."""
+    """A spec whose exchange buffers are yet to be sized. `own` may hold a loss or an optimizer."""
     mesh = make_mesh(config.mesh.nodes, config.mesh.local)
     capability = launch.cuda_capability(mesh.devices.flat[0])
     target = capability if config.train.kernels else None

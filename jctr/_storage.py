@@ -91,7 +91,9 @@ def _manager(folder: Path) -> Any:
     options = ocp.CheckpointManagerOptions(
         create=False, enable_async_checkpointing=False, multiprocessing_options=alone
     )
-    return ocp.CheckpointManager(folder.parent.resolve(), options=options, handler_registry=registry)
+    return ocp.CheckpointManager(
+        folder.parent.resolve(), options=options, handler_registry=registry
+    )
 
 
 @contextlib.contextmanager

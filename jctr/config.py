@@ -5,8 +5,9 @@ from typing import Annotated, Any, Literal
 import pydantic
 
 from jctr._settings import Settings, Several
-from jctr.data import config as data
-from jctr.data.config import DataConfig, IdSettings, path_text
+from jctr.data import features as data
+from jctr.data.config import DataConfig, path_text
+from jctr.data.features import IdSettings
 from jctr.embedding.config import FirstOrder, TableSettings
 from jctr.models.config import ModelConfig
 from jctr.precision import PrecisionConfig

@@ -1,4 +1,4 @@
-"""The `jctr` command. Results go to stdout and progress to stderr; a user's mistake exits with 2."""
+"""The `jctr` command. Results go to stdout and progress to stderr; a mistake exits with 2."""
 
 import os
 import sys

@@ -7,7 +7,8 @@ import typer
 
 from jctr._console import note
 from jctr.data import readers, synthetic
-from jctr.data.config import MAX_TABLE_ROWS, Synthetic
+from jctr.data.config import Synthetic
+from jctr.data.features import MAX_TABLE_ROWS
 from jctr.data.writers import write_tables
 from jctr.errors import Error, show
 

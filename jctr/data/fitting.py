@@ -8,8 +8,8 @@ import numpy as np
 
 from jctr.data import cells, labels, numeric, vocabulary
 from jctr.data.block import Block
-from jctr.data.config import MAX_TABLE_ROWS, Categorical, FeaturesConfig, IdSettings
 from jctr.data.encoding import Encoding, derived_keys
+from jctr.data.features import MAX_TABLE_ROWS, Categorical, FeaturesConfig, IdSettings
 from jctr.data.readers.base import find_columns
 from jctr.data.schema import Field, Number, Schema, Table
 from jctr.data.source import Source

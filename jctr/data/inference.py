@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from jctr.data import cells
-from jctr.data.config import Categorical, Dense, FeaturesConfig
+from jctr.data.features import Categorical, Dense, FeaturesConfig
 from jctr.data.readers.base import plain
 from jctr.data.source import Source
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from jctr.data.block import Block
-from jctr.data.config import Dense
+from jctr.data.features import Dense
 from jctr.data.hashing import compiled
 from jctr.data.schema import Number
 

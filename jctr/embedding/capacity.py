@@ -10,7 +10,7 @@ from jctr.embedding.layout import Stack
 
 
 def with_capacities(stack: Stack, sample: Batch, local: int) -> Stack:
-    """`stack` with room for a little more than `sample` sends. More than that costs extra rounds."""
+    """`stack` with room for a little more than `sample` sends. Any more costs extra rounds."""
     if stack.shards == 1:
         return stack
     samples, addresses = _addresses(stack, sample)

@@ -11,7 +11,7 @@ from jctr.embedding.optimizers import SparseOptimizer
 class TableSettings(Settings):
     """A table's width, first values, optimizer and place."""
 
-    dim: int = Field(16, gt=0, le=2**16)
+    dim: int = Field(default=16, gt=0, le=2**16)
     init_scale: NonNegativeFloat = 0.01
     """Rows start uniform within plus or minus this."""
     l2: NonNegativeFloat = 0.0

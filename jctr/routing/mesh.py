@@ -27,7 +27,7 @@ class MeshConfig(Settings):
     nodes: PositiveInt | None = None
     local: PositiveInt | None = None
     route: Literal["auto", Route] = "auto"
-    coordinator: str | None = Field(None, pattern=ADDRESS)
+    coordinator: str | None = Field(default=None, pattern=ADDRESS)
     """With `processes` and `rank`, joins a job that neither mpirun nor srun started."""
     processes: PositiveInt | None = None
     rank: NonNegativeInt | None = None

@@ -10,11 +10,11 @@ from jctr._settings import Settings
 class TrainConfig(Settings):
     """How long to train and what to keep. Intervals are in steps."""
 
-    batch_size: int = Field(1024, gt=0, le=2**24)
+    batch_size: int = Field(default=1024, gt=0, le=2**24)
     epochs: PositiveInt = 30
     steps: PositiveInt | None = None
     """If given, this replaces `epochs`."""
-    seed: int = Field(0, ge=0, lt=2**32)
+    seed: int = Field(default=0, ge=0, lt=2**32)
     shuffle: bool = True
     eval_every: PositiveInt | None = None
     """None evaluates after each epoch."""

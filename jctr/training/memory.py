@@ -73,11 +73,12 @@ def check(spec: Spec, batch_size: int) -> Needs:
         remedies.append("lower train.batch_size")
     if spec.layout.mesh.devices.flat[0].platform == "gpu":
         remedies.append("let JAX have more of each GPU, with XLA_PYTHON_CLIENT_MEM_FRACTION=0.95")
+    advice = "; or ".join(remedies or ["shrink the model"])
     raise Error(
         f"The model needs {show_bytes(found.total)} on each device (tables "
         f"{show_bytes(found.tables)}, their optimizers {show_bytes(found.table_optimizers)}, dense "
         f"{show_bytes(found.dense)}, batch {show_bytes(found.batch)}), and each has "
-        f"{show_bytes(found.available)}. Add devices, or {'; or '.join(remedies or ['shrink the model'])}."
+        f"{show_bytes(found.available)}. Add devices, or {advice}."
     )
 
 

@@ -28,7 +28,7 @@ class OptimizerConfig(Settings):
     """Passed on if the optimizer has that argument. If not, matrices decay as under AdamW."""
     clip_norm: PositiveFloat | None = None
     """The longest that the gradient of all dense weights together may be."""
-    average: float = Field(0.99, ge=0, lt=1)
+    average: float = Field(default=0.99, ge=0, lt=1)
     """The decay of the moving average of the weights, which is what scores. 0 turns it off."""
 
     @pydantic.model_validator(mode="after")

@@ -13,7 +13,7 @@ from jctr._settings import Settings
 class Plateau(Settings):
     """Multiplies the rate by `factor` after every `patience` evaluations without a better score."""
 
-    factor: float = Field(0.3, gt=0, lt=1)
+    factor: float = Field(default=0.3, gt=0, lt=1)
     patience: PositiveInt = 1
 
 
@@ -26,7 +26,7 @@ class Schedule(Settings):
     """None starts where the warm-up ends."""
     decay_steps: PositiveInt | None = None
     power: PositiveFloat = 2.0
-    end_factor: float = Field(0.0, ge=0, le=1)
+    end_factor: float = Field(default=0.0, ge=0, le=1)
     plateau: Plateau | None = None
 
     @pydantic.model_validator(mode="after")

@@ -99,8 +99,8 @@ def _run_model(
     size = len(features.mask)
     if getattr(logits, "shape", None) not in ((size,), (size, 1)):
         raise Error(
-            f"{type(spec.model).__name__} returned {jax.tree.map(jnp.shape, logits)} for a batch of "
-            f"{size}. A model returns one logit a row, as [batch] or [batch, 1]."
+            f"{type(spec.model).__name__} returned {jax.tree.map(jnp.shape, logits)} for a batch "
+            f"of {size}. A model returns one logit a row, as [batch] or [batch, 1]."
         )
     return logits.reshape(size).astype(jnp.float32), collections | dict(changed)
 

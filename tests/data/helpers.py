@@ -8,7 +8,8 @@ import pytest
 import xxhash
 
 from jctr.data import Dataset, inference
-from jctr.data.config import DataConfig, FeaturesConfig
+from jctr.data.config import DataConfig
+from jctr.data.features import FeaturesConfig
 from jctr.data.fitting import fit_encoding
 from jctr.data.source import Source
 from jctr.errors import Error

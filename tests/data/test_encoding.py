@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 import xxhash
 
-from jctr.data.config import FeaturesConfig, Holdout
+from jctr.data.config import Holdout
+from jctr.data.features import FeaturesConfig
 from tests.data.helpers import bags, dataset, encode, fitted, fmix64, identity, key, refusal, source
 
 

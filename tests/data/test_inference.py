@@ -3,7 +3,7 @@ import pytest
 
 import jctr
 from jctr.data import inference
-from jctr.data.config import FeaturesConfig
+from jctr.data.features import FeaturesConfig
 from tests.data.helpers import source
 
 FRAME = pd.DataFrame(

@@ -11,7 +11,7 @@ import pyarrow.fs
 
 from jctr.data import cells
 from jctr.data.block import Block
-from jctr.data.config import Categorical, Dense
+from jctr.data.features import Categorical, Dense
 from jctr.errors import Error, show, suggest
 
 CHUNK_ROWS = 1 << 16

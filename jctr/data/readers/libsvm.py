@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from jctr.data import cells
 from jctr.data.block import Block
-from jctr.data.config import Categorical
+from jctr.data.features import Categorical
 from jctr.data.readers import base, lines
 from jctr.errors import Error, show
 

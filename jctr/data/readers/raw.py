@@ -9,7 +9,8 @@ import pyarrow as pa
 
 from jctr.data import cells
 from jctr.data.block import Block
-from jctr.data.config import Categorical, Dense, RawLayout
+from jctr.data.config import RawLayout
+from jctr.data.features import Categorical, Dense
 from jctr.data.readers import base
 from jctr.errors import Error
 
