@@ -99,7 +99,7 @@ def draw(workload: Workload, number: int) -> Samples:
 
 
 def check_losses(workload: Workload, losses: Sequence[float], reference: Sequence[float]) -> None:
-    """A baseline counts only if, from jctr's weights, its loss is jctr's before and after a step."""
+    """From jctr's weights, a baseline must have jctr's loss before and after a step."""
     if not np.allclose(losses, reference, rtol=1e-4 if workload.tiny else 5e-3):
         raise SystemExit(f"The baseline's losses are {list(losses)}, and jctr's {list(reference)}.")
 

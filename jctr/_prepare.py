@@ -16,7 +16,7 @@ from jctr.data.config import Synthetic
 from jctr.data.dataset import Dataset
 from jctr.data.encoding import Encoding
 from jctr.data.source import Source
-from jctr.errors import Error
+from jctr.errors import Error, show
 from jctr.routing.mesh import own_devices
 from jctr.training import metrics
 from jctr.training.state import Spec
@@ -119,7 +119,7 @@ def _with_features(config: Config, train: Source) -> Config:
             note(f"Columns not listed under features, and so unused: {', '.join(unused)}")
         return config
     guess = inference.guess(train, features)
-    stated = {
+    stated: dict[str, list[Any]] = {
         "dense": [
             c.name if c.transform == "auto" else {"name": c.name, "transform": c.transform}
             for c in guess.dense
@@ -129,6 +129,11 @@ def _with_features(config: Config, train: Source) -> Config:
     hints = "".join(
         f"# {name!r} looks like lists. If so, write {{name: {name}, separator: '{separator}'}}\n"
         for name, separator in guess.separators.items()
+    )
+    hints += "".join(
+        f"# {name!r} looks like numbers but for {show(value)}. If that means missing, list it "
+        "under features.missing\n"
+        for name, value in guess.almost_numbers.items()
     )
     shown = to_yaml({"features": stated})
     note(f"Guessed the columns' roles. To change one, paste this into the config:\n{shown}{hints}")

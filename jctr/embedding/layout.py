@@ -155,7 +155,8 @@ def _stacks(tables: Sequence[Table], first_list: int, devices: int) -> list[Stac
 
 
 def _stack(tables: Sequence[Table], first_list: int, shards: int) -> Stack:
-    placed, used = [], np.zeros(shards, int)
+    placed: list[Placed] = []
+    used = np.zeros(shards, int)
     for table in (table for table in tables if table.placement != "table"):
         # Each table starts on another device, since its first rows are its most frequent.
         placed.append(Placed(table, len(placed) % shards, shards, int(used[0])))

@@ -63,8 +63,8 @@ def update(
             in_specs=(stack.partition, SPLIT, SPLIT, WHOLE, WHOLE),
             out_specs=stack.partition,
             check_vma=False,
-        )(*own, step, rate_scale)
-        for stack, *own in zip(layout.stacks, tables, trace.entries, d_rows, strict=True)
+        )(tables[at], trace.entries[at], d_rows[at], step, rate_scale)
+        for at, stack in enumerate(layout.stacks)
     )
 
 

@@ -1,6 +1,7 @@
 """Creates the tables. A row's first value depends only on the seed, its table and its number."""
 
 import zlib
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -22,7 +23,7 @@ def init(layout: Layout, key: PRNGKeyArray) -> Tables:
 
 
 def _init_stack(layout: Layout, stack: Stack, seed: UInt32[Array, ""]) -> StackArrays:
-    def shard(seed: Array, tables: dict[str, Array]) -> StackArrays:
+    def shard(seed: Array, tables: dict[str, Any]) -> StackArrays:
         here = jnp.arange(stack.shard_rows, dtype=jnp.int32)
         index = jnp.searchsorted(tables["start"][0], here, side="right") - 1
         table = {name: values[0, index] for name, values in tables.items()}

@@ -72,7 +72,7 @@ def describe(model: nn.Module) -> ModelConfig:
 
 
 def _options(model_class: type[nn.Module]) -> list[str]:
-    fields = dataclasses.fields(model_class)  # type: ignore[arg-type]
+    fields = dataclasses.fields(model_class)
     return [field.name for field in fields if field.name not in ("name", "parent")]
 
 

@@ -1,5 +1,6 @@
 """Layers that the models share. Each computes in the type of its input."""
 
+from collections.abc import Callable
 from typing import Annotated, Literal
 
 import flax.linen as nn
@@ -23,7 +24,12 @@ def relu(x: Array) -> Array:
 
 relu.defjvps(lambda dx, y, _: jnp.where(y > 0, dx, 0))
 
-ACTIVATIONS = {"relu": relu, "gelu": nn.gelu, "silu": nn.silu, "tanh": nn.tanh}
+ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
+    "relu": relu,
+    "gelu": nn.gelu,
+    "silu": nn.silu,
+    "tanh": nn.tanh,
+}
 
 
 class MLP(nn.Module):

@@ -38,7 +38,7 @@ def steps(folder: Path) -> list[int]:
 
 def save(folder: Path, manifest: Manifest, encoding: Encoding, arrays: Arrays) -> None:
     """Saves the step of `manifest`, then removes the checkpoints that it no longer refers to."""
-    vocabularies = {("vocabularies", name): keys for name, keys in encoding.vocabularies.items()}
+    vocabularies: Arrays = {("vocabularies", n): keys for n, keys in encoding.vocabularies.items()}
     step, best = manifest.progress.step, manifest.progress.best
     _storage.save(folder / str(step), {**arrays, **vocabularies}, manifest.model_dump(mode="json"))
     for old in set(steps(folder)) - {step, manifest.kept_step, best and best.step}:

@@ -50,12 +50,11 @@ def origin(spec: Spec, tables: Tables, trace: Trace) -> Origin | None:
 
 def _vectors(spec: Spec, rows: Rows, role: Role) -> Vectors:
     groups: list[Array] = []
-    places = {}
+    places: dict[int, tuple[int, int]] = {}
     for stack, group in zip(spec.layout.stacks, rows, strict=True):
         if stack.like.role == role:
             places |= {field: (len(groups), at) for at, field in enumerate(stack.readers)}
             groups.append(group)
     order = sorted(places)
-    return Vectors(
-        tuple(groups), tuple(spec.fields[f] for f in order), tuple(map(places.get, order))
-    )  # type: ignore[arg-type]
+    names = tuple(spec.fields[field] for field in order)
+    return Vectors(tuple(groups), names, tuple(places[field] for field in order))

@@ -51,7 +51,8 @@ def evaluate(spec: Spec, state: State, data: Dataset, split: str) -> dict[str, A
     parts = [Scores(nothing, nothing, nothing, np.zeros(len(spec.fields), int))]
     logits, labels, weights, unseen = zip(*parts, *score(spec, state, data, split), strict=True)
     summary = metrics.summarise(*map(np.concatenate, (logits, labels, weights)))
-    return summary | {"rows": data.rows(split), "unseen": unseen_by_field(spec, sum(unseen))}
+    counts = unseen_by_field(spec, np.sum(unseen, axis=0))
+    return summary | {"rows": data.rows(split), "unseen": counts}
 
 
 def unseen_by_field(spec: Spec, counts: np.ndarray) -> dict[str, int]:
