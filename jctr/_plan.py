@@ -18,6 +18,7 @@ from jctr.embedding.layout import Layout, Table, stack_tables
 from jctr.embedding.optimizers import SparseOptimizer
 from jctr.errors import Error
 from jctr.kernels import launch
+from jctr.models.sequences import Sequence
 from jctr.routing.legs import choose_route
 from jctr.routing.mesh import make_mesh
 from jctr.training.optimizer import OptimizerConfig
@@ -55,7 +56,15 @@ def table_settings(config: Config) -> dict[str, EmbeddingConfig]:
 
 
 def fit(config: Config, train: Source) -> Encoding:
-    return fit_encoding(train, config.features, table_settings(config))
+    encoding = fit_encoding(train, config.features, table_settings(config))
+    stated = {column.name: column.max_length for column in config.features.categorical or ()}
+    for field in encoding.schema.fields_of("sequence"):
+        if stated[field.name] is None or (field.longest or 0) > field.length:
+            note(
+                f"Column {field.name!r} has lists of up to {field.longest:,} ids. In training and "
+                f"scoring, a list is cut to its last {field.length:,}; `max_length` changes that."
+            )
+    return encoding
 
 
 def make_spec(config: Config, schema: Schema, model: nn.Module, **own: Any) -> Spec:
@@ -66,7 +75,7 @@ def make_spec(config: Config, schema: Schema, model: nn.Module, **own: Any) -> S
     if target is not None and (obstacle := launch.obstacle(target)):
         note(f"Using XLA in place of the faster Triton kernels: {obstacle}.")
         target = None
-    first_list = len(schema.fields) - len(schema.fields_of("list"))
+    first_list = len(schema.slots) - len(schema.fields_of("list"))
     layout = Layout(
         stacks=stack_tables(list(_tables(config, schema, model)), first_list, *mesh.devices.shape),
         mesh=mesh,
@@ -78,6 +87,10 @@ def make_spec(config: Config, schema: Schema, model: nn.Module, **own: Any) -> S
         model=model,
         layout=layout,
         fields=tuple(field.name for field in schema.fields),
+        sequences=tuple(
+            Sequence(name=f.name, pooling=str(f.pooling), length=f.length, candidate=f.candidate)
+            for f in schema.fields_of("sequence")
+        ),
         dense_inputs=sum(number.dense for number in schema.numbers),
         optimizer=config.optimizer,
         **{name: value for name, value in own.items() if value is not None},
@@ -98,7 +111,7 @@ def sized_for(spec: Spec, data: Dataset, split: str) -> Spec:
     if all(stack.shards == 1 for stack in layout.stacks) or not data.rows(split):
         return spec
     whole = dataclasses.replace(data, devices=1, own_devices=range(1))
-    sample, local = whole.first_batch(split), layout.mesh.devices.shape[1]
+    sample, local = whole.fullest_batch(split), layout.mesh.devices.shape[1]
     stacks = tuple(with_capacities(stack, sample, local) for stack in layout.stacks)
     return dataclasses.replace(spec, layout=dataclasses.replace(layout, stacks=stacks))
 
@@ -107,7 +120,7 @@ def _tables(config: Config, schema: Schema, model: nn.Module) -> Iterator[Table]
     by_table, linear = table_settings(config), config.embedding.first_order
     for keys in schema.tables:
         settings = by_table[keys.name]
-        readers = {at: field for at, field in enumerate(schema.fields) if field.table == keys.name}
+        readers = {at: field for at, field in enumerate(schema.slots) if field.table == keys.name}
         table = Table(
             name=keys.name,
             rows=keys.rows,

@@ -30,7 +30,7 @@ class Batch(NamedTuple):
     """Encoded rows. A short batch is padded with rows of weight 0."""
 
     keys: Int32[Array, "batch fields"]
-    """For each single-valued field, a row of its table."""
+    """A row of its table for each single-valued field, and then for each place in a sequence."""
     dense: Float32[Array, "batch dense"]
     labels: Float32[Array, " batch"]
     weights: Float32[Array, " batch"]

@@ -35,7 +35,10 @@ class Encoding:
             weights = block.read(schema.weight, labels.weights, schema.missing)
         values = numeric.read(block, [number.name for number in schema.numbers], schema.missing)
         dense = numeric.dense(block, values, schema.numbers)
-        return Batch(self._keys(block, values), dense, targets, weights, self._lists(block))
+        keys = self._keys(block, values)
+        if sequences := [self._sequence(block, field) for field in schema.fields_of("sequence")]:
+            keys = np.concatenate([keys, *sequences], axis=1)
+        return Batch(keys, dense, targets, weights, self._lists(block))
 
     def no_rows(self) -> Batch:
         """An empty batch with the widths and types of any other."""
@@ -44,13 +47,13 @@ class Encoding:
         if count:
             weights = floats if schema.weighted_lists else None
             lists = Lists(np.zeros(0, np.int32), weights, np.zeros((0, count + 1), np.int32))
-        keys = np.zeros((0, len(schema.fields) - count), np.int32)
+        keys = np.zeros((0, len(schema.slots) - count), np.int32)
         dense = np.zeros((0, sum(number.dense for number in schema.numbers)), np.float32)
         return Batch(keys, dense, floats, floats, lists)
 
     def count_unseen(self, batch: Batch) -> np.ndarray:
         """For each field, how many of the batch's ids fell back on its rare row."""
-        rare = np.array([-2 if f.rare_row is None else f.rare_row for f in self.schema.fields], int)
+        rare = np.array([-2 if f.rare_row is None else f.rare_row for f in self.schema.slots], int)
         singles = batch.keys.shape[1]
         counts = np.zeros(len(rare), int)
         counts[:singles] = (batch.keys == rare[:singles]).sum(axis=0)
@@ -59,7 +62,8 @@ class Encoding:
             field = singles + np.repeat(np.indices(lengths.shape)[1].ravel(), lengths.ravel())
             ids = batch.lists.ids[batch.lists.ids != NO_ROW]
             counts += np.bincount(field[ids == rare[field]], minlength=len(rare))
-        return counts
+        lengths = np.array([field.length for field in self.schema.fields], int)
+        return np.add.reduceat(counts, np.cumsum(lengths) - lengths)
 
     def _keys(self, block: Block, values: np.ndarray) -> np.ndarray:
         schema = self.schema
@@ -75,6 +79,16 @@ class Encoding:
         ]
         keys = cells.Keys(*(np.stack(arrays).T for arrays in zip(*made, strict=True)))
         return np.concatenate([rows, self._finder.rows(keys, derived)], axis=1)
+
+    def _sequence(self, block: Block, field: Field) -> np.ndarray:
+        """The last ids of each row's list, in order, and then padding."""
+        found = self._list_column(block, field)
+        lengths = np.bincount(found.rows, minlength=len(block))
+        first_kept = np.cumsum(lengths) - np.minimum(lengths, field.length)
+        places = np.arange(len(found.rows)) - first_kept[found.rows]
+        keys, kept = np.full((len(block), field.length), NO_ROW, np.int32), places >= 0
+        keys[found.rows[kept], places[kept]] = found.keys[kept]
+        return keys
 
     def _lists(self, block: Block) -> Lists | None:
         if not (fields := self.schema.fields_of("list")):
@@ -94,8 +108,10 @@ class Encoding:
     def _list_column(self, block: Block, field: Field) -> cells.KeyLists:
         """One column's lists, with table rows in place of keys."""
         lists = block.read(field.name, cells.key_lists, field.separator, self.schema.missing)
-        if not self.schema.weighted_lists and (weighted := lists.weights != 1).any():
-            problem = "has weights, which the training data didn't. Give the ids alone."
+        ordered = field.kind == "sequence"
+        if (ordered or not self.schema.weighted_lists) and (weighted := lists.weights != 1).any():
+            reason = f"{field.pooling} pooling can't use" if ordered else "the training data didn't"
+            problem = f"has weights, which {reason}. Give the ids alone."
             raise block.error(lists.rows[weighted.argmax()], field.name, problem)
         keys = cells.Keys(lists.keys[:, None], np.zeros((len(lists.keys), 1), bool))
         rows = self._finder.rows(keys, [field])[:, 0]

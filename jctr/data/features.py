@@ -7,9 +7,12 @@ import pydantic
 from pydantic import Field, PositiveInt
 
 from jctr._settings import Settings, Several
+from jctr.errors import suggest
 
 MAX_TABLE_ROWS = 2**31 - 2**16
 """Rows are numbered in int32, with room left for the missing and rare rows and for padding."""
+
+Pooling = Literal["sum", "mean", "attention", "gru", "conv"]
 
 
 class IdSettings(Settings):
@@ -62,8 +65,26 @@ class Categorical(IdSettings):
 
     name: str
     separator: str | None = Field(default=None, min_length=1)
-    pooling: Literal["sum", "mean"] | None = None
+    pooling: Pooling | None = None
     table: str | None = None
+    candidate: str | None = None
+    """The column of single ids whose table this list shares, and to which attention compares it."""
+    max_length: int | None = Field(default=None, gt=0, le=4096)
+    """How many of its last ids a sequence keeps. None is the longest in training, up to 100."""
+
+    @property
+    def ordered(self) -> bool:
+        """Whether this is a sequence: a list whose pooling is a layer of the model."""
+        return self.pooling in ("attention", "gru", "conv")
+
+    @pydantic.model_validator(mode="after")
+    def _only_sequences_are_cut(self) -> Self:
+        if self.max_length and not self.ordered:
+            raise ValueError(
+                f"column {self.name!r} has a max_length, which only applies with `pooling` "
+                "attention, gru or conv. Set one of those, or remove it."
+            )
+        return self
 
     @property
     def table_name(self) -> str:
@@ -109,6 +130,11 @@ class FeaturesConfig(Settings):
         crossed = [name for cross in self.crosses for name in cross.columns]
         return [*(name for name in self.roles if name not in self.ignore), *crossed]
 
+    @pydantic.field_validator("categorical")
+    @classmethod
+    def _link_candidates(cls, columns: tuple[Categorical, ...] | None) -> Any:
+        return columns and tuple(_with_candidate(column, columns) for column in columns)
+
     @pydantic.model_validator(mode="after")
     def _one_role_a_column(self) -> Self:
         for name, count in Counter([*self.roles, *(cross.name for cross in self.crosses)]).items():
@@ -118,3 +144,32 @@ class FeaturesConfig(Settings):
             if self.label.name in cross.columns:
                 raise ValueError(f"the cross {cross.name!r} holds the label. Remove it.")
         return self
+
+
+def _with_candidate(column: Categorical, columns: tuple[Categorical, ...]) -> Categorical:
+    """`column` with its candidate's table, or, for attention, with the candidate of its table."""
+    singles = {
+        c.name: c.table_name for c in columns if not (c.separator or c.pooling or c.candidate)
+    }
+    if column.candidate is None and column.pooling == "attention":
+        sharing = [name for name, table in singles.items() if table == column.table_name]
+        if len(sharing) != 1:
+            raise ValueError(
+                f"column {column.name!r} is pooled by attention, which needs a `candidate`: the "
+                "column of single ids that its items are compared with. Name one."
+            )
+        return column.model_copy(update={"candidate": sharing[0]})
+    if column.candidate is None:
+        return column
+    if column.candidate not in singles:
+        remedy = suggest(column.candidate, singles) if singles else "List it as one."
+        raise ValueError(
+            f"the candidate of {column.name!r} is {column.candidate!r}, which is not a "
+            f"categorical column of single ids. {remedy}"
+        )
+    if column.table not in (None, table := singles[column.candidate]):
+        raise ValueError(
+            f"column {column.name!r} has table {column.table!r}, but shares the table of its "
+            f"candidate, {table!r}. Remove its `table`."
+        )
+    return column.model_copy(update={"table": table})

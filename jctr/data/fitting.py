@@ -1,5 +1,7 @@
 """Fits an encoding: numbers and labels on a bounded sample, vocabularies on every row."""
 
+import functools
+import operator
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -18,13 +20,16 @@ from jctr.errors import Error, show
 
 SAMPLE_ROWS = 1 << 20
 DEFAULT_HASH_ROWS = 100_000
+DEFAULT_MAX_LENGTH = 100
 
 
 class _Sample(NamedTuple):
     values: np.ndarray
     labels: Counter[str | None]
     list_ids: np.ndarray
-    """How many list ids each row holds."""
+    """How many ids each row holds in `Batch.lists`."""
+    longest: Counter[str]
+    """By sequence, the most ids in a row."""
 
 
 def fit_encoding(
@@ -37,6 +42,7 @@ def fit_encoding(
     lists, weighted = _list_columns(source, columns)
     singles = [column for column in columns if column.name not in {c.name for c in lists}]
     _check_crosses(features, lists)
+    _check_candidates(columns, lists)
 
     sample = _sample(source.sample(SAMPLE_ROWS), features, lists)
     classes = _classes(features, sample.labels)
@@ -50,7 +56,8 @@ def fit_encoding(
         *(_draft(c.name, "id", [c.name], c.table_name) for c in singles),
         *(_draft(name, "bucket", [name], name) for name in buckets),
         *(_draft(cross.name, "cross", cross.columns, cross.name) for cross in features.crosses),
-        *(_list_draft(column) for column in lists),
+        *(_sequence_draft(c, sample.longest[c.name]) for c in lists if c.ordered),
+        *(_list_draft(column) for column in lists if not column.ordered),
     ]
     if not drafts and not numbers:
         raise Error(
@@ -96,6 +103,12 @@ def _list_draft(column: Categorical) -> Field:
     return draft.model_copy(update={"separator": column.separator, "pooling": column.pooling})
 
 
+def _sequence_draft(column: Categorical, longest: int) -> Field:
+    length = column.max_length or min(max(longest, 1), DEFAULT_MAX_LENGTH)
+    own = {"kind": "sequence", "candidate": column.candidate, "length": length, "longest": longest}
+    return _list_draft(column).model_copy(update=own)
+
+
 def _list_columns(source: Source, columns: Sequence[Categorical]) -> tuple[list[Categorical], bool]:
     """The columns that hold lists, and whether any has weights. Those sum, and others average."""
     if not columns:
@@ -134,6 +147,16 @@ def _check_crosses(features: FeaturesConfig, lists: Sequence[Categorical]) -> No
             )
 
 
+def _check_candidates(columns: Sequence[Categorical], lists: Sequence[Categorical]) -> None:
+    names = {column.name for column in lists}
+    for column in columns:
+        if column.candidate and (column.name not in names or column.candidate in names):
+            raise Error(
+                f"Column {column.name!r} has the candidate {column.candidate!r}, so it must hold "
+                "lists, and the candidate single ids. Give it a `separator`, or name another."
+            )
+
+
 def _sample(source: Source, features: FeaturesConfig, lists: Sequence[Categorical]) -> _Sample:
     names = [column.name for column in features.dense or ()]
 
@@ -144,18 +167,23 @@ def _sample(source: Source, features: FeaturesConfig, lists: Sequence[Categorica
         seen = Counter[str | None]()
         for word, count in zip(words, np.bincount(index), strict=True):
             seen[word] += int(count)
-        list_ids = np.zeros(len(block), int)
+        list_ids, longest = np.zeros(len(block), int), Counter[str]()
         for column in lists:
             found = block.read(column.name, cells.key_lists, column.separator, features.missing)
-            list_ids += np.bincount(found.rows, minlength=len(block))
+            lengths = np.bincount(found.rows, minlength=len(block))
+            if column.ordered:
+                longest[column.name] = int(lengths.max(initial=0))
+            else:
+                list_ids += lengths
         values = numeric.read(block, names, features.missing).astype(np.float64)
-        return _Sample(values, seen, list_ids)
+        return _Sample(values, seen, list_ids, longest)
 
     parts = list(source.map(summarise, [features.label.name, *names, *(c.name for c in lists)]))
     return _Sample(
         np.concatenate([part.values for part in parts]),
         sum((part.labels for part in parts), Counter()),
         np.concatenate([part.list_ids for part in parts]),
+        functools.reduce(operator.or_, (part.longest for part in parts)),
     )
 
 
@@ -184,7 +212,7 @@ def _present(
     block: Block, field: Field, numbers: Sequence[Number], missing: Sequence[str]
 ) -> tuple[np.ndarray, np.ndarray]:
     """The keys of a field that aren't missing, and the row that each is in."""
-    if field.kind == "list":
+    if field.kind in ("list", "sequence"):
         keys, _, rows = block.read(field.name, cells.key_lists, field.separator, missing)
         return keys, rows
     numbers = [number for number in numbers if number.name in field.columns]

@@ -3,6 +3,7 @@
 from typing import Literal
 
 from jctr._settings import Settings
+from jctr.data.features import Pooling
 
 
 class Table(Settings):
@@ -18,13 +19,18 @@ class Field(Settings):
     """One embedded input: a column of ids or lists, the bucket of a number, or a cross."""
 
     name: str
-    kind: Literal["id", "bucket", "cross", "list"]
+    kind: Literal["id", "bucket", "cross", "sequence", "list"]
     columns: tuple[str, ...]
     table: str
     missing_row: int
     rare_row: int | None = None
     separator: str | None = None
-    pooling: Literal["sum", "mean"] | None = None
+    pooling: Pooling | None = None
+    candidate: str | None = None
+    length: int = 1
+    """How many columns of `Batch.keys` it has, if it is a sequence."""
+    longest: int | None = None
+    """If it is a sequence, the most ids in a row of the sample that was fitted."""
 
 
 class Number(Settings):
@@ -49,11 +55,16 @@ class Schema(Settings):
     missing: tuple[str, ...]
     numbers: tuple[Number, ...]
     fields: tuple[Field, ...]
-    """In the order of `Batch.keys` (ids, buckets, crosses), then that of `Batch.lists`."""
+    """In the order of `Batch.keys` (ids, buckets, crosses, sequences), then `Batch.lists`."""
     tables: tuple[Table, ...]
     weighted_lists: bool = False
     list_ids_per_row: float = 0.0
     """The room that a batch first makes for its lists."""
+
+    @property
+    def slots(self) -> list[Field]:
+        """The field of each column of `Batch.keys`, and then of each of `Batch.lists`."""
+        return [field for field in self.fields for _ in range(field.length)]
 
     def fields_of(self, *kinds: str) -> list[Field]:
         return [field for field in self.fields if field.kind in kinds]

@@ -22,6 +22,17 @@ class Vectors:
     places: tuple[tuple[int, int], ...] = struct.field(pytree_node=False, default=())
     """For each name, its group and its place there."""
 
+    def with_vector(self, name: str, vector: Float[Array, "batch dim"]) -> "Vectors":
+        """These vectors, with `vector` in place of that of the field `name`."""
+        places = list(self.places)
+        places[self.names.index(name)] = len(self.groups), 0
+        return Vectors((*self.groups, vector[:, None]), self.names, tuple(places))
+
+    def run(self, name: str, length: int) -> Float[Array, "batch length dim"]:
+        """The vectors that lie from a field's place on."""
+        group, at = self.places[self.names.index(name)]
+        return self.groups[group][:, at : at + length]
+
     def in_order(self) -> list[Float[Array, "batch fields dim"]]:
         """Slices of the groups that hold the fields in the order of their names."""
         runs: list[list[int]] = []
@@ -46,6 +57,8 @@ class Features:
     """False for padding, which batch statistics must leave out."""
     _vectors: Vectors = Vectors()
     _first_order: Vectors | None = None
+    _present: dict[str, Bool[Array, "batch length"]] = struct.field(default_factory=dict)
+    """For each sequence that is yet to be pooled, which of its places hold an id."""
     _origin: interaction.Origin | None = None
     _target: int | None = struct.field(pytree_node=False, default=None)
     _mesh: Mesh | None = struct.field(pytree_node=False, default=None)

@@ -13,13 +13,14 @@ from jctr.training.state import Spec
 
 
 def features(spec: Spec, batch: Batch, rows: Rows, origin: Origin | None) -> Features:
-    layout = spec.layout
+    layout, slots = spec.layout, _slots(spec)
     linear = getattr(spec.model, "first_order", False)
     return Features(
         batch.dense.astype(layout.dtype),
         batch.weights > 0,
         _vectors(spec, rows, "embedding"),
         _vectors(spec, rows, "first_order") if linear else None,
+        {s.name: batch.keys[:, slots.index(s.name) :][:, : s.length] >= 0 for s in spec.sequences},
         origin,
         layout.target,
         layout.mesh,
@@ -31,7 +32,8 @@ def blank_features(spec: Spec) -> Features:
     layout = spec.layout
     size = 2 * layout.mesh.size
     ones = jnp.ones(size)
-    batch = Batch(None, jnp.zeros((size, spec.dense_inputs)), ones, ones)
+    keys = jnp.zeros((size, len(_slots(spec))), jnp.int32)
+    batch = Batch(keys, jnp.zeros((size, spec.dense_inputs)), ones, ones)
     rows = tuple(
         jnp.zeros((size, len(stack.readers), stack.like.dim), layout.rows_dtype(stack))
         for stack in layout.stacks
@@ -43,9 +45,17 @@ def origin(spec: Spec, tables: Tables, trace: Trace) -> Origin | None:
     """Where the embeddings came from, if all are plain rows of one array on this device."""
     stacks = spec.layout.stacks
     embedded = [at for at, stack in enumerate(stacks) if stack.like.role == "embedding"]
-    if len(embedded) != 1 or stacks[at := embedded[0]].shards > 1 or stacks[at].lists:
+    if len(embedded) != 1 or spec.sequences:
+        return None
+    if stacks[at := embedded[0]].shards > 1 or stacks[at].lists:
         return None
     return Origin(tables[at]["weights"], trace.entries[at].singles)
+
+
+def _slots(spec: Spec) -> list[str]:
+    """The field of each vector that is looked up. A sequence has one for each of its places."""
+    lengths = {sequence.name: sequence.length for sequence in spec.sequences}
+    return [name for name in spec.fields for _ in range(lengths.get(name, 1))]
 
 
 def _vectors(spec: Spec, rows: Rows, role: Role) -> Vectors:
@@ -55,6 +65,7 @@ def _vectors(spec: Spec, rows: Rows, role: Role) -> Vectors:
         if stack.like.role == role:
             places |= {field: (len(groups), at) for at, field in enumerate(stack.readers)}
             groups.append(group)
-    order = sorted(places)
-    names = tuple(spec.fields[field] for field in order)
-    return Vectors(tuple(groups), names, tuple(places[field] for field in order))
+    slots, first = _slots(spec), dict[str, tuple[int, int]]()
+    for slot in sorted(places):
+        first.setdefault(slots[slot], places[slot])
+    return Vectors(tuple(groups), tuple(first), tuple(first.values()))

@@ -11,6 +11,7 @@ from jaxtyping import Array, Float, Int32, UInt32
 
 from jctr.embedding.layout import Layout
 from jctr.embedding.tables import Tables
+from jctr.models.sequences import Sequence, WithSequences
 from jctr.training.optimizer import OptimizerConfig
 
 Loss = Callable[[Float[Array, " batch"], Float[Array, " batch"]], Float[Array, " batch"]]
@@ -24,11 +25,18 @@ class Spec:
     model: nn.Module
     layout: Layout
     fields: tuple[str, ...]
+    sequences: tuple[Sequence, ...] = ()
+    """Those of the fields that are ordered lists."""
     dense_inputs: int
     optimizer: OptimizerConfig
     transformation: optax.GradientTransformation | None = None
     """The user's own optimizer, in place of the one that `optimizer` names."""
     loss: Loss = optax.sigmoid_binary_cross_entropy
+
+    @property
+    def network(self) -> nn.Module:
+        """The model, behind the layers that pool its sequences if it has any."""
+        return WithSequences(self.model, self.sequences) if self.sequences else self.model
 
 
 @struct.dataclass

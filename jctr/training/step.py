@@ -67,7 +67,7 @@ def apply(spec: Spec, state: State, batch: Batch) -> Float[Array, " batch"]:
 def init(spec: Spec, key: PRNGKeyArray) -> State:
     """A fresh state, created on the devices where it will live. Every mesh gets the same values."""
     model_key, tables_key, noise_key = jax.random.split(key, 3)
-    collections = dict(spec.model.init(model_key, inputs.blank_features(spec), train=False))
+    collections = dict(spec.network.init(model_key, inputs.blank_features(spec), train=False))
     params = collections.pop("params", {})
     state = State(
         step=jnp.int32(0),
@@ -89,7 +89,7 @@ def _run_model(
     train = key is not None
     # Left to itself, XLA multiplies float32 as TF32 on a GPU.
     with jax.default_matmul_precision("highest"):
-        logits, changed = spec.model.apply(
+        logits, changed = spec.network.apply(
             {"params": params, **collections},
             features,
             train=train,
