@@ -40,8 +40,11 @@ class Dataset:
         """The batches of one pass over a split, as NumPy arrays, from batch number `start` on."""
         return self.map(lambda batch: batch, split, epoch=epoch, start=start)
 
-    def first_batch(self, split: str) -> Batch:
-        with contextlib.closing(self.map(lambda batch: batch, split)) as batches:
+    def fullest_batch(self, split: str) -> Batch:
+        """Every device's share of the first batch that is full, if any is."""
+        start = int(self._mixes(split) and self.steps(split) > 1)
+        whole = dataclasses.replace(self, own_devices=range(self.devices))
+        with contextlib.closing(whole.map(lambda batch: batch, split, start=start)) as batches:
             return next(batches)
 
     def rows(self, split: str) -> int:
@@ -64,6 +67,9 @@ class Dataset:
     @property
     def _columns(self) -> list[str]:
         return self.encoding.schema.columns(labelled=self.labelled)
+
+    def _mixes(self, split: str) -> bool:
+        return split == "train" and self.seed is not None
 
     def _source(self, split: str) -> Source:
         if split not in self.splits:
@@ -100,7 +106,7 @@ class Dataset:
         self, split: str, epoch: int, start: int, share: range
     ) -> tuple[Schedule, Generator[tuple[int, Batch], None, None]]:
         """An epoch's schedule, and the chunks that it needs, numbered, encoded and shuffled."""
-        source, mixed = self.splits[split], split == "train" and self.seed is not None
+        source, mixed = self.splits[split], self._mixes(split)
 
         def generator(*stream: int) -> np.random.Generator:
             return np.random.default_rng([self.seed or 0, epoch, *stream])
@@ -114,11 +120,13 @@ class Dataset:
             return schedule, (shuffled(0, rows) for rows in [self._whole(split)])
         source = source.shuffled(generator(0)) if mixed else source
         schedule = Schedule.of([c.rows for c in source.chunks], self.batch_size, mixed=mixed)
+        # Beyond the next window, so that its slowest chunk doesn't leave the other cores idle.
+        ahead = max(map(len, schedule.windows)) + threads.cores()
         return schedule, source.map(
             lambda number, block: shuffled(number, self._encode(number, block)),
             self._columns,
             only=schedule.chunks(start, share),
-            ahead=max(map(len, schedule.windows)) * len(self.own_devices) // self.devices + 1,
+            ahead=ahead * len(self.own_devices) // self.devices + 1,
         )
 
     def _whole(self, split: str) -> Batch:

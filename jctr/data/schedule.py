@@ -26,6 +26,8 @@ class Schedule:
     windows: Sequence[range]
     starts: Sequence[int]
     """How many rows come before each window, and lastly how many there are in all."""
+    shortfall: int
+    """How many rows the first batch lacks. In file order it is the last batch that is short."""
 
     @classmethod
     def of(cls, sizes: Sequence[int], batch_size: int, *, mixed: bool) -> Self:
@@ -38,14 +40,15 @@ class Schedule:
                 windows.append(range(first, stop))
                 starts.append(starts[-1] + rows)
                 first, rows = stop, 0
-        return cls(sizes, batch_size, windows, starts)
+        # A short batch takes a noisy step, which had better not be the last before an evaluation.
+        return cls(sizes, batch_size, windows, starts, -starts[-1] % batch_size if mixed else 0)
 
     def __len__(self) -> int:
         return -(-self.starts[-1] // self.batch_size)
 
     def first_chunk(self, batch: int) -> int:
         """No chunk before this one is used by `batch` or any later batch."""
-        return self.windows[self._window_at(batch * self.batch_size)].start
+        return self.windows[self._window_at(self._first_row(batch))].start
 
     def runs(self, batch: int, share: range) -> list[Run]:
         """The rows of `batch` whose places in it are in `share`."""
@@ -70,6 +73,9 @@ class Schedule:
             pending = (pending - settled) | {run.chunk for run in self.runs(batch, share)}
         yield from sorted(pending)
 
+    def _first_row(self, batch: int) -> int:
+        return min(max(batch * self.batch_size - self.shortfall, 0), self.starts[-1])
+
     def _window_at(self, row: int) -> int:
         return bisect.bisect_right(self.starts, row) - 1
 
@@ -79,7 +85,7 @@ class Schedule:
         A place in the batch then draws on the same few chunks throughout a window, even in a batch
         that spans two, so a process need only parse the chunks of its own places.
         """
-        low, high = batch * self.batch_size, min((batch + 1) * self.batch_size, self.starts[-1])
+        low, high = self._first_row(batch), self._first_row(batch + 1)
         placed = []
         for window in range(self._window_at(low), self._window_at(high - 1) + 1):
             rows, earlier = self.starts[window + 1] - self.starts[window], 0

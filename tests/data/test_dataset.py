@@ -72,14 +72,18 @@ def assert_input_threads_end():
 def test_an_epoch_holds_every_row_once_and_whole(shuffled):
     batches = list(shuffled.batches("train"))
     keys, dense, labels, weights = (np.concatenate([b[at] for b in batches]) for at in range(4))
-    n = keys[:ROWS, 0]
+    padding = np.arange(28, 48)  # the short batch comes first
+    assert (set(keys[padding, 0]), set(weights[padding])) == ({-1}, {0})
+    keys, dense, labels, weights = (
+        np.delete(array, padding, axis=0) for array in (keys, dense, labels, weights)
+    )
+    n = keys[:, 0]
     assert [len(batch.labels) for batch in batches] == [48] * shuffled.steps("train")
     assert sorted(n) == list(range(ROWS))
     assert np.mean(np.diff(n) == 1) < 0.2
-    assert_same((dense[:ROWS, 0], labels[:ROWS], weights[:ROWS]), (-n, n % 2, n + 1))
+    assert_same((dense[:, 0], labels, weights), (-n, n % 2, n + 1))
     lists = [[key for key, _ in bag] for batch in batches for (bag,) in bags(batch)]
-    assert lists == [*map(tags, n), *[[]] * 20]
-    assert (set(keys[ROWS:, 0]), set(weights[ROWS:])) == ({-1}, {0})
+    assert lists == [*map(tags, n[:28]), *[[]] * 20, *map(tags, n[28:])]
 
 
 def test_starting_late_equals_skipping_whatever_the_threads(shuffled, monkeypatch):

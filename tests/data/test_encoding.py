@@ -31,7 +31,7 @@ def test_counts_add_up_over_many_chunks(small_chunks, limit):
     counts = Counter(ids.tolist())
     want = sorted((i for i in counts if counts[i] >= 2), key=lambda i: (-counts[i], i))[:limit]
     assert encoding.vocabularies["a"].tolist() == want
-    keys = dataset(rows, encoding, 1000).first_batch("train").keys[:, 0]
+    keys = dataset(rows, encoding, 1000).fullest_batch("train").keys[:, 0]
     assert keys.tolist() == [want.index(i) if i in want else len(want) + 1 for i in ids]
 
 
@@ -64,7 +64,7 @@ def test_identity_cannot_be_sized_for_what_is_not_a_row(bad):
 def test_identity_has_room_for_held_out_ids():
     train, valid = source(table(a=range(10))).split(Holdout(share=0.2, by="last"))
     encoding = fitted(train, categorical=[identity("a")])
-    assert dataset(valid, encoding, 2).first_batch("train").keys[:, 0].tolist() == [8, 9]
+    assert dataset(valid, encoding, 2).fullest_batch("train").keys[:, 0].tolist() == [8, 9]
 
 
 def test_columns_that_share_a_table_share_ids_and_counts_but_not_missing_rows():

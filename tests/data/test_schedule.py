@@ -19,7 +19,7 @@ def test_batches_and_their_shares_hold_every_row_once(sizes, batch_size, mixed, 
     drawn = [row for batch in batches for row in batch]
     in_order = [(chunk, row) for chunk, size in enumerate(sizes) for row in range(size)]
     assert (sorted(drawn) if mixed else drawn) == in_order
-    assert all(len(batch) == batch_size for batch in batches[:-1])
+    assert all(len(batch) == batch_size for batch in (batches[1:] if mixed else batches[:-1]))
 
     first, low = (data.draw(st.integers(0, count - 1)) for count in (len(plan), batch_size))
     share = range(low, data.draw(st.integers(low + 1, batch_size)))

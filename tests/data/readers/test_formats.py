@@ -106,7 +106,7 @@ def test_arrow_and_parquet(tmp_path, want, name):
     assert_same(encode(tmp_path / "a.parquet", **FEATURES), want)
     for data in TABLES[name], tmp_path / "a.parquet":
         _, held = source(data).split(Holdout(share=0.25, by="last"))
-        batch = dataset(held, fitted(source(data), **FEATURES), 15).first_batch("train")
+        batch = dataset(held, fitted(source(data), **FEATURES), 15).fullest_batch("train")
         assert_same(batch.keys, want.keys[45:])
 
 

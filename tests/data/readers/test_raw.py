@@ -51,7 +51,7 @@ def test_an_id_out_of_range_names_its_record_even_when_held_out(path):
     _, valid = source(path, **LAYOUT).split(Holdout(share=0.5, by="last"))
     encoding = fitted(valid, categorical=[identity("C1"), identity("C2", rows=45)])
     row = 35 + np.argmax(RECORDS[35:, 4] >= 45)
-    message = refusal(dataset(valid, encoding, 8).first_batch, "train")
+    message = refusal(dataset(valid, encoding, 8).fullest_batch, "train")
     assert message.startswith(f"{path}, record {row + 1}, column 'C2': {RECORDS[row, 4]} is not")
 
 
