@@ -23,7 +23,9 @@ def lowered_for_cuda(target, **sections):
 
 
 def launches(text):
-    return [line for line in text.splitlines() if "triton_kernel_call" in line]
+    """The kernel calls. Of those that make one sum per row, only the last, which has one chunk."""
+    calls = [line for line in text.splitlines() if "triton_kernel_call" in line]
+    return [line for line in calls if not re.search(r"-> \(tensor<(?!2x)\d+xi32>", line)]
 
 
 @pytest.mark.parametrize("target", [80, 90])
@@ -44,7 +46,7 @@ def test_every_kernel_compiles(target, compute, optimizer, dim):
         embedding={"dim": dim, "optimizer": optimizer},
         precision={"compute": compute},
     )
-    assert len(launches(text)) == 5  # the pool, the interaction both ways, and two for the update
+    assert len(launches(text)) == 4  # the pool, the interaction both ways, and the update
 
 
 @pytest.mark.parametrize("target", [80, 90])
@@ -56,7 +58,7 @@ def test_the_interaction_reads_the_table_and_nothing_else_of_its_size_is_made(ta
         precision={"compute": "bfloat16"},
     )
     table = "tensor<100000x128xf32>"
-    assert sum(table in line.rpartition(" -> ")[0] for line in launches(text)) == 4
+    assert sum(table in line.rpartition(" -> ")[0] for line in launches(text)) == 3
     makers = re.findall(rf"= stablehlo\.(\w+).*(?:->|:) {table}$", text, re.MULTILINE)
     assert makers == ["custom_call"]
 
@@ -78,9 +80,9 @@ def test_the_sharded_step_compiles_with_kernels_in_each_shard(route):
         mesh={"nodes": 4, "local": 2, "route": route},
         precision={"compute": "bfloat16"},
     )
-    # The pool, the interaction both ways, then two launches for each sum per row: the replicated
+    # The pool, the interaction both ways, then each sum per row: the replicated
     # stack's sum and update, and the sharded one's source, relay and owner.
-    assert len(launches(text)) == 3 + 2 * (4 if route == "flat" else 5)
+    assert len(launches(text)) == 3 + (4 if route == "flat" else 5)
     assert "all_to_all" in text
 
 

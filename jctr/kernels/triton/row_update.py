@@ -74,12 +74,13 @@ def sum_and_apply(
 
     total = tl.zeros((CHUNKS, COLUMNS), tl.float32)
     for start in range(0, CHUNK, AHEAD):
-        terms = ()  # several reads are begun at once, to hide how long each takes
+        # Several reads are begun at once, to hide how long each takes.
+        terms = ()
         for n in tl.static_range(AHEAD):
             entry = first + start + n
             source = tl.load(sources + entry, entry < entries, 0) if INDIRECT else entry
             present = inside & (_row_at(rows, entry, entries) >= 0)
-            terms += (tl.load(values + source.to(tl.int64) * DIM + column, present, 0.0),)
+            terms += (tl.load(values + source.to(tl.int64) * DIM + column, present, 0.0),)  # type: ignore[assignment]
         for n in tl.static_range(AHEAD):
             entry = first + start + n
             row = _row_at(rows, entry, entries)

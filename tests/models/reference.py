@@ -1,0 +1,55 @@
+"""The five models in float64 NumPy, written from their papers one field and one pair at a time."""
+
+import itertools
+
+import numpy as np
+
+
+def affine(layer, x):
+    return x @ layer["kernel"] + layer.get("bias", 0)
+
+
+def mlp(layers, x):
+    for n in range(len(layers)):
+        x = np.maximum(affine(layers[f"Dense_{n}"], x), 0)
+    return x
+
+
+def stacked(dense, vectors):
+    return np.hstack([*vectors.transpose(1, 0, 2), dense])
+
+
+def dlrm(params, dense, vectors, first_order):
+    inputs = [mlp(params["bottom"], dense), *vectors.transpose(1, 0, 2)]
+    products = [(inputs[i] * inputs[j]).sum(1) for i in range(len(inputs)) for j in range(i)]
+    x = np.column_stack([inputs[0], *products])
+    x = np.pad(x, [(0, 0), (0, -x.shape[1] % 8)])
+    return affine(params["logit"], mlp(params["top"], x))[:, 0]
+
+
+def dcn(params, dense, vectors, first_order):
+    x = x0 = stacked(dense, vectors)
+    for layer in (params[name] for name in sorted(params) if name.startswith("cross")):
+        outer = x0[:, :, None] * x[:, None, :]
+        x = outer @ layer["Dense_0"]["kernel"][:, 0] + layer["bias"] + x
+    return affine(params["logit"], np.hstack([x, mlp(params["deep"], x0)]))[:, 0]
+
+
+def dcnv2(params, dense, vectors, first_order, *, parallel=True):
+    x = x0 = stacked(mlp(params.get("bottom", {}), dense), vectors)
+    for layer in (params[name] for name in sorted(params) if name.startswith("cross")):
+        matrix = layer["up"]["kernel"]
+        matrix = layer["down"]["kernel"] @ matrix if "down" in layer else matrix
+        x = x0 * (x @ matrix + layer["up"]["bias"]) + x
+    last = np.hstack([x, mlp(params["deep"], x0)]) if parallel else mlp(params["deep"], x)
+    return affine(params["logit"], last)[:, 0]
+
+
+def wide_deep(params, dense, vectors, first_order, *, wide="wide"):
+    deep = affine(params["logit"], mlp(params["deep"], stacked(dense, vectors)))[:, 0]
+    return first_order.sum(1) + dense @ params[wide]["dense"] + deep
+
+
+def deepfm(params, dense, vectors, first_order):
+    pairs = sum((a * b).sum(1) for a, b in itertools.combinations(vectors.transpose(1, 0, 2), 2))
+    return pairs + wide_deep(params, dense, vectors, first_order, wide="linear")

@@ -1,0 +1,37 @@
+import numpy as np
+import pytest
+from sklearn.metrics import log_loss, roc_auc_score
+
+from jctr.training import metrics
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize("decimals", [0, 6])  # rounded to whole numbers, nearly all scores tie
+def test_metrics_match_scikit_learn(weighted, decimals):
+    rng = np.random.default_rng(0)
+    logits = rng.normal(size=5000).round(decimals).astype(np.float32)
+    chance = 1 / (1 + np.exp(-logits.astype(float)))
+    labels = (rng.random(5000) < chance / 2).astype(np.float32)
+    weights = rng.integers(0, 4, 5000).astype(np.float32) if weighted else np.ones(5000, np.float32)
+
+    loss = log_loss(labels, chance, sample_weight=weights)
+    rate = np.average(labels.astype(float), weights=weights)
+    assert metrics.summarise(logits, labels, weights) == pytest.approx(
+        {
+            "auc": roc_auc_score(labels, logits, sample_weight=weights),
+            "logloss": loss,
+            "normalized_entropy": loss / log_loss(labels, [rate] * 5000, sample_weight=weights),
+            "calibration": np.average(chance, weights=weights) / rate,
+        },
+        rel=1e-7,
+    )
+
+
+@pytest.mark.parametrize("label", [0, 1])
+def test_one_class_has_a_log_loss_but_no_auc(label):
+    found = metrics.summarise(np.array([-900.0, 900.0]), np.full(2, label), np.ones(2))
+    assert (found["auc"], found["normalized_entropy"], found["logloss"]) == (None, None, 450)
+
+
+def test_no_rows_define_nothing():
+    assert set(metrics.summarise(*[np.zeros(0)] * 3).values()) == {None}
