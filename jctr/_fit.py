@@ -82,7 +82,7 @@ def fit(
     else:
         encoding = _plan.fit(config, opened.splits["train"])
     spec, data = _assemble(opened, encoding, model, loss, optimizer)
-    note(_summary(spec, data, memory.check(spec, data.batch_size)))
+    note(summary(spec, data, memory.check(spec, data.batch_size)))
 
     if folder is None:
         outcome = _train(spec, data, InMemory(spec), None)
@@ -166,7 +166,7 @@ def _final_scores(
     return scores
 
 
-def _summary(spec: Spec, data: Data, needs: memory.Needs) -> str:
+def summary(spec: Spec, data: Data, needs: memory.Needs) -> str:
     layout = spec.layout
     rows = ", ".join(
         f"{data.rows(split):,} {split}" for split in _prepare.SPLITS if split in data.splits

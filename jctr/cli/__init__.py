@@ -10,7 +10,7 @@ import typer
 
 from jctr._console import printable
 from jctr._version import __version__
-from jctr.cli import generate, routes, score, train
+from jctr.cli import generate, inspect, routes, score, train
 from jctr.errors import Error
 
 __all__ = ["main"]
@@ -21,7 +21,14 @@ _app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for _command in (train.train, score.evaluate, score.predict, generate.generate, routes.routes):
+for _command in (
+    train.train,
+    inspect.inspect,
+    score.evaluate,
+    score.predict,
+    generate.generate,
+    routes.routes,
+):
     _app.command()(_command)
 
 

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from jctr.cli._columns import aligned
 from jctr.errors import Error
 from jctr.routing import RouteTable, costs
 from jctr.routing.legs import choose_route
@@ -39,9 +40,9 @@ def routes(
     block = block or costs.typical_block_bytes(nodes, local)
     sent = {route: costs.traffic(route, nodes, local, block) for route in ROUTES}
     print(f"\nOne exchange on {nodes} x {local} devices, in blocks of {block:,} bytes:")
-    print(*_aligned(list(_scheme_rows(sent)), labels=1), sep="\n")
+    print(aligned(_scheme_rows(sent), labels=1))
     print("\nIts hops, with padding:")
-    print(*_aligned(list(_hop_rows(sent)), labels=2), sep="\n")
+    print(aligned(_hop_rows(sent), labels=2))
     print(
         f"\nauto picks {choose_route('auto', nodes, local)} for this mesh. At this block size the "
         f"model favours {costs.fastest_route(nodes, local, block)}.\n"
@@ -58,7 +59,7 @@ def _route_lines(table: RouteTable, source: int, dest: int) -> list[str]:
     ]
     return [
         f"Three-hop route: {' -> '.join(map(str, ranks))}",
-        *_aligned([("hop", "rank", "node", "local"), *rows], labels=1),
+        aligned([("hop", "rank", "node", "local"), *rows], labels=1),
     ]
 
 
@@ -76,11 +77,3 @@ def _hop_rows(sent: dict[Route, costs.Traffic]) -> Iterator[tuple[str | int, ...
         for hop in counts.hops:
             sizes = hop.blocks, hop.message_bytes, hop.total_bytes
             yield route, hop.name, hop.peers, hop.messages, *sizes
-
-
-def _aligned(rows: list[tuple[str | int, ...]], *, labels: int) -> list[str]:
-    """Lines whose first `labels` columns are flush left. No width of terminal cuts a number."""
-    cells = [[cell if isinstance(cell, str) else f"{cell:,}" for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    formats = [f"{'<' if at < labels else '>'}{width}" for at, width in enumerate(widths)]
-    return ["  " + "  ".join(map(format, row, formats)) for row in cells]

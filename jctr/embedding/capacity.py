@@ -9,12 +9,15 @@ from jctr.data.batch import Batch
 from jctr.embedding.layout import Stack
 
 
-def with_capacities(stack: Stack, sample: Batch, local: int) -> Stack:
-    """`stack` with room for a little more than `sample` sends. Any more costs extra rounds."""
+def with_capacities(stack: Stack, sample: Batch, local: int, *, senders: int = 0) -> Stack:
+    """`stack` with room for a little more than `sample` sends. Any more costs extra rounds.
+
+    `sample` is a global batch, or else the share of the first `senders` devices.
+    """
     if stack.shards == 1:
         return stack
     samples, addresses = _addresses(stack, sample)
-    device = samples // -(-len(sample.keys) // stack.shards)
+    device = samples // -(-len(sample.keys) // (senders or stack.shards))
     at_source = min(_room(stack, device, addresses), stack.shard_rows)
     at_relay = min(_room(stack, device // local, addresses), stack.shard_rows, local * at_source)
     return dataclasses.replace(stack, capacities=(at_source, at_relay))

@@ -12,7 +12,8 @@ from jctr.embedding import entries, optimizers, routed
 from jctr.embedding.entries import Entries
 from jctr.embedding.layout import Layout, Stack
 from jctr.embedding.tables import StackArrays, Tables
-from jctr.kernels.row_update import Gradients, sort_rows, sum_rows, update_rows
+from jctr.kernels.row_update import Gradients, Rule, sort_rows, sum_rows, update_rows
+from jctr.precision.scaling import shrink_to_fit
 from jctr.routing.mesh import AXES, SPLIT, WHOLE
 
 Rows = tuple[Float[Array, "batch fields dim"], ...]
@@ -52,18 +53,22 @@ def update(
     *,
     step: Int32[Array, ""],
     rate_scale: Float[Array, ""],
+    loss_scale: Float[Array, ""] | None = None,
 ) -> Tables:
-    """Routes the gradients back, sums them per row, and runs each table's optimizer."""
+    """Routes the gradients back, sums them per row, and runs each table's optimizer.
+
+    `d_rows` may carry a `loss_scale`, which is divided out after their last time in float16.
+    """
     # Layers may read the tables up to the end of the backward pass. Saying so spares XLA a copy.
     tables, d_rows = jax.lax.optimization_barrier((tables, d_rows))
     return tuple(
         jax.shard_map(
             functools.partial(_update, layout, stack),
             mesh=layout.mesh,
-            in_specs=(stack.partition, SPLIT, SPLIT, WHOLE, WHOLE),
+            in_specs=(stack.partition, SPLIT, SPLIT, WHOLE, WHOLE, WHOLE),
             out_specs=stack.partition,
             check_vma=False,
-        )(tables[at], trace.entries[at], d_rows[at], step, rate_scale)
+        )(tables[at], trace.entries[at], d_rows[at], step, rate_scale, loss_scale)
         for at, stack in enumerate(layout.stacks)
     )
 
@@ -91,16 +96,35 @@ def _update(
     d_rows: Array,
     step: Array,
     rate_scale: Array,
+    loss_scale: Array | None,
 ) -> StackArrays:
     arrays = tuple(named[name] for name in stack.widths)
     rule = optimizers.rule(stack.like.optimizer, stack.like.l2, step, rate_scale)
     gradients = entries.gradients(own, stack.lists, d_rows)
     if stack.shards > 1:
+        if loss_scale is not None:
+            gradients, rule = _scaled_for_routing(gradients, rule, loss_scale)
         arrays = routed.update(layout, stack, arrays, gradients, rule)
     else:
         gradients = _from_all_replicas(layout, stack, gradients)
+        if loss_scale is not None:
+            gradients = _times(gradients, 1 / loss_scale)
         arrays = update_rows(arrays, gradients, rule, target=layout.target)
     return dict(zip(stack.widths, arrays, strict=True))
+
+
+def _scaled_for_routing(own: Gradients, rule: Rule, loss_scale: Array) -> tuple[Gradients, Rule]:
+    """Gradients whose partial sums can't overflow float16 on the way, and a rule that unscales."""
+    sizes = jnp.abs(own.values).max(axis=1).astype(jnp.float32)[own.sources]
+    sizes = sizes if own.weights is None else sizes * jnp.abs(own.weights)
+    shrink = shrink_to_fit(jax.lax.psum(sizes.sum(where=own.rows >= 0), AXES))
+    unscaling = Rule(lambda sums, *rows: rule.formula(sums / (loss_scale * shrink), *rows))
+    return _times(own, shrink), unscaling
+
+
+def _times(gradients: Gradients, factor: Array) -> Gradients:
+    weights = jnp.ones(len(gradients.rows)) if gradients.weights is None else gradients.weights
+    return gradients._replace(weights=weights * factor)
 
 
 def _from_all_replicas(layout: Layout, stack: Stack, own: Gradients) -> Gradients:

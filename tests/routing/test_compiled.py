@@ -2,29 +2,18 @@
 
 import functools
 import itertools
-import json
-import math
-import re
 from collections import Counter
-from typing import NamedTuple
 
 import jax
 import numpy as np
 import pytest
 
+from benchmarks import collectives
 from jctr.routing import RouteTable, costs, legs, make_mesh
 from jctr.routing.mesh import ROUTES, SPLIT
 
 MESHES = [(1, 4), (4, 1), (2, 4), (4, 2), (3, 2), (2, 3)]
 BLOCK, RELAY_BLOCK = 7, 11  # in float32 values
-COLLECTIVE = re.compile(r" = (.*?) (all-[a-z-]+|collective-[a-z-]+|reduce-scatter)\((.*)")
-
-
-class Message(NamedTuple):
-    collective: str
-    source: int
-    dest: int
-    size: int
 
 
 @functools.cache
@@ -39,36 +28,8 @@ def compiled_messages(route, nodes, local):
 
     program = jax.shard_map(send, mesh=make_mesh(nodes, local), in_specs=SPLIT, out_specs=SPLIT)
     blocks = jax.ShapeDtypeStruct(((nodes * local) ** 2, BLOCK), np.float32)
-    messages = []
-    for result, name, rest in COLLECTIVE.findall(
-        jax.jit(program).lower(blocks).compile().as_text()
-    ):
-        shapes = re.findall(r"f32\[([\d,]*)\]", result)
-        size = 4 * sum(math.prod(json.loads(f"[{shape}]")) for shape in shapes)
-        if name == "collective-permute":
-            pairs = attribute(rest, "source_target_pairs")
-        else:
-            assert name == "all-to-all"
-            groups = replica_groups(rest, nodes, local)
-            pairs = [pair for group in groups for pair in itertools.permutations(group, 2)]
-            size //= len(groups[0])
-        messages += [Message(name, source, dest, size) for source, dest in pairs if source != dest]
-    return messages
-
-
-def attribute(text, name):
-    braces = re.search(name + r"=(\{\{.*?\}\})", text)[1]
-    return json.loads(braces.replace("{", "[").replace("}", "]"))
-
-
-def replica_groups(text, nodes, local):
-    """jax 0.10 lists the groups; jax 0.11 names the axes along which they run."""
-    named = re.search(rf"replica_groups=mesh\['node'={nodes},'local'={local}\] \{{(.*?)\}},", text)
-    if named is None:
-        return attribute(text, "replica_groups")
-    grid = np.arange(nodes * local).reshape(nodes, local)
-    along = {"'local'": grid, "'node'": grid.T, "'node','local'": grid.reshape(1, -1)}
-    return along[named[1]].tolist()
+    program = jax.jit(program).lower(blocks).compile().as_text()
+    return list(collectives.messages(program, nodes, local))
 
 
 def most_peers(messages):
