@@ -1,0 +1,114 @@
+"""Chooses a slot for each new key of a hash table, without writing to the table.
+
+A bucket's newcomers line up best first, by score and then key. Its slots line up worst first: the
+vacant ones in order, then the held ones by score and key. The r-th newcomer gets the r-th slot,
+unless that holds a higher score. So no two get one slot, and the bucket ends up with its best.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Int32, UInt8, UInt32
+
+from jctr.kernels import launch
+from jctr.kernels.row_update import put, sort_rows
+
+_NEWCOMERS = 4
+_PROGRAMS = 8192
+_CHUNK = 256
+
+
+class Newcomers(NamedTuple):
+    """Keys that are distinct within a bucket, and not in it. Bucket -1 marks padding."""
+
+    keys: UInt32[Array, "n 2"]
+    scores: UInt32[Array, "n 2"]
+    buckets: Int32[Array, " n"]
+    may_evict: Bool[Array, " n"]
+    """The same for all of a bucket's newcomers."""
+
+
+def choose_slots(
+    held: UInt32[Array, "slots 2"],
+    held_scores: UInt32[Array, "slots 2"],
+    digests: UInt8[Array, "buckets width"],
+    newcomers: Newcomers,
+    *,
+    always: bool,
+    target: launch.Target,
+) -> tuple[Int32[Array, " n"], Bool[Array, " n"]]:
+    """Each newcomer's slot or -1, and whether it evicts. With `always`, it beats any score."""
+    if target is None:
+        return _choose_slots(held, held_scores, digests, newcomers, always)
+    keys, scores, buckets, may_evict = newcomers
+    slots, evicts = launch.launch(
+        "seating.choose_slots",
+        held,
+        held_scores,
+        digests,
+        keys,
+        scores,
+        may_evict.astype(jnp.int8),
+        *sort_rows(buckets),
+        len(keys),
+        updated=[jnp.full_like(buckets, -1), jnp.zeros(len(keys), jnp.int8)],
+        grid=(min(launch.blocks(len(keys), _NEWCOMERS), _PROGRAMS),),
+        target=target,
+        warps=1,
+        ALWAYS=always,
+        NEWCOMERS=_NEWCOMERS,
+        WIDTH=digests.shape[1],
+    )
+    return slots, evicts != 0
+
+
+def _choose_slots(
+    held: Array, held_scores: Array, digests: Array, newcomers: Newcomers, always: bool
+) -> tuple[Array, Array]:
+    keys, scores, buckets, may_evict = newcomers
+    count, width = len(keys), digests.shape[1]
+    entries, places = jnp.arange(count, dtype=jnp.int32), jnp.arange(width, dtype=jnp.int32)
+    best_first = [~word for word in _high_first(scores, keys)]
+    line, *_, order = jax.lax.sort((buckets.astype(jnp.uint32), *best_first, entries), num_keys=5)
+    line = line.astype(jnp.int32)
+    leads = line != jnp.pad(line[:-1], (1, 0), constant_values=-1)
+    ranks = entries - jax.lax.cummax(jnp.where(leads, entries, 0))
+
+    def fill_vacancies(at: Array, chosen: tuple[Array, Array]) -> tuple[Array, Array]:
+        vacancies = jnp.cumsum(digests[line[at]] == 0, axis=1, dtype=jnp.int32)
+        place = (vacancies <= ranks[at][:, None]).sum(axis=1, dtype=jnp.int32)
+        slots = jnp.where(place < width, line[at] * width + place, -1)
+        return put(chosen[0], at, slots), put(chosen[1], at, vacancies[:, -1])
+
+    def evict(at: Array, victims: Array) -> Array:
+        """Serves all who are left in the buckets where `at` is the first to find no vacancy."""
+        slots = line[at][:, None] * width + places
+        worst_first = digests[line[at]] != 0, *_high_first(held_scores[slots], held[slots])
+        is_held, high, low, *_, slots = jax.lax.sort((*worst_first, slots), num_keys=5)
+        rival = (at - ranks[at])[:, None] + places
+        own_high, own_low = _high_first(scores[order[rival]])
+        wins = always | (own_high > high) | ((own_high == high) & (own_low >= low))
+        wins &= is_held & (at >= 0)[:, None] & (line[rival] == line[at][:, None])
+        return put(victims, jnp.where(wins, rival, -1), slots)
+
+    nothing, hopeful = jnp.full_like(line, -1), (line >= 0) & (ranks < width)
+    vacant, vacancies = _for_chunks(hopeful, fill_vacancies, (nothing, nothing))
+    victims = _for_chunks((ranks == vacancies) & may_evict[order], evict, nothing)
+    victims, vacant = put(nothing, order, victims), put(nothing, order, vacant)
+    return jnp.maximum(vacant, victims), victims >= 0
+
+
+def _high_first(*pairs: Array) -> list[Array]:
+    return [pair[..., word] for pair in pairs for word in (1, 0)]
+
+
+def _for_chunks(mask: Bool[Array, " n"], step: Callable[[Array, Any], Any], state: Any) -> Any:
+    """Runs `step` on the true positions, a chunk at a time and padded with -1, so that the work
+    follows their number."""
+    size, count = min(_CHUNK, len(mask)), mask.sum(dtype=jnp.int32)
+    packed = jnp.where(mask, jnp.cumsum(mask, dtype=jnp.int32) - 1, -1)
+    room = jnp.full(launch.blocks(len(mask), size) * size, -1, jnp.int32)
+    chunks = put(room, packed, jnp.arange(len(mask), dtype=jnp.int32)).reshape(-1, size)
+    return jax.lax.fori_loop(0, -(-count // size), lambda n, state: step(chunks[n], state), state)

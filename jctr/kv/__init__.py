@@ -1,0 +1,1 @@
+"""A scored hash table."""

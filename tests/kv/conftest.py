@@ -1,0 +1,3 @@
+from tests.kernels.conftest import target
+
+__all__ = ["target"]
