@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 import flax.linen as nn
+import jax
 
 from jctr._console import note
 from jctr.config import Config, EmbeddingConfig
@@ -21,6 +22,7 @@ from jctr.kernels import launch
 from jctr.models.sequences import Sequence
 from jctr.routing.legs import choose_route
 from jctr.routing.mesh import make_mesh
+from jctr.training import arithmetic
 from jctr.training.optimizer import OptimizerConfig
 from jctr.training.state import Spec
 
@@ -67,6 +69,12 @@ def fit(config: Config, train: Source) -> Encoding:
     return encoding
 
 
+def with_precision(config: Config) -> Config:
+    """`config` with the arithmetic that the process's default and the device give it written in."""
+    resolved = config.precision.resolved(launch.cuda_capability(jax.devices()[0]))
+    return config.model_copy(update={"precision": resolved})
+
+
 def make_spec(config: Config, schema: Schema, model: nn.Module, **own: Any) -> Spec:
     """A spec whose exchange buffers are yet to be sized. `own` may hold a loss or an optimizer."""
     mesh = make_mesh(config.mesh.nodes, config.mesh.local)
@@ -75,13 +83,14 @@ def make_spec(config: Config, schema: Schema, model: nn.Module, **own: Any) -> S
     if target is not None and (obstacle := launch.obstacle(target)):
         note(f"Using XLA in place of the faster Triton kernels: {obstacle}.")
         target = None
+    precision = config.precision.resolved(capability)
     first_list = len(schema.slots) - len(schema.fields_of("list"))
     layout = Layout(
         stacks=stack_tables(list(_tables(config, schema, model)), first_list, *mesh.devices.shape),
         mesh=mesh,
         route=choose_route(config.mesh.route, *mesh.devices.shape),
         target=target,
-        dtype=config.precision.dtype(capability),
+        dtype=precision.compute,
     )
     spec = Spec(
         model=model,
@@ -93,6 +102,8 @@ def make_spec(config: Config, schema: Schema, model: nn.Module, **own: Any) -> S
         ),
         dense_inputs=sum(number.dense for number in schema.numbers),
         optimizer=config.optimizer,
+        precision=precision,
+        loss_scale=precision.loss_scale,
         **{name: value for name, value in own.items() if value is not None},
     )
     try:
@@ -102,6 +113,7 @@ def make_spec(config: Config, schema: Schema, model: nn.Module, **own: Any) -> S
             f"{type(model).__name__} has a field that can't be hashed, which compiling needs. "
             "Use tuples in place of lists."
         ) from None
+    arithmetic.check_layers(spec)
     return spec
 
 

@@ -9,6 +9,16 @@ import numpy as np
 from jaxtyping import Array, Float, Int32
 
 from jctr.kernels import launch
+from jctr.precision.policy import Level
+
+_PRODUCTS: dict[Level, str] = {
+    "highest": "ieee",
+    "high": "tf32",
+    "medium": "bf16",
+    "TF32_TF32_F32_X3": "tf32x3",
+    "BF16_BF16_F32_X3": "bf16x3",
+    "BF16_BF16_F32_X6": "bf16x6",
+}
 
 
 class Origin(NamedTuple):
@@ -24,13 +34,16 @@ def interact(
     origin: Origin | None = None,
     *,
     target: launch.Target,
+    level: Level = "highest",
 ) -> Float[Array, "batch width"]:
     """`bottom`, the dot product of each pair of vectors, then zeros up to a multiple of 8.
 
     With `bottom` as vector 0 and the rows after it, pairs come as (1, 0), (2, 0), (2, 1), ...
+    `level` is for the kernel in float32. A policy reaches the twin as it does any other product.
     """
     if target is not None and rows.size:
-        return _fused(target, bottom, rows, origin)
+        product = _PRODUCTS[level] if bottom.dtype == jnp.float32 else "ieee"
+        return _fused(target, product, bottom, rows, origin)
     vectors = jnp.concatenate([bottom[:, None], rows], axis=1)
     lower = np.tril_indices(vectors.shape[1], -1)
     pairs = jnp.einsum("bid,bjd->bij", vectors, vectors)[:, *lower]
@@ -38,8 +51,8 @@ def interact(
     return jnp.pad(joined, [(0, 0), (0, -joined.shape[1] % 8)])
 
 
-@functools.partial(jax.custom_vjp, nondiff_argnums=[0])
-def _fused(target: int, bottom: Array, rows: Array, origin: Origin | None) -> Array:
+@functools.partial(jax.custom_vjp, nondiff_argnums=[0, 1])
+def _fused(target: int, product: str, bottom: Array, rows: Array, origin: Origin | None) -> Array:
     sizes = _sizes(rows, origin)
     tiles = launch.blocks(sizes["FIELDS"] + 1, sizes["TILE"])
     (result,) = launch.launch(
@@ -49,16 +62,17 @@ def _fused(target: int, bottom: Array, rows: Array, origin: Origin | None) -> Ar
         outputs=[jax.ShapeDtypeStruct((len(rows), sizes["WIDTH"]), bottom.dtype)],
         grid=(len(rows), tiles, tiles),
         target=target,
+        PRODUCT=product,
         **sizes,
     )
     return result
 
 
-def _forward(target: int, *inputs: Any) -> tuple[Array, Any]:
-    return _fused(target, *inputs), inputs
+def _forward(target: int, product: str, *inputs: Any) -> tuple[Array, Any]:
+    return _fused(target, product, *inputs), inputs
 
 
-def _backward(target: int, inputs: Any, d_result: Array) -> tuple[Array, Array, None]:
+def _backward(target: int, product: str, inputs: Any, d_result: Array) -> tuple[Array, Array, None]:
     bottom, rows, origin = inputs
     sizes = _sizes(rows, origin)
     tiles = launch.blocks(sizes["FIELDS"] + 1, sizes["TILE"])
@@ -70,6 +84,7 @@ def _backward(target: int, inputs: Any, d_result: Array) -> tuple[Array, Array, 
         outputs=[jax.ShapeDtypeStruct(x.shape, x.dtype) for x in (bottom, rows)],
         grid=(len(rows), tiles, launch.blocks(sizes["DIM"], sizes["COLUMNS"])),
         target=target,
+        PRODUCT=product,
         **sizes,
     )
     return d_bottom, d_rows, None

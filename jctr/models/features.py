@@ -10,7 +10,12 @@ from jaxtyping import Array, Bool, Float
 
 from jctr.errors import Error, suggest
 from jctr.kernels import interaction
+from jctr.precision import program
+from jctr.precision.policy import Level
 from jctr.routing.mesh import SPLIT, WHOLE
+
+INTERACTION = "interaction"
+"""The path by which a precision policy knows `Features.interact`."""
 
 
 @struct.dataclass
@@ -62,6 +67,8 @@ class Features:
     _origin: interaction.Origin | None = None
     _target: int | None = struct.field(pytree_node=False, default=None)
     _mesh: Mesh | None = struct.field(pytree_node=False, default=None)
+    _level: Level = struct.field(pytree_node=False, default="highest")
+    """That of the interaction, for its kernel."""
 
     @classmethod
     def of(
@@ -125,10 +132,11 @@ class Features:
         Zeros pad the result to a multiple of 8.
         """
         rows = self.embeddings if self.names else bottom[:, None][:, :0]
-        interact = functools.partial(interaction.interact, target=self._target)
+        interact = functools.partial(interaction.interact, target=self._target, level=self._level)
         if self._target is not None:
             specs = SPLIT, SPLIT, self._origin and interaction.Origin(WHOLE, SPLIT)  # type: ignore[arg-type]
             interact = jax.shard_map(
                 interact, mesh=self._mesh, in_specs=specs, out_specs=SPLIT, check_vma=False
             )
-        return interact(bottom, rows, self._origin)
+        with program.layer(INTERACTION):
+            return interact(bottom, rows, self._origin)

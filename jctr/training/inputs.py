@@ -8,7 +8,7 @@ from jctr.embedding.layout import Role
 from jctr.embedding.lookup import Rows, Trace
 from jctr.embedding.tables import Tables
 from jctr.kernels.interaction import Origin
-from jctr.models.features import Features, Vectors
+from jctr.models.features import INTERACTION, Features, Vectors
 from jctr.training.state import Spec
 
 
@@ -22,8 +22,9 @@ def features(spec: Spec, batch: Batch, rows: Rows, origin: Origin | None) -> Fea
         _vectors(spec, rows, "first_order") if linear else None,
         {s.name: batch.keys[:, slots.index(s.name) :][:, : s.length] >= 0 for s in spec.sequences},
         origin,
-        layout.target,
+        None if spec.precision.emulate else layout.target,  # a kernel can't emulate
         layout.mesh,
+        spec.precision.resolve("matmul", INTERACTION),
     )
 
 

@@ -7,11 +7,14 @@ from typing import Any
 import flax.linen as nn
 import optax
 from flax import struct
-from jaxtyping import Array, Float, Int32, UInt32
+from jaxtyping import Array, Bool, Float, Int32, UInt32
 
 from jctr.embedding.layout import Layout
 from jctr.embedding.tables import Tables
+from jctr.kernels.launch import cuda_capability
 from jctr.models.sequences import Sequence, WithSequences
+from jctr.precision import Policy
+from jctr.precision.scaling import LossScale
 from jctr.training.optimizer import OptimizerConfig
 
 Loss = Callable[[Float[Array, " batch"], Float[Array, " batch"]], Float[Array, " batch"]]
@@ -32,6 +35,14 @@ class Spec:
     transformation: optax.GradientTransformation | None = None
     """The user's own optimizer, in place of the one that `optimizer` names."""
     loss: Loss = optax.sigmoid_binary_cross_entropy
+    precision: Policy = dataclasses.field(default_factory=Policy)
+    loss_scale: float | None = None
+    """In float16, a fixed factor on the loss, or None for one that adapts."""
+
+    @property
+    def capability(self) -> int | None:
+        """The CUDA compute capability of the devices, if they have one."""
+        return cuda_capability(self.layout.mesh.devices.flat[0])
 
     @property
     def network(self) -> nn.Module:
@@ -55,6 +66,8 @@ class State:
     key: UInt32[Array, " words"]
     rate_scale: Float[Array, ""]
     """The factor by which plateaus have lowered the learning rate."""
+    loss_scale: LossScale | None = None
+    """None unless the compute type is float16."""
 
 
 @struct.dataclass
@@ -66,3 +79,5 @@ class Info:
     learning_rate: Float[Array, ""]
     extra_rounds: Int32[Array, ""]
     """How many further exchanges sharded tables needed because a buffer was full."""
+    skipped: Bool[Array, ""]
+    """Whether a gradient overflowed float16, so that the step changed no weight."""

@@ -14,31 +14,43 @@ from jctr.embedding import tables
 from jctr.embedding.lookup import Rows, lookup, update
 from jctr.errors import Error
 from jctr.models.features import Features
+from jctr.precision import program, scaling
 from jctr.routing.mesh import split, whole
-from jctr.training import inputs, optimizer, schedule
+from jctr.training import inputs, optimizer, overflow, schedule
 from jctr.training.state import Info, Spec, State
 
 
 @functools.partial(jax.jit, static_argnums=0)
+@program.exact()
 def train_step(spec: Spec, state: State, batch: Batch) -> tuple[State, Info]:
     """One step of training. Wrapped in a `jit` that donates `state`, it updates in place."""
     batch = jax.lax.with_sharding_constraint(batch, split(spec.layout.mesh))
     step = state.step + 1
     scale = state.rate_scale * schedule.factor(spec.optimizer.schedule, step)
 
-    def objective(params: Any, rows: Rows) -> tuple[Array, dict[str, Any]]:
+    def objective(params: Any, rows: Rows) -> tuple[Array, tuple[Array, dict[str, Any]]]:
         features = inputs.features(spec, batch, rows, inputs.origin(spec, state.tables, trace))
         key = jax.random.fold_in(jax.random.wrap_key_data(state.key), step)
         logits, collections = _run_model(spec, params, state.collections, features, key)
-        return _weighted_mean(spec.loss(logits, batch.labels), batch.weights), collections
+        loss = _weighted_mean(spec.loss(logits, batch.labels), batch.weights)
+        return overflow.scaled(state, loss), (loss, collections)
 
     rows, trace = lookup(spec.layout, state.tables, batch)
-    gradient = jax.value_and_grad(objective, argnums=(0, 1), has_aux=True)
-    (loss, collections), (d_params, d_rows) = gradient(state.params, rows)
+    gradient = jax.grad(objective, argnums=(0, 1), has_aux=True)
+    (d_params, d_rows), (loss, collections) = gradient(state.params, rows)
+    d_params, trace, skipped = overflow.checked(state, d_params, d_rows, trace)
     params, optimizer_state = _update_dense(spec, state, d_params, loss, scale)
-    new_tables = update(spec.layout, state.tables, trace, d_rows, step=step, rate_scale=scale)
+    new_tables = update(
+        spec.layout,
+        state.tables,
+        trace,
+        d_rows,
+        step=step,
+        rate_scale=scale,
+        loss_scale=overflow.scale(state),
+    )
 
-    state = State(
+    new = State(
         step=step,
         params=params,
         average=_update_average(spec, state.average, params, step),
@@ -48,9 +60,8 @@ def train_step(spec: Spec, state: State, batch: Batch) -> tuple[State, Info]:
         key=state.key,
         rate_scale=state.rate_scale,
     )
-    return _placed(spec, state), Info(
-        loss, spec.optimizer.learning_rate * scale, trace.extra_rounds
-    )
+    info = Info(loss, spec.optimizer.learning_rate * scale, trace.extra_rounds, skipped)
+    return _placed(spec, overflow.settled(spec, state, new, skipped)), info
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -78,6 +89,7 @@ def init(spec: Spec, key: PRNGKeyArray) -> State:
         tables=tables.init(spec.layout, tables_key),
         key=jax.random.key_data(noise_key),
         rate_scale=jnp.float32(1),
+        loss_scale=scaling.init(spec.loss_scale) if spec.layout.dtype == "float16" else None,
     )
     return _placed(spec, state)
 
@@ -87,15 +99,15 @@ def _run_model(
 ) -> tuple[Float[Array, " batch"], dict[str, Any]]:
     """Runs the model, in training mode if it is given a key."""
     train = key is not None
-    # Left to itself, XLA multiplies float32 as TF32 on a GPU.
-    with jax.default_matmul_precision("highest"):
-        logits, changed = spec.network.apply(
-            {"params": params, **collections},
-            features,
-            train=train,
-            rngs={"dropout": key} if key is not None else {},
-            mutable=list(collections) if train else [],
-        )
+    run = functools.partial(
+        spec.network.apply,
+        {"params": params, **collections},
+        features,
+        train=train,
+        rngs={"dropout": key} if key is not None else {},
+        mutable=list(collections) if train else [],
+    )
+    logits, changed = program.obeying(spec.precision, spec.capability, run)
     size = len(features.mask)
     if getattr(logits, "shape", None) not in ((size,), (size, 1)):
         raise Error(

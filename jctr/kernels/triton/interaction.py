@@ -30,6 +30,16 @@ def _vectors(
 
 
 @triton.jit
+def _dot(left: tl.tensor, right: tl.tensor, total: tl.tensor, PRODUCT: tl.constexpr) -> tl.tensor:
+    """`total` plus a product, in one of Triton's input precisions or from bfloat16 operands."""
+    if PRODUCT == "bf16":
+        total = tl.dot(left.to(tl.bfloat16), right.to(tl.bfloat16), total)
+    else:
+        total = tl.dot(left, right, total, input_precision=PRODUCT)
+    return total
+
+
+@triton.jit
 def forward(
     bottom: tl.tensor,
     table: tl.tensor,
@@ -41,6 +51,7 @@ def forward(
     WIDTH: tl.constexpr,
     TILE: tl.constexpr,
     COLUMNS: tl.constexpr,
+    PRODUCT: tl.constexpr,
 ) -> None:
     """Writes one tile of a sample's lower triangle; the first tile also writes both ends."""
     sample = tl.program_id(0).to(tl.int64)
@@ -56,7 +67,7 @@ def forward(
             right = left
             if FIELDS >= TILE:
                 right = _vectors(bottom, table, rows, sample, j, column, GATHER, FIELDS, DIM)
-            products = tl.dot(left, tl.trans(right), products, input_precision="ieee")
+            products = _dot(left, tl.trans(right), products, PRODUCT)
             first = tl.load(bottom + sample * DIM + column, column < DIM)
             tl.store(result + column, first, (column < DIM) & (down == 0))
         pair = (i * (i - 1) // 2)[:, None] + j[None, :]
@@ -79,6 +90,7 @@ def backward(
     WIDTH: tl.constexpr,
     TILE: tl.constexpr,
     COLUMNS: tl.constexpr,
+    PRODUCT: tl.constexpr,
 ) -> None:
     """A tile of vectors' gradients: the symmetric matrix of pair gradients times the vectors."""
     sample = tl.program_id(0).to(tl.int64)
@@ -95,7 +107,7 @@ def backward(
         pair = high * (high - 1) // 2 + low
         d_pairs = tl.load(d_result + DIM + pair, (low < high) & (high <= FIELDS), 0.0)
         vectors = _vectors(bottom, table, rows, sample, j, column, GATHER, FIELDS, DIM)
-        total = tl.dot(d_pairs, vectors, total, input_precision="ieee")
+        total = _dot(d_pairs, vectors, total, PRODUCT)
     passed_on = tl.load(d_result + column, column < DIM, 0.0).to(tl.float32)
     total += tl.where(i == 0, passed_on[None, :], 0.0)
     vector = tl.where(i == 0, d_bottom + sample * DIM, d_rows + (sample * FIELDS + i - 1) * DIM)

@@ -1,0 +1,110 @@
+"""The `dlrm` step time and Criteo AUC of each precision mode, as a Markdown table.
+
+python benchmarks/precision.py --criteo FOLDER [--json FILE] [--tiny]
+"""
+
+import argparse
+import json
+import multiprocessing
+import statistics
+import sys
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import workloads
+
+sys.path.append(str(Path(__file__).resolve().parents[1]))  # a checkout needn't be installed
+
+MODES = {
+    "highest": {"level": "highest"},
+    "high": {"level": "high"},
+    "medium": {"level": "medium"},
+    "bfloat16": {"compute": "bfloat16"},
+    "float16": {"compute": "float16"},
+}
+AUC_SPREAD = 0.002
+
+
+def step(precision: dict[str, str], tiny: bool) -> dict[str, Any]:
+    import jax
+    import with_jctr
+
+    import jctr
+
+    workload = workloads.WORKLOADS["dlrm"]
+    workload = workloads.shrunk(workload) if tiny else workload
+    spec, data = jctr.prepare(
+        with_jctr.config(workload) | {"precision": precision},
+        train=with_jctr.table(workload, workloads.BATCHES),
+    )
+    state = jctr.init(spec, jax.random.key(0))
+    batches = jax.device_put(list(data.batches("train")), state.step.sharding)
+    in_place = jax.jit(jctr.train_step, static_argnums=0, donate_argnums=1)
+    skipped = []
+
+    def advance(number: int) -> None:
+        nonlocal state
+        state, info = in_place(spec, state, batches[number])
+        skipped.append(info.skipped)
+
+    time = workloads.milliseconds(workload, advance, lambda: jax.block_until_ready(state))
+    # A skipped step updates no rows, so it would flatter float16.
+    return {"ms": time, "skipped": int(sum(skipped)), "device": jax.devices()[0].device_kind}
+
+
+def aucs(precision: dict[str, str], criteo: Path | None, seeds: int, tiny: bool) -> list[float]:
+    """By seed, the test AUC of `dlrm` with the built-in config's settings."""
+    import jctr
+
+    settings: dict[str, Any] = {"model": "dlrm", "precision": precision}
+    settings |= {"train.steps": 10} if tiny else {}
+    for split in ("train", "valid", "test") if criteo else ():
+        settings[f"data.{split}"] = str(criteo / f"{split}.*")
+    runs = (
+        jctr.fit("criteo" if criteo else "demo", overrides=settings | {"train.seed": seed})
+        for seed in range(seeds)
+    )
+    return [run.metrics["test"]["auc"] for run in runs]
+
+
+def apart(function: Callable[..., Any], *args: Any) -> Any:
+    """Calls `function` in a process of its own, which has the device's memory to itself."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        return process.submit(function, *args).result()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--criteo", type=Path, help="a folder with train.*, valid.* and test.*")
+    parser.add_argument("--seeds", type=int, default=3, help="how many runs an AUC is the mean of")
+    parser.add_argument("--json", type=Path, help="also write the results here")
+    parser.add_argument("--tiny", action="store_true", help="shrink everything to fit a CPU")
+    arguments = parser.parse_args()
+    criteo, tiny = arguments.criteo, arguments.tiny
+    if not (criteo or tiny):
+        parser.error("give --criteo; only --tiny can do without, on synthetic clicks")
+
+    results = {}
+    for mode, precision in MODES.items():
+        found = apart(aucs, precision, criteo, 1 if tiny else arguments.seeds, tiny)
+        results[mode] = apart(step, precision, tiny) | {
+            "auc": statistics.mean(found),
+            "aucs": found,
+        }
+        if arguments.json:
+            arguments.json.write_text(json.dumps(results, indent=2) + "\n")
+
+    print(f"{results['highest']['device']}\n")
+    print(f"| Mode | `dlrm` step, ms | Skipped steps | {'Criteo' if criteo else 'Synthetic'} AUC |")
+    print("|---|---|---|---|")
+    for mode, row in results.items():
+        print(f"| `{mode}` | {row['ms']:.2f} | {row['skipped']} | {row['auc']:.4f} |")
+    means = [row["auc"] for row in results.values()]
+    if not tiny and max(means) - min(means) > AUC_SPREAD:
+        raise SystemExit(f"The AUCs differ by more than {AUC_SPREAD}.")
+
+
+if __name__ == "__main__":
+    main()
