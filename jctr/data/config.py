@@ -25,12 +25,32 @@ class Holdout(Settings):
     by: Literal["random", "last"] = "random"
 
 
+class RawSamples(Settings):
+    """How many records to use from the start of each file of a split. None takes them all."""
+
+    train: PositiveInt | None = None
+    valid: PositiveInt | None = None
+    test: PositiveInt | None = None
+
+
 class RawLayout(Settings):
     """The record of a HugeCTR Raw file, which has no header to say so itself."""
 
+    labels: PositiveInt = 1
     dense: NonNegativeInt = 13
     slots: NonNegativeInt = 26
     floats: bool = False
+    samples: RawSamples = RawSamples()
+
+
+class NormLayout(Settings):
+    """What HugeCTR Norm files must be like. Whatever is None is taken from the files."""
+
+    check: Literal["Sum", "None"] | None = None
+    key_type: Literal["I32", "I64"] | None = None
+    labels: PositiveInt | None = None
+    dense: NonNegativeInt | None = None
+    slots: NonNegativeInt | None = None
 
 
 class Synthetic(Settings):
@@ -50,9 +70,12 @@ class DataConfig(Settings):
     test: Paths | None = None
     holdout: Holdout = Holdout()
     negative_sampling: float = Field(default=1.0, ge=1, le=1)
-    format: Literal["auto", "text", "parquet", "libsvm", "libffm", "raw"] = "auto"
+    format: Literal["auto", "text", "parquet", "libsvm", "libffm", "norm", "raw"] = "auto"
     columns: tuple[str, ...] | None = None
     delimiter: str | None = Field(default=None, pattern=r"^[\x01-\x09\x1f-\x21\x23-\x7e]$")
     skip_lines: NonNegativeInt = 0
+    norm: NormLayout = NormLayout()
     raw: RawLayout = RawLayout()
+    slot_sizes: Several[Annotated[int, Field(ge=0, le=2**40)]] | None = None
+    """For Raw and lists of Parquet files: each key gains the sizes of the slots before its own."""
     synthetic: Synthetic | None = None

@@ -8,7 +8,19 @@ from typing import Any
 import pyarrow.fs
 
 from jctr.data.config import DataConfig
-from jctr.data.readers import base, libsvm, lines, memory, parquet, raw, text
+from jctr.data.readers import (
+    base,
+    file_list,
+    libsvm,
+    lines,
+    memory,
+    norm,
+    norm_index,
+    parquet,
+    parquet_set,
+    raw,
+    text,
+)
 from jctr.errors import Error
 
 _FORMATS = {
@@ -29,8 +41,14 @@ def open_files(data: Any, name: str, config: DataConfig, label: str) -> list[bas
     given = data if isinstance(data, list | tuple) else [data]
     if not given or not all(isinstance(item, str | os.PathLike) for item in given):
         return [memory.open_table(data, f"the {name} table")]
-    paths = [path for item in given for path in expand(os.fspath(item))]
-    return [_open(path, config, label) for path in paths]
+    groups: list[tuple[str, list[str]]] = []
+    for path in (path for item in given for path in expand(os.fspath(item))):
+        form, paths = identify(path, config.format)
+        if groups and form == groups[-1][0] == "norm":  # together they settle which slots are lists
+            groups[-1][1].extend(paths)
+        else:
+            groups.append((form, paths))
+    return [file for form, paths in groups for file in _open(form, paths, name, config, label)]
 
 
 def format_of(path: str) -> str:
@@ -46,18 +64,55 @@ def format_of(path: str) -> str:
     return _FORMATS.get(name.suffix.lower(), "text")
 
 
-def _open(path: str, config: DataConfig, label: str) -> base.File:
-    match format_of(path) if config.format == "auto" else config.format:
+def identify(path: str, stated: str = "auto") -> tuple[str, list[str]]:
+    """The format of a file, and the file itself, or those that it names if it is a list.
+
+    A list of Parquet files has a format of its own, `parquet_set`.
+    """
+    form = format_of(path) if stated == "auto" else stated
+    if path.endswith(lines.COMPRESSED):
+        if form in ("norm", "raw"):
+            raise Error(
+                f"{path}: a {form.title()} file can't be read compressed. Decompress it first."
+            )
+        return form, [path]
+    guessing = stated == "auto" and form == "text"
+    if not guessing and form not in ("norm", "parquet"):
+        return form, [path]
+    with base.reading(path), base.open_stream(path) as stream:
+        head = stream.read(4096)
+    if not file_list.looks_like_list(head, strictly=guessing):
+        return "norm" if guessing and norm_index.looks_like_norm(head) else form, [path]
+    paths = file_list.read(path)
+    listed = format_of(paths[0]) if guessing else form
+    return "parquet_set" if listed == "parquet" else "norm", paths
+
+
+def _open(
+    form: str, paths: list[str], name: str, config: DataConfig, label: str
+) -> list[base.File]:
+    if config.slot_sizes is not None and form not in ("raw", "parquet_set"):
+        raise Error(
+            f"{paths[0]}: data.slot_sizes applies only to Raw and to lists of Parquet files. "
+            "Remove it."
+        )
+    match form:
+        case "norm":
+            return norm.open_norm(paths, config.norm, label)
+        case "parquet_set":
+            return parquet_set.open_set(paths, config.slot_sizes, label)
         case "parquet":
-            return parquet.open_parquet(path)
-        case "libsvm" | "libffm" as form:
-            return libsvm.open_libsvm(path, config.skip_lines, label, with_fields=form == "libffm")
-        case "raw" if path.endswith(lines.COMPRESSED):
-            raise Error(f"{path}: a Raw file can't be read compressed. Decompress it first.")
+            return [parquet.open_parquet(path) for path in paths]
+        case "libsvm" | "libffm":
+            fields = form == "libffm"
+            return [
+                libsvm.open_libsvm(path, config.skip_lines, label, with_fields=fields)
+                for path in paths
+            ]
         case "raw":
-            return raw.open_raw(path, config.raw, label)
+            return [raw.open_raw(path, config, label, name) for path in paths]
         case _:
-            return text.open_text(path, config, label)
+            return [text.open_text(path, config, label) for path in paths]
 
 
 def expand(pattern: str) -> list[str]:

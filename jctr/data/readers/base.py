@@ -6,12 +6,14 @@ import functools
 import hashlib
 from collections.abc import Callable, Iterator, Sequence
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.fs
 
 from jctr.data import cells
 from jctr.data.block import Block
 from jctr.data.features import Categorical, Dense
+from jctr.data.samples import slot_offsets
 from jctr.errors import Error, show, suggest
 
 CHUNK_ROWS = 1 << 16
@@ -88,6 +90,18 @@ def plain(name: str) -> str:
     return name.strip().casefold()
 
 
+def key_offsets(file: str, slots: Sequence[str], sizes: Sequence[int] | None) -> dict[str, int]:
+    """By slot, what `data.slot_sizes` adds to its keys."""
+    if sizes is None:
+        return {}
+    if len(sizes) != len(slots):
+        raise Error(
+            f"{file} has {len(slots)} slots, but {len(sizes)} sizes are given. Give one for each "
+            "in data.slot_sizes, or in a HugeCTR config in slot_size_array."
+        )
+    return dict(zip(slots, slot_offsets(sizes).tolist(), strict=True))
+
+
 def without_views(kind: pa.DataType) -> pa.DataType:
     """`kind` without the string views that Polars uses, which few Arrow functions accept."""
     if pa.types.is_string_view(kind):
@@ -121,6 +135,14 @@ def filesystem(path: str) -> tuple[pyarrow.fs.FileSystem, str]:
 def open_seekable(path: str) -> pa.NativeFile:
     system, inner = filesystem(path)
     return system.open_input_file(inner)
+
+
+def read_into(array: np.ndarray, path: str, offset: int) -> None:
+    """Fills `array` with bytes that the file had when it was opened."""
+    with reading(path), open_seekable(path) as file:
+        file.seek(offset)
+        if file.readinto(array) != array.nbytes:
+            raise OSError("it has shrunk since it was opened")
 
 
 def open_stream(path: str) -> pa.NativeFile:

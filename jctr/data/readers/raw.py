@@ -1,4 +1,4 @@
-"""HugeCTR Raw: records of 32-bit words (label, dense values, one key a slot) with no header."""
+"""HugeCTR Raw: records of 32-bit words (labels, dense values, one key a slot) with no header."""
 
 import dataclasses
 import functools
@@ -9,9 +9,9 @@ import pyarrow as pa
 
 from jctr.data import cells
 from jctr.data.block import Block
-from jctr.data.config import RawLayout
-from jctr.data.features import Categorical, Dense
+from jctr.data.config import DataConfig
 from jctr.data.readers import base
+from jctr.data.samples import Columns
 from jctr.errors import Error
 
 
@@ -22,10 +22,13 @@ class _Records(Block):
     positions: dict[str, int]
     floats: int
     """How many leading words of a record are float32."""
+    shifts: np.ndarray | None
+    """What to add to each word of a record, if slots share a key space."""
 
     def column(self, name: str) -> pa.Array:
-        words = self.table[:, self.positions[name]].copy()
-        return pa.array(words.view("<f4") if self.positions[name] < self.floats else words)
+        if (at := self.positions[name]) < self.floats:
+            return pa.array(self.table[:, at].copy().view("<f4"))
+        return pa.array(self._words(slice(at, at + 1)).flatten())
 
     def _select(self, rows: np.ndarray) -> np.ndarray:
         return self.table[rows]
@@ -45,43 +48,61 @@ class _Records(Block):
             return None
         at = [self.positions[name] for name in names]
         if at and at[0] >= self.floats and at == list(range(at[0], at[0] + len(at))):
-            return self.table[:, at[0] : at[-1] + 1]
+            return self._words(slice(at[0], at[-1] + 1))
         return None
 
+    def _words(self, columns: slice) -> np.ndarray:
+        words = self.table[:, columns]
+        return words if self.shifts is None else words + self.shifts[columns]
 
-def column_names(dense: int, slots: int) -> tuple[list[str], list[str]]:
+
+def column_names(dense: int, slots: int) -> tuple[tuple[str, ...], tuple[str, ...]]:
     """The dense and the categorical columns, named as Criteo's are."""
-    return [f"I{n + 1}" for n in range(dense)], [f"C{n + 1}" for n in range(slots)]
+    columns = Columns.numbered(1, dense, slots)
+    return columns.dense, columns.slots
 
 
-def open_raw(path: str, layout: RawLayout, label: str) -> base.File:
-    dense, slots = column_names(layout.dense, layout.slots)
-    columns = (label, *dense, *slots)
-    record = 4 * len(columns)
-    with base.reading(path), base.open_seekable(path) as file:
-        rows, extra = divmod(file.size(), record)
-    if extra:
-        raise Error(
-            f"{path} has {rows * record + extra:,} bytes, which is not a whole number of "
-            f"{record}-byte records. Check that it is whole, and data.raw.dense and data.raw.slots."
-        )
+def open_raw(path: str, config: DataConfig, label: str, split: str) -> base.File:
+    layout = config.raw
+    columns = Columns.numbered(layout.labels, layout.dense, layout.slots, label)
+    names, offsets = columns.names, base.key_offsets(path, columns.slots, config.slot_sizes)
+    shifts = np.array([offsets.get(name, 0) for name in names]) if offsets else None
+    record = 4 * len(names)
+    rows = _count(path, record, dict(layout.samples).get(split))
 
-    def parse(start: int, count: int, names: Sequence[str]) -> Block:
-        words = np.empty((count, len(columns)), "<i4")
-        with base.reading(path), base.open_seekable(path) as file:
-            file.seek(start * record)
-            if file.readinto(words) != words.nbytes:
-                raise OSError("it has shrunk since it was opened")
+    def parse(start: int, count: int, wanted: Sequence[str]) -> Block:
+        words = np.empty((count, len(names)), "<i4")
+        base.read_into(words, path, start * record)
         return _Records(
             words,
             lambda row: f"{path}, record {start + row + 1}",
-            dict(zip(names, base.find_columns(path, columns, names), strict=True)),
-            1 + layout.dense if layout.floats else 0,
+            dict(zip(wanted, base.find_columns(path, names, wanted), strict=True)),
+            layout.labels + layout.dense if layout.floats else 0,
+            shifts,
         )
 
-    features = (
-        tuple(Dense(name=name, transform="none" if layout.floats else "log") for name in dense),
-        tuple(Categorical(name=name) for name in slots),
+    return base.File(
+        path,
+        names,
+        base.even_chunks(rows, parse),
+        functools.partial(base.fingerprint, path),
+        features=columns.features(log=not layout.floats),
     )
-    fingerprint = functools.partial(base.fingerprint, path)
-    return base.File(path, columns, base.even_chunks(rows, parse), fingerprint, features=features)
+
+
+def _count(path: str, record: int, samples: int | None) -> int:
+    with base.reading(path), base.open_seekable(path) as file:
+        size = file.size()
+    if samples is None and size % record:
+        raise Error(
+            f"{path} has {size:,} bytes, which is not a whole number of {record}-byte records: the "
+            f"last is cut short at offset {size}. Check that it is whole, and data.raw.dense and "
+            "data.raw.slots."
+        )
+    if samples is not None and size < samples * record:
+        raise Error(
+            f"{path} ends at offset {size}: it has {size:,} bytes ({size // record:,} records), "
+            f"but {samples:,} samples need {samples * record:,}. Check that it is whole, or lower "
+            "data.raw.samples (in a HugeCTR config, num_samples or eval_num_samples)."
+        )
+    return samples or size // record

@@ -5,6 +5,7 @@ import pytest
 
 from jctr.data.config import Holdout
 from tests.data.helpers import assert_same, dataset, encode, fitted, identity, refusal, source
+from tests.data.readers.hugectr_bytes import read_back
 
 LAYOUT = {"raw": {"dense": 2, "slots": 3}}
 RECORDS = np.random.default_rng(0).integers(0, [2, 9000, 3, 4, 50, 2**31], (70, 6))
@@ -63,3 +64,24 @@ def test_a_file_that_shrinks_after_it_is_opened(path):
     rows = source(path, **LAYOUT)
     path.write_bytes(path.read_bytes()[:240])
     assert "it has shrunk" in refusal(fitted, rows)
+
+
+def test_a_file_longer_than_its_samples_gives_the_first(path):
+    path.write_bytes(path.read_bytes() + b"part")
+    config = {"raw": LAYOUT["raw"] | {"samples": {"train": 33, "valid": 5}}}
+    batch = encode(path, config=config, categorical=[identity("C2")])
+    np.testing.assert_array_equal(batch.keys[:, 0], RECORDS[:33, 4])
+
+
+def test_a_file_shorter_than_its_samples_gives_both_sizes(path):
+    message = refusal(source, path, raw=LAYOUT["raw"] | {"samples": {"train": 71}})
+    assert "1,680 bytes (70 records), but 71 samples need 1,704" in message
+
+
+def test_several_labels_and_slots_that_share_a_key_space(path):
+    config = {"raw": {"labels": 2, "dense": 1, "slots": 3}, "slot_sizes": [4, 50, 2**31]}
+    shifted = RECORDS + np.array([0, 0, 0, 0, 4, 54])
+    want = [(r[:2], r[2:3], [[key] for key in r[3:]]) for r in shifted.tolist()]
+    assert read_back(path, **config) == want
+    batch = encode(path, config=config, categorical=[identity("C1"), identity("C2")])
+    np.testing.assert_array_equal(batch.keys, shifted[:, 3:5])
