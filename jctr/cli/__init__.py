@@ -10,7 +10,7 @@ import typer
 
 from jctr._console import printable
 from jctr._version import __version__
-from jctr.cli import generate, inspect, routes, score, train
+from jctr.cli import convert, generate, inspect, routes, score, train
 from jctr.errors import Error
 
 __all__ = ["main"]
@@ -27,6 +27,7 @@ for _command in (
     score.evaluate,
     score.predict,
     generate.generate,
+    convert.convert,
     routes.routes,
 ):
     _app.command()(_command)
