@@ -15,7 +15,8 @@ def last_copy(
     keys: UInt32[Array, "n 2"], buckets: Int32[Array, " n"], *, target: launch.Target
 ) -> Int32[Array, " n"]:
     """For each entry, the last one with the same key and bucket; -1 where the bucket is -1."""
-    count = len(keys)
+    if not (count := len(keys)):
+        return buckets
     cells = jnp.full(launch.block(2 * count, most=2**30), -1, jnp.int32)
     if target is None:
         return _in_rounds(keys, buckets, cells)

@@ -22,6 +22,8 @@ def probe(
     target: launch.Target,
 ) -> tuple[Int32[Array, " n"], Shaped[Array, "n dim"] | None]:
     """Each key's slot or -1, and that row of `values`. A vacant slot's digest is no key's."""
+    if not len(keys):
+        return buckets, None if values is None else values[:0]
     if target is None:
         slots = _probe(held, held_digests, keys, digests, buckets)
         return slots, None if values is None else take(values, slots)

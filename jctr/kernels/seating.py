@@ -40,6 +40,8 @@ def choose_slots(
     target: launch.Target,
 ) -> tuple[Int32[Array, " n"], Bool[Array, " n"]]:
     """Each newcomer's slot or -1, and whether it evicts. With `always`, it beats any score."""
+    if not len(newcomers.keys):
+        return newcomers.buckets, newcomers.may_evict
     if target is None:
         return _choose_slots(held, held_scores, digests, newcomers, always)
     keys, scores, buckets, may_evict = newcomers

@@ -200,12 +200,8 @@ def plan(
 
 def carry_out(index: Index, plan: Plan) -> tuple[Index, Outcome]:
     found, last, (keys, scores, buckets, _), chosen, evicts = plan
-    digests = index.digests.at[jnp.divmod(chosen, index.digests.shape[1])]
-    index = Index(
-        put(index.keys, chosen, keys),
-        put(index.scores, chosen, scores),
-        digests.set(digest_of(keys), mode="drop", wrap_negative_indices=False),
-    )
+    index = Index(put(index.keys, chosen, keys), put(index.scores, chosen, scores), index.digests)
+    index = set_digests(index, chosen, digest_of(keys))
     stayed = (found >= 0) & (take(index.keys, found) == keys).all(axis=1)
     own = _first_true(
         (evicts, Status.EVICTED), (chosen >= 0, Status.INSERTED), (buckets >= 0, Status.REFUSED)
@@ -215,6 +211,12 @@ def carry_out(index: Index, plan: Plan) -> tuple[Index, Outcome]:
     )
     slots = jnp.where(stayed, found, jnp.where(last >= 0, take(chosen, last), -1))
     return index, Outcome(slots, status, chosen >= 0)
+
+
+def set_digests(index: Index, slots: Int32[Array, " n"], digests: ArrayLike) -> Index:
+    """A digest of 0 vacates the slot."""
+    places = index.digests.at[jnp.divmod(slots, index.digests.shape[1])]
+    return index._replace(digests=places.set(digests, mode="drop", wrap_negative_indices=False))
 
 
 def vacate(index: Index, slots: Bool[Array, " slots"]) -> Index:
@@ -232,8 +234,7 @@ def split(
     width = index.digests.shape[1]
     places = jnp.arange(len(homes), dtype=jnp.int32) % width
     moved = jnp.where(index.occupied & (homes >= 0), homes * width + places, -1)
-    keys, scores, digests = empty(buckets, width)
-    digests = put(digests.ravel(), moved, index.digests.ravel()).reshape(digests.shape)
+    keys, scores, digests = set_digests(empty(buckets, width), moved, index.digests.ravel())
     return Index(put(keys, moved, index.keys), put(scores, moved, index.scores), digests), moved
 
 

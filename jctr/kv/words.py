@@ -60,5 +60,10 @@ def sum_at(places: Int32[Array, " n"], words: Words) -> Words:
         return jnp.where((high > _FULL)[:, None], _FULL, pair(low, high))
 
 
+def largest(words: UInt32[Array, "n 2"]) -> Words:
+    high = words[:, 1].max()
+    return pair(jnp.where(words[:, 1] == high, words[:, 0], 0).max(), high)
+
+
 def clip_to_low(words: Words) -> UInt32[Array, "*n"]:
     return jnp.where(words[..., 1] > 0, _FULL, words[..., 0])

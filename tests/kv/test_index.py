@@ -10,8 +10,9 @@ from jax.sharding import PartitionSpec
 from jctr.kv import index, words
 from jctr.kv.index import Status
 from tests.kv import model
+from tests.kv.model import EDGES
 
-EDGES = np.array([0, 1, 2**32 - 1, 2**32, 2**63, 2**64 - 4, 2**64 - 2, 2**64 - 1], np.uint64)
+locate = jax.jit(index.locate, static_argnames="target")
 
 
 def entries(table):
@@ -43,7 +44,7 @@ def test_the_hash_is_hierarchical_kvs():
     assert buckets.tolist() == want
 
 
-@pytest.mark.parametrize("strategy", model.STRATEGIES)
+@pytest.mark.parametrize("strategy", ["lru", "lfu"])
 def test_admit_matches_the_model(strategy, target):
     rng = np.random.default_rng(0)
     pool = np.concatenate([EDGES, rng.integers(0, 2**64, 400, np.uint64)])
@@ -66,7 +67,7 @@ def test_admit_matches_the_model(strategy, target):
         np.testing.assert_array_equal(outcome.status, status)
         slots, fresh = np.asarray(outcome.slots), np.asarray(outcome.fresh)
         np.testing.assert_array_equal(slots >= 0, status <= Status.EVICTED)
-        np.testing.assert_array_equal(slots, index.locate(table, *inputs[:2], target=target))
+        np.testing.assert_array_equal(slots, locate(table, *inputs[:2], target=target))
         np.testing.assert_array_equal(
             words.to_host(table.keys)[slots][slots >= 0], keys[slots >= 0]
         )
@@ -76,6 +77,7 @@ def test_admit_matches_the_model(strategy, target):
     assert seen >= set(Status) - {Status.DISPLACED}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("strategy", ["lru", "lfu"])
 def test_neither_order_nor_places_nor_devices_change_who_survives(strategy):
     rng = np.random.default_rng(0)
@@ -103,21 +105,21 @@ def test_neither_order_nor_places_nor_devices_change_who_survives(strategy):
 
 
 def test_splitting_moves_every_entry_to_where_it_is_then_found():
-    keys = words.from_host(np.arange(700))
-    inputs = keys, index.bucket_of(keys, 3), keys, 0
-    table, outcome = admit(index.empty(3), *inputs, strategy="customized", target=None)
+    keys, every = words.from_host(np.arange(700)), np.ones(700, bool)
+    inputs = keys, index.bucket_of(keys, 3), keys, 0, every, every
+    table, outcome = admit(index.empty(4), *inputs, strategy="lfu", target=None)
     table = index.vacate(table, table.keys[:, 0] % 5 == 0)
 
-    larger, moved = index.split(table, index.bucket_of(table.keys, 6), 6)
+    larger, moved = jax.jit(index.split, static_argnums=2)(table, index.bucket_of(table.keys, 6), 6)
 
     kept = (outcome.slots >= 0) & (np.arange(700) % 5 != 0)
-    slots = index.locate(larger, keys, index.bucket_of(keys, 6), target=None)
+    slots = locate(larger, keys, index.bucket_of(keys, 6), target=None)
     np.testing.assert_array_equal(slots, np.where(kept, moved[outcome.slots], -1))
     np.testing.assert_array_equal(larger.scores[slots[kept]], keys[kept])
     assert larger.occupied.sum() == (moved >= 0).sum() == kept.sum() > 250
 
 
-@pytest.mark.parametrize("strategy", ["lru", "lfu"])
+@pytest.mark.parametrize("strategy", ["lru", pytest.param("lfu", marks=pytest.mark.slow)])
 def test_a_donated_index_is_never_copied(strategy):
     table = jax.eval_shape(lambda: index.empty(50_000))
     inputs = np.zeros((100, 2), np.uint32), np.zeros(100, np.int32), None, 0, np.ones(100, bool)

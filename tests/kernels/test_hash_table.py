@@ -1,0 +1,98 @@
+"""The hash table's three kernels, each against plain Python or its twin."""
+
+import dataclasses
+import functools
+import re
+
+import jax
+import numpy as np
+import pytest
+
+from jctr import kv
+from jctr.kernels import launch
+from jctr.kernels.copies import last_copy
+from jctr.kernels.probe import probe
+from jctr.kernels.seating import Newcomers, choose_slots
+
+
+def run(function, *inputs, **options):
+    return jax.device_get(jax.jit(functools.partial(function, **options))(*inputs))
+
+
+@pytest.mark.parametrize("dim", [None, 8, 67])
+def test_probe_tells_apart_keys_of_one_digest(target, dim):
+    rng = np.random.default_rng(0)
+    held = np.stack(np.divmod(rng.permutation(384), 20), axis=1).astype(np.uint32)
+    digests = rng.choice(np.array([1, 2, 127, 128, 129, 255], np.uint8), 384)
+    vacant = rng.random(384) < 0.2
+    values = dim and rng.normal(size=(384, dim)).astype(np.float32)
+    asked = np.concatenate([np.arange(384), rng.integers(0, 384, 119)])
+    buckets = np.concatenate([np.arange(384) // 128, rng.integers(-1, 3, 119)]).astype(np.int32)
+    table = held, np.where(vacant, 0, digests).reshape(3, 128)
+
+    slots, rows = run(probe, *table, held[asked], digests[asked], buckets, values, target=target)
+
+    want = np.where((buckets == asked // 128) & ~vacant[asked], asked, -1)
+    np.testing.assert_array_equal(slots, want)
+    np.testing.assert_array_equal(rows, dim and values[want] * (want >= 0)[:, None])
+
+
+@pytest.mark.parametrize(("count", "spread"), [(1, 1), (1024, 2**32), (20_001, 40)])
+def test_last_copy_matches_a_dict(target, count, spread):
+    rng = np.random.default_rng(0)
+    keys = (spread * rng.random((count, 2)) ** 4).astype(np.uint32)
+    buckets = rng.integers(-1, 3, count, np.int32)
+    entries = [(*key, bucket) for key, bucket in zip(keys.tolist(), buckets, strict=True)]
+    last = {entry: n if entry[2] >= 0 else -1 for n, entry in enumerate(entries)}
+    assert run(last_copy, keys, buckets, target=target).tolist() == [last[e] for e in entries]
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("always", [False, True])
+@pytest.mark.parametrize(("buckets", "count"), [(1, 301), (40, 203), (4096, 100_003)])
+def test_choose_slots_equals_its_twin(gpu, always, buckets, count):
+    rng, slots = np.random.default_rng(0), 128 * buckets
+    keys = rng.integers(0, 2**32, (slots + count, 2), np.uint32)
+    scores = rng.choice(np.array([0, 1, 2**31, 2**32 - 1], np.uint32), (slots + count, 2))
+    digests = rng.random((buckets, 128)) > rng.choice([0, 0.02, 0.5], (buckets, 1))
+    homes = np.where(rng.random(count) < 0.1, -1, rng.integers(0, buckets, count, np.int32))
+    newcomers = Newcomers(keys[slots:], scores[slots:], homes, homes % 5 != 4)
+    inputs = keys[:slots], scores[:slots], digests.astype(np.uint8), newcomers
+
+    got, want = (run(choose_slots, *inputs, always=always, target=t) for t in (gpu, None))
+
+    np.testing.assert_array_equal(got, want)
+    assert want[1].any()
+
+
+@pytest.mark.gpu
+def test_kernels_and_twins_give_the_same_table(gpu):
+    rng, empty = np.random.default_rng(0), kv.create(1 << 18, 8)
+    tables = [dataclasses.replace(empty, target=target) for target in (gpu, None)]
+    for _ in range(6):
+        keys, rows = rng.zipf(1.1, 1 << 18), rng.normal(size=(1 << 18, 8))
+        tables, statuses = zip(*(kv.insert_or_assign(t, keys, rows) for t in tables), strict=True)
+        np.testing.assert_array_equal(*statuses)
+        for got, want in zip(*map(jax.tree.leaves, tables), strict=True):
+            np.testing.assert_array_equal(got, want)
+    assert (statuses[0] == kv.Status.EVICTED).any()
+
+
+@pytest.mark.parametrize("capability", [80, 90])
+@pytest.mark.parametrize(
+    ("strategy", "dim", "dtype", "count"),
+    [("lru", 64, "float32", 1 << 20), ("lfu", 67, "bfloat16", 1001), ("lru", 1, "float16", 1)],
+)
+def test_the_kernels_compile(capability, strategy, dim, dtype, count):
+    if obstacle := launch.obstacle(capability):
+        pytest.skip(f"the kernels can't be compiled: {obstacle}")
+
+    def step(table, keys):
+        rows, _ = kv.find(table, keys)
+        return kv.insert_or_assign(table, keys, rows, keys if strategy == "lfu" else None)
+
+    table = jax.eval_shape(lambda: kv.create(1 << 26, dim, strategy=strategy, dtype=dtype))
+    inputs = dataclasses.replace(table, target=capability), kv.keys(np.arange(count))
+    text = jax.jit(step).trace(*inputs).lower(lowering_platforms=("cuda",)).as_text()
+    assert text.count("triton_kernel_call") == 4  # two probes, the copies and the choice of slots
+    assert not re.search(rf"tensor<{count}x128x", text)
