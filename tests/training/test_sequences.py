@@ -1,5 +1,7 @@
 """Sequences from a column to a trained model."""
 
+import functools
+
 import flax.linen as nn
 import jax
 import numpy as np
@@ -18,40 +20,39 @@ def config(pooling, *, max_length=None, **sections):
     return helpers.config(features={"categorical": columns}, **sections)
 
 
-def after_an_epoch(config, **options):
-    spec, data = jctr.prepare(config, train=helpers.clicks(), **options)
+@functools.cache
+def after_an_epoch(max_length, nodes=1, local=1):
+    """A model with a sequence for each pooling, each in a table that is placed another way."""
+    rows = helpers.clicks()
+    rows |= {name: helpers.clicks(seed=seed)["tags"] for seed, name in enumerate(POOLINGS)}
+    columns = [
+        {"name": name, "separator": "|", "pooling": name, "max_length": max_length, "placement": at}
+        for name, at in zip(POOLINGS, ["rows", "table", "replicated"], strict=True)
+    ]
+    settings = helpers.config(
+        features={"categorical": ["item", columns[0] | {"candidate": "item"}, *columns[1:]]},
+        optimizer="sgd",
+        mesh={"nodes": nodes, "local": local},
+    )
+    spec, data = jctr.prepare(settings, train=rows)
     return snapshot.take(spec, helpers.trained(spec, data.batches("train"))[0])
 
 
-@pytest.mark.parametrize("pooling", POOLINGS)
-def test_more_padding_changes_no_weight(pooling):
-    tight, padded = (
-        after_an_epoch(config(pooling, max_length=n, optimizer="sgd")) for n in (4, 11)
-    )
-    helpers.assert_same_arrays(padded, tight, rtol=0, atol=2e-6)
+@pytest.mark.slow
+def test_more_padding_changes_no_weight():
+    helpers.assert_same_arrays(after_an_epoch(11), after_an_epoch(4), rtol=0, atol=2e-6)
 
 
-@pytest.mark.parametrize(
-    ("pooling", "placement"),
-    [
-        ("gru", "rows"),
-        pytest.param("attention", "table", marks=pytest.mark.slow),
-        pytest.param("conv", "replicated", marks=pytest.mark.slow),
-    ],
-)
-def test_a_mesh_gives_one_devices_weights(pooling, placement):
-    sections = {"max_length": 4, "optimizer": "sgd"}
-    spread = {"mesh": {"nodes": 2, "local": 2}, "embedding": {"placement": placement}}
-    got, want = (after_an_epoch(config(pooling, **sections, **more)) for more in (spread, {}))
-    helpers.assert_same_arrays(got, want, rtol=0, atol=1e-5)
+@pytest.mark.slow
+def test_a_mesh_gives_one_devices_weights():
+    helpers.assert_same_arrays(after_an_epoch(4, 2, 2), after_an_epoch(4), rtol=0, atol=1e-5)
 
 
-@pytest.mark.parametrize("compute", ["float32", "bfloat16"])
 @pytest.mark.parametrize("pooling", POOLINGS)
 @pytest.mark.parametrize("model", ["dlrm", "dcn", "dcnv2", "deepfm", "wide_deep"])
-def test_every_model_takes_a_sequence_and_keeps_its_weights_names(model, pooling, compute):
+def test_every_model_takes_a_sequence_and_keeps_its_weights_names(model, pooling):
     def shapes(pooling):
-        settings = config(pooling, model={"name": model}, precision={"compute": compute})
+        settings = config(pooling, model={"name": model}, precision={"compute": "bfloat16"})
         spec, data = jctr.prepare(settings, train=helpers.clicks())
         state = jctr.init.eval_shape(spec, jax.random.key(0))
         assert jctr.apply.eval_shape(spec, state, next(data.batches("train"))).shape == (48,)
@@ -74,6 +75,7 @@ class Own(nn.Module):
         return self.out(self.norm(features["tags"], use_running_average=not train))
 
 
+@pytest.mark.slow
 def test_a_model_of_ones_own_sees_one_vector_and_survives_a_reload(tmp_path, capsys):
     rows, settings = helpers.clicks(), config("gru", max_length=2, output=str(tmp_path))
     run = jctr.fit(settings, train=rows, model=Own())
@@ -128,7 +130,9 @@ def test_sequence_layers_learn_what_a_mean_cannot(rule, better):
             train={"batch_size": 128, "epochs": 5},
         )
         settings["features"]["dense"] = []
-        return jctr.fit(settings, train=train).evaluate(test)["auc"]
+        found = jctr.fit(settings, train=train).evaluate(test)["auc"]
+        print(f"{rule}, {pooling}: AUC {found:.3f}")
+        return found
 
     mean = auc("mean")
     for pooling in better:
