@@ -71,4 +71,7 @@ def _probe(held: Array, held_digests: Array, keys: Array, digests: Array, bucket
         place = jax.lax.while_loop(is_another, lambda at: first_from(at + 1), first_from(places[0]))
         return jnp.where(place < width, bucket * width + place, -1)
 
-    return jax.lax.map(one, (keys, digests, buckets), batch_size=_CHUNK)
+    # Whole chunks, since a remainder would be compiled separately.
+    size = min(_CHUNK, len(keys))
+    at = jnp.arange(launch.blocks(len(keys), size) * size, dtype=jnp.int32).reshape(-1, size)
+    return jax.lax.map(jax.vmap(one), (keys[at], digests[at], buckets[at])).ravel()[: len(keys)]

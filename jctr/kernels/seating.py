@@ -15,7 +15,7 @@ from jaxtyping import Array, Bool, Int32, UInt8, UInt32
 from jctr.kernels import launch
 from jctr.kernels.row_update import put, sort_rows
 
-_NEWCOMERS = 4
+_NEWCOMERS = 8
 _PROGRAMS = 8192
 _CHUNK = 256
 
@@ -66,15 +66,20 @@ def choose_slots(
     return slots, evicts != 0
 
 
+def positions(mask: Bool[Array, " n"], size: int) -> Int32[Array, " size"]:
+    """Where `mask` is true, padded with -1. `jnp.nonzero` takes a second sum and atomic adds."""
+    places = jnp.where(mask, jnp.cumsum(mask, dtype=jnp.int32) - 1, -1)
+    return put(jnp.full(size, -1, jnp.int32), places, jnp.arange(len(mask), dtype=jnp.int32))
+
+
 def _choose_slots(
     held: Array, held_scores: Array, digests: Array, newcomers: Newcomers, always: bool
 ) -> tuple[Array, Array]:
-    keys, scores, buckets, may_evict = newcomers
-    count, width = len(keys), digests.shape[1]
+    _, scores, buckets, may_evict = newcomers
+    count, width = len(buckets), digests.shape[1]
     entries, places = jnp.arange(count, dtype=jnp.int32), jnp.arange(width, dtype=jnp.int32)
-    best_first = [~word for word in _high_first(scores, keys)]
-    line, *_, order = jax.lax.sort((buckets.astype(jnp.uint32), *best_first, entries), num_keys=5)
-    line = line.astype(jnp.int32)
+    order = _line_up(newcomers)
+    line = jnp.where(order >= 0, buckets[order], -1)
     leads = line != jnp.pad(line[:-1], (1, 0), constant_values=-1)
     ranks = entries - jax.lax.cummax(jnp.where(leads, entries, 0))
 
@@ -102,6 +107,23 @@ def _choose_slots(
     return jnp.maximum(vacant, victims), victims >= 0
 
 
+def _line_up(newcomers: Newcomers) -> Int32[Array, " n"]:
+    """The newcomers by bucket, best first, and then -1."""
+    keys, scores, buckets, _ = newcomers
+    order, few = positions(buckets >= 0, len(buckets)), len(buckets) // 8
+
+    def sort_first(count: int) -> Array:
+        at = order[:count]
+        bucket = jnp.where(at >= 0, buckets[at], -1).astype(jnp.uint32)
+        best_first = [~word for word in _high_first(scores[at], keys[at])]
+        return order.at[:count].set(jax.lax.sort((bucket, *best_first, at), num_keys=5)[-1])
+
+    if few < _CHUNK:
+        return sort_first(len(order))
+    # A sort by five words is slow, and most of a large batch is usually padding.
+    return jax.lax.cond(order[few] < 0, lambda: sort_first(few), lambda: sort_first(len(order)))
+
+
 def _high_first(*pairs: Array) -> list[Array]:
     return [pair[..., word] for pair in pairs for word in (1, 0)]
 
@@ -110,7 +132,5 @@ def _for_chunks(mask: Bool[Array, " n"], step: Callable[[Array, Any], Any], stat
     """Runs `step` on the true positions, a chunk at a time and padded with -1, so that the work
     follows their number."""
     size, count = min(_CHUNK, len(mask)), mask.sum(dtype=jnp.int32)
-    packed = jnp.where(mask, jnp.cumsum(mask, dtype=jnp.int32) - 1, -1)
-    room = jnp.full(launch.blocks(len(mask), size) * size, -1, jnp.int32)
-    chunks = put(room, packed, jnp.arange(len(mask), dtype=jnp.int32)).reshape(-1, size)
+    chunks = positions(mask, launch.blocks(len(mask), size) * size).reshape(-1, size)
     return jax.lax.fori_loop(0, -(-count // size), lambda n, state: step(chunks[n], state), state)

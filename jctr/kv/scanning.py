@@ -11,7 +11,7 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float, Int32
 
 from jctr.kernels.gather import take
-from jctr.kernels.row_update import put
+from jctr.kernels.seating import positions
 from jctr.kv import index
 from jctr.kv.predicates import KeyPredicate, Predicate, holds, without_value
 from jctr.kv.table import MAX_CAPACITY, Table, whole
@@ -74,8 +74,7 @@ def export_batch_if(table: Table, predicate: KeyPredicate, n: int, offset: Array
 def packed(
     table: Table, chosen: Array, keys: Array, scores: Array, values: Array, *, rows: int
 ) -> Page:
-    places = jnp.where(chosen, jnp.cumsum(chosen, dtype=jnp.int32) - 1, -1)
-    sources = put(jnp.full(rows, -1, jnp.int32), places, jnp.arange(len(chosen), dtype=jnp.int32))
+    sources = positions(chosen, rows)
     return Page(
         Wide(take(keys, sources), table.key_dtype),
         take(values, sources),

@@ -26,8 +26,8 @@ def test_probe_tells_apart_keys_of_one_digest(target, dim):
     digests = rng.choice(np.array([1, 2, 127, 128, 129, 255], np.uint8), 384)
     vacant = rng.random(384) < 0.2
     values = dim and rng.normal(size=(384, dim)).astype(np.float32)
-    asked = np.concatenate([np.arange(384), rng.integers(0, 384, 119)])
-    buckets = np.concatenate([np.arange(384) // 128, rng.integers(-1, 3, 119)]).astype(np.int32)
+    asked = np.concatenate([np.arange(384), rng.integers(0, 384, 3999)])
+    buckets = np.concatenate([np.arange(384) // 128, rng.integers(-1, 3, 3999)]).astype(np.int32)
     table = held, np.where(vacant, 0, digests).reshape(3, 128)
 
     slots, rows = run(probe, *table, held[asked], digests[asked], buckets, values, target=target)

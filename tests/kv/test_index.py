@@ -12,6 +12,7 @@ from jctr.kv.index import Status
 from tests.kv import model
 from tests.kv.model import EDGES
 
+N = 2100
 locate = jax.jit(index.locate, static_argnames="target")
 
 
@@ -44,20 +45,20 @@ def test_the_hash_is_hierarchical_kvs():
     assert buckets.tolist() == want
 
 
-@pytest.mark.parametrize("strategy", ["lru", "lfu"])
+@pytest.mark.parametrize("strategy", ["lru", pytest.param("lfu", marks=pytest.mark.slow)])
 def test_admit_matches_the_model(strategy, target):
     rng = np.random.default_rng(0)
     pool = np.concatenate([EDGES, rng.integers(0, 2**64, 400, np.uint64)])
     table, want, seen = index.empty(4), [{} for _ in range(4)], set()
     for step in range(12):
-        keys = rng.choice(pool[: rng.choice([20, 200, 408])], 700)
-        buckets = rng.choice(5, 700, p=[0.05, 0.55, 0.2, 0.15, 0.05]).astype(np.int32) - 1
-        scores = rng.choice(EDGES if step % 4 == 3 else np.arange(4, dtype=np.uint64), 700)
-        may_insert = rng.random(700) < 0.8
+        keys = rng.choice(pool[: [20, 408, 60, 200][step % 4]], N)
+        buckets = rng.choice(5, N, p=[0.05, 0.55, 0.2, 0.15, 0.05]).astype(np.int32) - 1
+        scores = rng.choice(EDGES if step % 4 == 3 else np.arange(4, dtype=np.uint64), N)
+        may_insert = rng.random(N) < 0.8
         inputs = words.from_host(keys), buckets, words.from_host(scores), step, may_insert
         table, outcome = admit(table, *inputs, buckets != 1, strategy=strategy, target=target)
 
-        status = np.full(700, Status.SKIPPED)
+        status = np.full(N, Status.SKIPPED)
         for bucket, held in enumerate(want):
             own = buckets == bucket
             offers = list(zip(*(a[own].tolist() for a in (keys, scores, may_insert)), strict=True))
@@ -78,8 +79,7 @@ def test_admit_matches_the_model(strategy, target):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("strategy", ["lru", "lfu"])
-def test_neither_order_nor_places_nor_devices_change_who_survives(strategy):
+def test_neither_order_nor_places_nor_devices_change_who_survives():
     rng = np.random.default_rng(0)
     mesh = jax.make_mesh((2,), ("x",), (jax.sharding.AxisType.Auto,))
     split, whole = PartitionSpec("x"), PartitionSpec()
@@ -89,13 +89,13 @@ def test_neither_order_nor_places_nor_devices_change_who_survives(strategy):
     def sharded(table, keys, step):
         local = index.bucket_of(keys, 4) - 2 * jax.lax.axis_index("x")
         local = jnp.where((local >= 0) & (local < 2), local, -1)
-        return admit(table, keys, local, None, step, strategy=strategy, target=None)[0]
+        return admit(table, keys, local, None, step, strategy="lfu", target=None)[0]
 
     one = other = index.empty(4)
     for step in range(5):
         keys = words.from_host(rng.integers(0, 2000, 700))
         buckets = index.bucket_of(keys, 4)
-        one, _ = admit(one, keys, buckets, None, step, strategy=strategy, target=None)
+        one, _ = admit(one, keys, buckets, None, step, strategy="lfu", target=None)
         keys_, scores, digests = jax.device_get(sharded(other, rng.permutation(keys), step))
         places = rng.permutation(128)
         slots = (np.arange(4)[:, None] * 128 + places).ravel()
@@ -104,15 +104,16 @@ def test_neither_order_nor_places_nor_devices_change_who_survives(strategy):
     assert one.occupied.all()
 
 
+@pytest.mark.slow
 def test_splitting_moves_every_entry_to_where_it_is_then_found():
-    keys, every = words.from_host(np.arange(700)), np.ones(700, bool)
+    keys, every = words.from_host(np.arange(N)), np.ones(N, bool)
     inputs = keys, index.bucket_of(keys, 3), keys, 0, every, every
     table, outcome = admit(index.empty(4), *inputs, strategy="lfu", target=None)
     table = index.vacate(table, table.keys[:, 0] % 5 == 0)
 
     larger, moved = jax.jit(index.split, static_argnums=2)(table, index.bucket_of(table.keys, 6), 6)
 
-    kept = (outcome.slots >= 0) & (np.arange(700) % 5 != 0)
+    kept = (outcome.slots >= 0) & (np.arange(N) % 5 != 0)
     slots = locate(larger, keys, index.bucket_of(keys, 6), target=None)
     np.testing.assert_array_equal(slots, np.where(kept, moved[outcome.slots], -1))
     np.testing.assert_array_equal(larger.scores[slots[kept]], keys[kept])

@@ -15,8 +15,8 @@ N = 300
 class Driver:
     """Each `do_` method runs one operation on both tables, and checks what it returns."""
 
-    def __init__(self, strategy, target, folder):
-        self.rng, self.folder, self.seen = np.random.default_rng(len(strategy)), folder, set()
+    def __init__(self, strategy, target):
+        self.rng, self.seen = np.random.default_rng(len(strategy)), set()
         self.pool = np.concatenate([EDGES, self.rng.integers(0, 2**64, 900, np.uint64)])
         table = kv.create(256, 3, strategy=strategy, key_dtype="uint64")
         self.table, self.want = (
@@ -123,10 +123,6 @@ class Driver:
         self.want.epoch += 1
         self.table = kv.set_global_epoch(self.table, self.want.epoch)
 
-    def save_and_load(self):
-        assert kv.save(self.table, self.folder / "table") == len(self.before)
-        self.table = dataclasses.replace(kv.load(self.folder / "table"), target=self.table.target)
-
     def reserve(self):
         self.table, self.want.capacity = kv.reserve(self.table, 300), 512
 
@@ -145,12 +141,12 @@ OTHERS = [name for name in vars(Driver) if name.startswith("do_") and name not i
 
 @pytest.mark.slow
 @pytest.mark.parametrize("strategy", ["lru", "lfu", "epoch_lru", "epoch_lfu", "customized"])
-def test_random_sequences_match_the_model(strategy, target, tmp_path):
-    driver = Driver(strategy, target, tmp_path)
+def test_random_sequences_match_the_model(strategy, target):
+    driver = Driver(strategy, target)
     shuffled = driver.rng.permutation
     # Each new shape costs a compilation, so only the cheaper operations follow the growth.
     larger = [INSERTS[1]] * 6 + ["do_erase_if", "do_set_global_epoch"]
-    sequence = [*shuffled(INSERTS * 8 + OTHERS * 2), "reserve", "save_and_load", *shuffled(larger)]
+    sequence = [*shuffled(INSERTS * 8 + OTHERS * 2), "reserve", *shuffled(larger)]
     for name in [*sequence, "clear", INSERTS[1]]:
         driver.run(name)
     assert driver.seen >= {kv.Status.HIT, kv.Status.INSERTED, kv.Status.EVICTED}

@@ -42,30 +42,21 @@ def _rank(
 
 
 @triton.jit
-def _victim(
-    held: tl.tensor,
-    held_scores: tl.tensor,
-    slots: tl.tensor,
-    standing: tl.tensor,
-    turn: tl.tensor,
-    score: tl.tensor,
-    ALWAYS: tl.constexpr,
+def _worst(
+    held: tl.tensor, held_scores: tl.tensor, digests: tl.tensor, slots: tl.tensor, turn: tl.tensor
 ) -> tl.tensor:
-    """The `turn`-th worst of the standing slots, from 0, or -1 if it outscores the newcomer."""
+    """The `turn`-th worst of one bucket's held slots, from 0, and its score."""
     top = tl.full(slots.shape, -1, tl.int64).to(tl.uint64, bitcast=True)
-    standing &= turn[:, None] >= 0
-    scores = tl.load(_wide(held_scores) + slots, standing, 0)
-    victim = tl.full(turn.shape, -1, tl.int32)
-    while tl.max(turn) >= 0:
-        lowest = tl.min(tl.where(standing, scores, top), 1)
-        tied = standing & (scores == lowest[:, None]) & (turn[:, None] >= 0)
+    standing, scores = tl.load(digests + slots) != 0, tl.load(_wide(held_scores) + slots)
+    worst, lowest = standing, tl.zeros((), tl.uint64)
+    while turn >= 0:
+        lowest = tl.min(tl.where(standing, scores, top))
+        tied = standing & (scores == lowest)
         keys = tl.where(tied, tl.load(_wide(held) + slots, tied, 0), top)
-        worst = tied & (keys == tl.min(keys, 1)[:, None])
-        wins = turn == 0 if ALWAYS else (turn == 0) & (score >= lowest)
-        victim = tl.where(wins, tl.max(tl.where(worst, slots, -1), 1), victim)
+        worst = tied & (keys == tl.min(keys))
         standing &= ~worst
         turn -= 1
-    return victim
+    return tl.max(tl.where(worst, slots, -1)), lowest
 
 
 @triton.jit
@@ -99,7 +90,16 @@ def choose_slots(
         vacancy = tl.max(tl.where(own, slots, -1), 1)
         contends = (bucket >= 0) & (rank < WIDTH) & (tl.load(may_evict + entry) != 0)
         turn = tl.where(contends, rank - tl.sum(vacant.to(tl.int32), 1), -1)
-        victim = _victim(held, held_scores, slots, ~vacant, turn, score, ALWAYS)
+
+        # One eviction at a time: a bucket's scores take too many registers to hold several.
+        victim = tl.full((NEWCOMERS,), -1, tl.int32)
+        while tl.max(turn) >= 0:
+            served = at == tl.max(tl.where(turn >= 0, at, -1))
+            its_slots = tl.max(tl.where(served, bucket, -1)) * WIDTH + tl.arange(0, WIDTH)
+            its_turn = tl.max(tl.where(served, turn, -1))
+            slot, lowest = _worst(held, held_scores, digests, its_slots, its_turn)
+            victim = tl.where(served if ALWAYS else served & (score >= lowest), slot, victim)
+            turn = tl.where(served, -1, turn)
 
         tl.store(updated[0] + entry, tl.maximum(vacancy, victim), bucket >= 0)
         tl.store(updated[1] + entry, (victim >= 0).to(tl.int8), bucket >= 0)
