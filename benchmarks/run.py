@@ -26,6 +26,7 @@ CONTENDERS = {
     "torch_eager": "with_torch.eager",
     "xla": "with_xla.run",
 }
+NAMES = [*WORKLOADS, "kv"]
 
 
 def applies(contender: str, workload: Workload) -> bool:
@@ -41,15 +42,17 @@ def call(function: str, *args: Any, **options: Any) -> dict[str, Any]:
     return getattr(importlib.import_module(module), name)(*args, **options)
 
 
+def call_apart(function: str, *args: Any, **options: Any) -> dict[str, Any]:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        return process.submit(call, function, *args, **options).result()
+
+
 def measure(workload: Workload, contenders: list[str], profile: bool) -> dict[str, Any]:
     results: dict[str, Any] = {}
     with tempfile.TemporaryDirectory() as scratch:
         for contender in (name for name in contenders if applies(name, workload)):
             options = {"profile": profile} if contender == "jctr" else {}
-            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-                found = process.submit(
-                    call, CONTENDERS[contender], workload, Path(scratch), **options
-                ).result()
+            found = call_apart(CONTENDERS[contender], workload, Path(scratch), **options)
             peaks = [peak for peak in (results.get("peak_gib"), found.get("peak_gib")) if peak]
             results |= found | {"peak_gib": max(peaks, default=None)}
             print(f"{contender}: {results[contender]:.3f} ms", file=sys.stderr, flush=True)
@@ -64,9 +67,20 @@ def print_table(results: dict[str, Any], names: list[str]) -> None:
         print(f"{row:16}", *(f"{'-':>12}" if v is None else f"{v:12.3f}" for v in values))
 
 
+def print_kv(device: str, times: dict[str, float]) -> None:
+    rows: dict[str, dict[str, float]] = {}
+    for name, time in times.items():
+        operation, _, case = name.partition("/")
+        rows.setdefault(operation, {})[case] = time
+    print(f"{device}: the hash table, in milliseconds a call")
+    print(f"{'dim/load':16}", *(f"{case:>12}" for case in rows["find"]))
+    for operation, row in rows.items():
+        print(f"{operation:16}", *(f"{time:12.3f}" for time in row.values()))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help=", ".join(WORKLOADS))
+    parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help=", ".join(NAMES))
     parser.add_argument("--json", type=Path, help="also write the results here")
     parser.add_argument("--tiny", action="store_true", help="shrink everything to fit a CPU")
     parser.add_argument("--skip", nargs="+", default=[], choices=list(CONTENDERS)[1:])
@@ -74,18 +88,24 @@ def main() -> None:
         "--profile", action="store_true", help="list the GPU time of jctr's kernels"
     )
     arguments = parser.parse_args()
-    if unknown := set(arguments.workloads) - WORKLOADS.keys():
-        parser.error(f"no workload {unknown.pop()!r}; choose from {', '.join(WORKLOADS)}")
+    if unknown := set(arguments.workloads) - set(NAMES):
+        parser.error(f"no workload {unknown.pop()!r}; choose from {', '.join(NAMES)}")
 
-    names, results = arguments.workloads or list(WORKLOADS), {"device": None}
+    names, results = arguments.workloads or NAMES, {"device": None}
     contenders = [name for name in CONTENDERS if name not in arguments.skip]
     for name in names:
-        workload = workloads.shrunk(WORKLOADS[name]) if arguments.tiny else WORKLOADS[name]
-        results[name] = measure(workload, contenders, arguments.profile)
+        if name == "kv":
+            results[name] = call_apart("with_kv.run", tiny=arguments.tiny)
+        else:
+            workload = workloads.shrunk(WORKLOADS[name]) if arguments.tiny else WORKLOADS[name]
+            results[name] = measure(workload, contenders, arguments.profile)
         results["device"] = results[name].pop("device")
         if arguments.json:
             arguments.json.write_text(json.dumps(results, indent=2) + "\n")
-    print_table(results, names)
+    if steps := [name for name in names if name in WORKLOADS]:
+        print_table(results, steps)
+    if "kv" in names:
+        print_kv(results["device"], results["kv"])
 
 
 if __name__ == "__main__":
