@@ -3,12 +3,11 @@
     python benchmarks/readers.py [--rows N]
 
 The samples have Criteo's shape and come from the page cache. Time is counted over all threads, so
-the figure is for one core, however many there are.
+the figure is for one core, however many there are. It is the best of five epochs.
 """
 
 import argparse
 import functools
-import statistics
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -73,7 +72,7 @@ def rate(path: Path, seed: int | None) -> float:
         for _ in data.batches("train"):
             pass
 
-    return opened.rows / statistics.median(cpu_seconds(epoch) for _ in range(5)) / 1e6
+    return opened.rows / min(cpu_seconds(epoch) for _ in range(5)) / 1e6
 
 
 def cpu_seconds(work: Callable[[], None]) -> float:

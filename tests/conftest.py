@@ -5,6 +5,7 @@ import hypothesis
 import jax
 import pytest
 
+from jctr import cli
 from jctr.kernels import launch
 
 jax.config.update("jax_num_cpu_devices", 8)
@@ -30,3 +31,15 @@ def real_data():
     if not (folder / "criteo").is_dir():
         pytest.skip("needs the Criteo, Avazu and Adult samples; set JCTR_DATA to their folder")
     return folder
+
+
+@pytest.fixture
+def command(capsys):
+    """Runs `jctr`, and returns its exit status, stdout and stderr."""
+
+    def run(*arguments):
+        with pytest.raises(SystemExit) as stop:
+            cli.main(list(map(str, arguments)))
+        return stop.value.code, *capsys.readouterr()
+
+    return run

@@ -1,9 +1,18 @@
 """Small data and configs that many tests share."""
 
+import os
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
 import jax
 import numpy as np
+import pandas as pd
+import yaml
 
 import jctr
+from jctr import _storage
 from jctr.training import snapshot
 
 
@@ -59,3 +68,36 @@ def assert_same_arrays(got, want, **tolerance):
 
 def table(spec, state, name, array="weights", role="embedding"):
     return snapshot.take(spec, state)["tables", role, name, array]
+
+
+def write_job(folder, **sections):
+    """A config file that trains on CSV files beside it, into the folder `run`."""
+    data = {}
+    for seed, (split, rows) in enumerate({"train": 200, "valid": 101, "test": 70}.items()):
+        data[split] = str(folder / f"{split}.csv")
+        pd.DataFrame(clicks(rows, seed=seed)).to_csv(data[split], index=False)
+    sections = {"output": str(folder / "run")} | sections
+    settings = config(**sections | {"data": data | sections.get("data", {})})
+    (folder / "job.yaml").write_text(yaml.safe_dump(settings))
+    return folder / "job.yaml"
+
+
+def python(*arguments, launcher=(), devices=1, **options):
+    """Starts Python in a new process that has this jctr and some CPU devices."""
+    environment = os.environ | {
+        "JAX_PLATFORMS": "cpu",
+        "JAX_NUM_CPU_DEVICES": str(devices),
+        "PYTHONPATH": str(Path(jctr.__file__).parents[1]),
+    }
+    command = [*launcher, sys.executable, *map(str, arguments)]
+    return subprocess.Popen(command, env=environment, text=True, **options)
+
+
+def free_address():
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        return f"127.0.0.1:{free.getsockname()[1]}"
+
+
+def saved(folder, step):
+    """Every array of one checkpoint."""
+    return _storage.read_arrays(folder / "checkpoints" / str(step), lambda _: True)

@@ -1,17 +1,13 @@
 import pytest
 
-from jctr.cli import main
-
 
 @pytest.fixture
-def routes(capsys):
-    """Runs the command, and returns its exit status, its lines with single spaces, and stderr."""
+def routes(command):
+    """The command's exit status, its lines with single spaces, and stderr."""
 
     def run(options):
-        with pytest.raises(SystemExit) as stop:
-            main(["routes", *options.split()])
-        out, err = capsys.readouterr()
-        return stop.value.code, [" ".join(line.split()) for line in out.splitlines()], err
+        status, out, err = command("routes", *options.split())
+        return status, [" ".join(line.split()) for line in out.splitlines()], err
 
     return run
 

@@ -1,8 +1,4 @@
 import json
-import os
-import socket
-import subprocess
-import sys
 from pathlib import Path
 from unittest import mock
 
@@ -11,6 +7,7 @@ import pytest
 
 import jctr
 from jctr import routing
+from tests import helpers
 
 
 @pytest.fixture(autouse=True)
@@ -78,18 +75,9 @@ def test_mistakes_are_refused_before_connecting(initialize, options, message):
 
 @pytest.mark.slow
 def test_four_processes_scattered_over_two_nodes(tmp_path):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        coordinator = f"127.0.0.1:{free.getsockname()[1]}"
+    coordinator = helpers.free_address()
     script = Path(__file__).with_name("job_member.py")
-    environment = os.environ | {
-        "JAX_PLATFORMS": "cpu",
-        "JAX_NUM_CPU_DEVICES": "1",
-        "PYTHONPATH": str(Path(jctr.__file__).parents[1]),
-    }
-    members = [
-        subprocess.Popen([sys.executable, script, coordinator, str(r), tmp_path], env=environment)
-        for r in range(4)
-    ]
+    members = [helpers.python(script, coordinator, rank, tmp_path) for rank in range(4)]
     try:
         assert [member.wait(timeout=180) for member in members] == [0] * 4
     finally:

@@ -1,0 +1,123 @@
+"""A run's folder: resuming it, refusing to, and opening it on other meshes."""
+
+import json
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import jctr
+from jctr import _storage
+from tests import helpers
+
+EVERYTHING = {
+    "features": {"categorical": ["user", "item", {"name": "tags", "separator": "|"}]},
+    "model": {"name": "deepfm", "hidden": [8], "dropout": 0.2, "batch_norm": True},
+    "embedding": {"optimizer": "adam"},
+    "optimizer": {"schedule": {"warmup_steps": 4, "decay": "cosine", "decay_steps": 20}},
+    "train": {"steps": 20, "eval_every": 4, "patience": None},
+}
+
+
+@pytest.fixture(scope="module")
+def unbroken(tmp_path_factory):
+    job = helpers.write_job(tmp_path_factory.mktemp("unbroken"), **EVERYTHING)
+    return job, jctr.fit(job)
+
+
+@pytest.fixture
+def copy(unbroken, tmp_path):
+    return shutil.copytree(unbroken[1].folder, tmp_path / "run")
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def test_ten_steps_and_ten_more_in_a_new_process_give_the_same_bits(unbroken, tmp_path):
+    job, whole = unbroken
+    jctr.fit(job, overrides={"output": tmp_path, "train.steps": 10})
+    assert helpers.python("-m", "jctr.train", job, f"output={tmp_path}").wait() == 0
+    helpers.assert_same_arrays(helpers.saved(tmp_path, 20), helpers.saved(whole.folder, 20))
+    assert jctr.load(tmp_path).metrics == whole.metrics
+
+
+def test_the_folder_holds_what_is_promised(unbroken):
+    job, run = unbroken
+    assert json.loads((run.folder / "metrics.json").read_text()) == run.metrics
+    history = (run.folder / "history.jsonl").read_text().splitlines()
+    assert [json.loads(line)["step"] for line in history] == [4, 8, 12, 16, 20]
+    assert jctr.prepare(run.folder / "config.yaml")[0] == run.spec
+    rows = job.with_name("test.csv")
+    opened = jctr.load(run.folder, overrides={"mesh.local": 1})
+    np.testing.assert_array_equal(opened.predict(rows), run.predict(rows))
+
+
+def test_a_finished_run_says_so_and_changes_nothing(unbroken, copy, capsys):
+    before = contents(copy)
+    assert jctr.fit(unbroken[0], overrides={"output": copy}).metrics == unbroken[1].metrics
+    assert "already finished" in capsys.readouterr().err
+    assert contents(copy) == before
+
+
+def test_another_run_lists_the_differences_and_touches_nothing(unbroken, copy):
+    before, other = contents(copy), pd.DataFrame(helpers.clicks(seed=9))
+    with pytest.raises(jctr.Error, match=r"dim was 4 and is now 2\n  data.train has other"):
+        jctr.fit(unbroken[0], train=other, overrides={"output": copy, "embedding.dim": 2})
+    assert contents(copy) == before
+
+
+def test_overwrite_starts_afresh_and_keeps_the_users_files(unbroken, copy):
+    (copy / "notes.txt").write_text("mine")
+    jctr.fit(unbroken[0], overrides={"output": copy, "train.steps": 4, "overwrite": True})
+    assert [path.name for path in (copy / "checkpoints").iterdir()] == ["4"]
+    assert (copy / "notes.txt").read_text() == "mine"
+
+
+def test_a_folder_that_jctr_did_not_write_is_left_alone(unbroken, tmp_path):
+    (tmp_path / "config.yaml").write_text("mine")
+    with pytest.raises(jctr.Error, match="jctr didn't write"):
+        jctr.fit(unbroken[0], overrides={"output": tmp_path, "overwrite": True})
+
+
+def rewrite(folder, keep=lambda path: True, **changes):
+    for checkpoint in list((folder / "checkpoints").iterdir()):
+        document, arrays = (
+            _storage.read_document(checkpoint),
+            _storage.read_arrays(checkpoint, keep),
+        )
+        shutil.rmtree(checkpoint)
+        _storage.save(checkpoint, arrays, document | changes)
+
+
+def test_a_checkpoint_that_lacks_a_table_is_refused_by_name(copy):
+    rewrite(copy, lambda path: path[:3] != ("tables", "embedding", "item"))
+    with pytest.raises(jctr.Error, match="lacks the embedding table 'item'"):
+        jctr.load(copy)
+
+
+def test_a_newer_format_is_refused_by_name(copy):
+    rewrite(copy, format_version=2)
+    with pytest.raises(jctr.Error, match=r"format version 2.*Upgrade jctr"):
+        jctr.load(copy)
+
+
+def test_uneven_tables_saved_on_four_devices_open_on_one_and_on_three(tmp_path):
+    rng = np.random.default_rng(0)
+    rows = helpers.clicks() | {"user": rng.integers(0, 4090, 200), "item": rng.integers(0, 2, 200)}
+    config = helpers.config(
+        features={"categorical": [{"name": "user", "rows": 4090}, "item"]},  # and a missing row
+        embedding={"ids": "identity", "placement": "rows"},
+        model={"name": "dcn", "hidden": [8]},
+        train={"epochs": 1},
+        mesh={"nodes": 2, "local": 2},
+        output=str(tmp_path),
+    )
+    want = jctr.fit(config, train=rows).predict(rows)
+    for local in 1, 3:
+        opened = jctr.load(tmp_path, overrides={"mesh.local": local})
+        assert opened.spec.layout.mesh.size == local
+        np.testing.assert_allclose(opened.predict(rows), want, atol=1e-6)
+    longer = {"mesh.nodes": 1, "mesh.local": 1, "train.epochs": 2}
+    assert [r["step"] for r in jctr.fit(config, train=rows, overrides=longer).history] == [5, 10]
