@@ -1,6 +1,6 @@
 """Click-through-rate models in JAX."""
 
-from jctr import models, routing
+from jctr import kv, models, precision, routing
 from jctr._fit import fit, prepare
 from jctr._version import __version__
 from jctr.config import Config
@@ -24,8 +24,10 @@ __all__ = [
     "apply",
     "fit",
     "init",
+    "kv",
     "load",
     "models",
+    "precision",
     "prepare",
     "routing",
     "train_step",

@@ -111,6 +111,7 @@ def _open(
 ) -> tuple[Opened, nn.Module]:
     config = _prepare.with_paths(config, overrides, given)
     join_job(config)
+    config = _plan.with_precision(config)
     model = models.build(config.model) if model is None else model
     return _prepare.open_splits(
         config.model_copy(update={"model": models.describe(model)}), given

@@ -12,18 +12,20 @@ from jctr.cli.train import ConfigName, Overrides
 from jctr.embedding import traffic
 from jctr.embedding.layout import Layout
 from jctr.routing.mesh import MeshConfig
-from jctr.training import memory
+from jctr.training import arithmetic, memory
 from jctr.training.memory import show_bytes
 
 
 def inspect(config: ConfigName, overrides: Overrides = None) -> None:
-    """Show a config's tables, memory and traffic. This allocates nothing, so any mesh will do."""
+    """Show a config's tables, arithmetic, memory and traffic, on any mesh, allocating nothing."""
     settings = load_config(config, parse_overrides(overrides or ()))
     present = _provide_devices(settings.mesh)
     spec, data = _fit.prepare(settings, overrides={"mesh": {}} | _shape(settings.mesh))
     layout, needs = spec.layout, memory.needs(spec, data.batch_size)
     print(_fit.summary(spec, data, needs))
     print("\nTables:", aligned(_table_rows(layout), labels=4), sep="\n")
+    heading = "layer", "kind", "level", "runs as"
+    print("\nArithmetic:", aligned([heading, *arithmetic.by_layer(spec)], labels=4), sep="\n")
     sizes = {
         "tables": needs.tables,
         "their optimizers": needs.table_optimizers,
