@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PYTEST := $(BIN)/python -m pytest -n 2 --dist worksteal
 
-.PHONY: demo test test-slow check format
+.PHONY: demo test test-slow check format docs setup
 
 demo: $(VENV)/has-jctr
 	$(BIN)/python -m jctr.train demo
@@ -12,7 +12,7 @@ demo: $(VENV)/has-jctr
 test: $(VENV)/has-dev
 	$(PYTEST) -m "not slow"
 
-test-slow: $(VENV)/has-dev
+test-slow: $(VENV)/has-docs
 	$(PYTEST) -m slow
 
 check: $(VENV)/has-dev
@@ -25,6 +25,11 @@ format: $(VENV)/has-dev
 	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .
 
+docs: $(VENV)/has-docs
+	$(BIN)/python -m mkdocs build --strict
+
+setup: $(VENV)/has-docs
+
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
@@ -35,3 +40,7 @@ $(VENV)/has-jctr: pyproject.toml | $(BIN)/python
 $(VENV)/has-dev: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable ".[dev]"
 	touch $@ $(VENV)/has-jctr
+
+$(VENV)/has-docs: docs/requirements.txt $(VENV)/has-dev
+	$(BIN)/python -m pip install --quiet --requirement $<
+	touch $@
