@@ -1,6 +1,6 @@
 """Click-through-rate models in JAX."""
 
-from jctr import kv, models, precision, routing
+from jctr import dynamic, kv, models, precision, routing
 from jctr._fit import fit, prepare
 from jctr._version import __version__
 from jctr.config import Config
@@ -22,6 +22,7 @@ __all__ = [
     "State",
     "__version__",
     "apply",
+    "dynamic",
     "fit",
     "init",
     "kv",

@@ -1,5 +1,6 @@
 """`prepare` and `fit`: a config goes in, and a model comes out."""
 
+import contextlib
 import dataclasses
 from collections.abc import Mapping
 from pathlib import Path
@@ -9,7 +10,7 @@ import flax.linen as nn
 import jax
 import optax
 
-from jctr import _plan, _prepare, _run_folder
+from jctr import _plan, _prepare, _run_folder, _warm_start
 from jctr._config_files import ConfigLike
 from jctr._console import is_primary, note
 from jctr._prepare import Data, Opened
@@ -20,9 +21,10 @@ from jctr.routing.processes import barrier, bootstrap
 from jctr.run import Run
 from jctr.training import checkpoints, loop, memory, scoring
 from jctr.training.checkpoints import Manifest
-from jctr.training.keeper import InMemory, OnDisk
+from jctr.training.display import describe_metrics
+from jctr.training.keeper import InMemory, Keeper, OnDisk
 from jctr.training.progress import Progress
-from jctr.training.state import Loss, Spec
+from jctr.training.state import Loss, Spec, State
 from jctr.training.step import init
 
 
@@ -41,9 +43,8 @@ def prepare(
 
     It takes the arguments of `fit`, and allocates nothing on a device.
     """
-    opened, model = _open(config, overrides, model, train=train, valid=valid, test=test)
-    encoding = _plan.fit(opened.config, opened.splits["train"])
-    return _assemble(opened, encoding, model, loss, optimizer)
+    opened, model = open_run(config, overrides, model, train=train, valid=valid, test=test)
+    return _assemble(opened, _fit_encoding(opened), model, loss=loss, transformation=optimizer)
 
 
 def fit(
@@ -72,33 +73,21 @@ def fit(
         loss: A function from logits and labels to each row's loss. The default is log loss.
         optimizer: An Optax transformation for the dense weights, in place of the named one.
     """
-    opened, model = _open(config, overrides, model, train=train, valid=valid, test=test)
-    config = opened.config
-    folder = Path(config.output) if config.output else None
-    fingerprints = {n: source.fingerprint() for n, source in opened.splits.items() if folder}
-    stored = _run_folder.resumable(folder, config, fingerprints) if folder else None
-    if folder and stored:
-        encoding = checkpoints.read_encoding(folder / "checkpoints" / str(stored.progress.step))
-    else:
-        encoding = _plan.fit(config, opened.splits["train"])
-    spec, data = _assemble(opened, encoding, model, loss, optimizer)
-    note(summary(spec, data, memory.check(spec, data.batch_size)))
+    opened, model = open_run(config, overrides, model, train=train, valid=valid, test=test)
+    return fit_opened(opened, model, Driver(), loss=loss, transformation=optimizer)
 
-    if folder is None:
-        outcome = _train(spec, data, InMemory(spec), None)
-    else:
-        manifest = Manifest(
-            config=config.model_dump(mode="json"),
-            fingerprints=fingerprints,
-            encoding=encoding.schema,
-        )
-        outcome = _train(spec, data, OnDisk(spec, folder, manifest, encoding), stored)
 
-    scores = _final_scores(spec, data, outcome, opened.best_possible_auc)
-    if folder and is_primary():
-        _run_folder.write_metrics(folder, scores)
-    run = Run.from_state(spec, data, outcome.state)
-    return dataclasses.replace(run, metrics=scores, history=outcome.progress.history, folder=folder)
+class Driver(loop.Watcher):
+    """Lets another front end decide how a run starts, and follow it."""
+
+    def first_state(self, spec: Spec, data: Data) -> tuple[Spec, State]:
+        config, state = data.config, init(spec, jax.random.key(data.config.train.seed))
+        if config.train.warm_start is None:
+            return spec, state
+        return _warm_start.carry(config, spec, state, data.encoding.schema)
+
+    def starting(self, data: Data, progress: Progress) -> None:
+        """Called just before the first step that this process takes."""
 
 
 def join_job(config: Config) -> None:
@@ -106,62 +95,99 @@ def join_job(config: Config) -> None:
     bootstrap(coordinator=mesh.coordinator, processes=mesh.processes, rank=mesh.rank)
 
 
-def _open(
+def open_run(
     config: ConfigLike, overrides: Mapping[str, Any] | None, model: nn.Module | None, **given: Any
 ) -> tuple[Opened, nn.Module]:
+    """The config with nothing left to guess, its data and its model."""
     config = _prepare.with_paths(config, overrides, given)
     join_job(config)
-    config = _plan.with_precision(config)
     model = models.build(config.model) if model is None else model
-    return _prepare.open_splits(
-        config.model_copy(update={"model": models.describe(model)}), given
-    ), model
+    config = _plan.with_precision(config).model_copy(update={"model": models.describe(model)})
+    if config.train.warm_start is not None:
+        config = _warm_start.aligned(config)
+    return _prepare.open_splits(config, given), model
+
+
+def fit_opened(opened: Opened, model: nn.Module, driver: Driver, **own: Any) -> Run:
+    config = opened.config
+    folder = Path(config.output) if config.output else None
+    with _run_folder.claimed(folder) if folder and is_primary() else contextlib.nullcontext():
+        prints = {name: source.fingerprint() for name, source in opened.splits.items() if folder}
+        stored = _run_folder.resumable(folder, config, prints) if folder else None
+        if folder and stored:
+            encoding = checkpoints.read_encoding(folder / "checkpoints" / str(stored.progress.step))
+        else:
+            encoding = _fit_encoding(opened)
+        spec, data = _assemble(opened, encoding, model, **own)
+        note(summary(spec, data, memory.check(spec, data.batch_size)))
+
+        settings = config.model_dump(mode="json")
+        manifest = Manifest(config=settings, fingerprints=prints, encoding=encoding.schema)
+        keeper = OnDisk(folder, manifest, encoding) if folder else InMemory()
+        best = _train(spec, data, keeper, stored, driver)
+        scores = _final_scores(best, data, opened.best_possible_auc)
+        if folder and is_primary():
+            _run_folder.write_metrics(folder, scores)
+    run = Run.from_state(best.spec, data, best.state)
+    return dataclasses.replace(run, metrics=scores, history=best.progress.history, folder=folder)
+
+
+def _fit_encoding(opened: Opened) -> Encoding:
+    config = opened.config
+    earlier = None if config.train.warm_start is None else _warm_start.earlier_encoding(config)
+    return _plan.fit(config, opened.splits["train"], earlier)
 
 
 def _assemble(
-    opened: Opened,
-    encoding: Encoding,
-    model: nn.Module,
-    loss: Loss | None,
-    optimizer: optax.GradientTransformation | None,
+    opened: Opened, encoding: Encoding, model: nn.Module, **own: Any
 ) -> tuple[Spec, Data]:
-    spec = _plan.make_spec(
-        opened.config, encoding.schema, model, loss=loss, transformation=optimizer
-    )
-    data = _prepare.dataset(opened.config, encoding, spec, opened.splits)
+    spec = _plan.make_spec(opened.config, encoding.schema, model, **own)
+    sampled = ("train", "valid") if opened.held_out else ("train",)
+    data = _prepare.dataset(opened.config, encoding, spec, opened.splits, sampled=sampled)
     return _plan.sized_for(spec, data, "train"), data
 
 
 def _train(
-    spec: Spec, data: Data, keeper: InMemory | OnDisk, stored: Manifest | None
-) -> loop.Outcome:
+    spec: Spec, data: Data, keeper: Keeper, stored: Manifest | None, driver: Driver
+) -> loop.Model:
     """Starts a run, resumes it, or only loads its best model if it has already ended."""
     settings = data.config.train
     if stored is None:
-        state, progress = init(spec, jax.random.key(settings.seed)), Progress()
+        start = _begin(*driver.first_state(spec, data), data)
     elif loop.finished(settings, data, stored.progress):
         note(f"This run has already finished, at step {stored.progress.step:,}.")
-        return loop.Outcome(keeper.load(stored.kept_step), stored.progress)
+        return loop.Model(*keeper.load(spec, stored.kept_step), stored.progress)
     else:
         note(f"Resuming from step {stored.progress.step:,}.")
-        state, progress = keeper.load(stored.progress.step), stored.progress
+        start = loop.Model(*keeper.load(spec, stored.progress.step), stored.progress)
     if isinstance(keeper, OnDisk):
         barrier()  # every process has read the folder before one changes it
         if is_primary():
             _run_folder.begin(keeper.folder, data.config, fresh=stored is None)
-        keeper.log(progress)
-    return loop.train(spec, data, settings, keeper, state, progress)
+        keeper.log(start.progress)
+    driver.starting(data, start.progress)
+    return loop.train(start, data, settings, keeper, driver)
+
+
+def _begin(spec: Spec, state: State, data: Data) -> loop.Model:
+    step, before = int(state.step), None
+    if data.config.train.score_first and data.config.train.warm_start is not None:
+        before = scoring.evaluate(spec, state, dataclasses.replace(data, seed=None), "train")
+        note(f"Before training on it, the new data scores {describe_metrics(before)}")
+    return loop.Model(spec, state, Progress(step=step, start=step, before=before))
 
 
 def _final_scores(
-    spec: Spec, data: Data, outcome: loop.Outcome, ceilings: Mapping[str, float | None]
+    best: loop.Model, data: Data, ceilings: Mapping[str, float | None]
 ) -> dict[str, dict[str, Any]]:
-    step, scores = int(outcome.state.step), {}
-    for record in outcome.progress.history:
-        if record["step"] == step and "valid" in record:
+    spec, state, progress = best
+    scores = {"before": progress.before} if progress.before else {}
+    for record in progress.history:
+        if record["step"] == int(state.step) and "valid" in record:
             scores["valid"] = dict(record["valid"])
     if "test" in data.splits:
-        scores["test"] = scoring.evaluate(spec, outcome.state, data, "test")
+        with_loss = data.config.train.mode == "validation"
+        scores["test"] = scoring.evaluate(spec, state, data, "test", with_loss=with_loss)
     for split in scores.keys() & ceilings.keys():
         scores[split]["best_possible_auc"] = ceilings[split]
     return scores
@@ -176,8 +202,9 @@ def summary(spec: Spec, data: Data, needs: memory.Needs) -> str:
     devices = layout.mesh.devices.flat[0].device_kind
     if layout.mesh.size > 1:
         devices = f"{nodes} x {local} {devices}, route {layout.route}"
+    sizes = {placed.table.name: placed.table.rows for s in layout.stacks for placed in s.placed}
     return (
         f"Rows: {rows}. {data.config.model.name} with {needs.dense_weights:,} dense weights and "
-        f"{sum(table.rows for table in data.encoding.schema.tables):,} table rows, in "
+        f"{sum(sizes.values()):,} table rows, in "
         f"{layout.dtype} on {devices}{' with Triton kernels' if layout.target else ''}."
     )

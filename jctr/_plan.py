@@ -1,6 +1,7 @@
 """From a config and its encoding to a `Spec`: the tables, their places and the arithmetic."""
 
 import dataclasses
+import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -15,10 +16,12 @@ from jctr.data.fitting import fit_encoding
 from jctr.data.schema import Schema
 from jctr.data.source import Source
 from jctr.embedding.capacity import with_capacities
+from jctr.embedding.directory import DEFAULT_MAX_ROWS, MAX_LOAD, KeySpace, make_directories
 from jctr.embedding.layout import Layout, Table, stack_tables
 from jctr.embedding.optimizers import SparseOptimizer
 from jctr.errors import Error
 from jctr.kernels import launch
+from jctr.models.graph import Graph
 from jctr.models.sequences import Sequence
 from jctr.routing.legs import choose_route
 from jctr.routing.mesh import make_mesh
@@ -57,8 +60,8 @@ def table_settings(config: Config) -> dict[str, EmbeddingConfig]:
     return {name: config.embedding.model_copy(update=own) for name, own in stated.items()}
 
 
-def fit(config: Config, train: Source) -> Encoding:
-    encoding = fit_encoding(train, config.features, table_settings(config))
+def fit(config: Config, train: Source, earlier: Encoding | None = None) -> Encoding:
+    encoding = fit_encoding(train, config.features, table_settings(config), earlier)
     stated = {column.name: column.max_length for column in config.features.categorical or ()}
     for field in encoding.schema.fields_of("sequence"):
         if stated[field.name] is None or (field.longest or 0) > field.length:
@@ -85,13 +88,21 @@ def make_spec(config: Config, schema: Schema, model: nn.Module, **own: Any) -> S
         target = None
     precision = config.precision.resolved(capability)
     first_list = len(schema.slots) - len(schema.fields_of("list"))
+    spaces = {space.name: space for space in _key_spaces(config, schema)}
+    tables = list(_tables(config, schema, model, spaces))
+    counted = any(space.min_count > 1 for space in spaces.values())
     layout = Layout(
-        stacks=stack_tables(list(_tables(config, schema, model)), first_list, *mesh.devices.shape),
+        stacks=stack_tables(tables, first_list, *mesh.devices.shape),
         mesh=mesh,
         route=choose_route(config.mesh.route, *mesh.devices.shape),
         target=target,
         dtype=precision.compute,
+        directories=make_directories(list(spaces.values()), mesh.size),
+        sketch_size=config.embedding.sketch_size if counted else 0,
     )
+    given = {name: value for name, value in own.items() if value is not None}
+    if isinstance(model, Graph):
+        given = {"loss": model.loss.per_row, "penalty": model.penalty} | given
     spec = Spec(
         model=model,
         layout=layout,
@@ -104,7 +115,8 @@ def make_spec(config: Config, schema: Schema, model: nn.Module, **own: Any) -> S
         optimizer=config.optimizer,
         precision=precision,
         loss_scale=precision.loss_scale,
-        **{name: value for name, value in own.items() if value is not None},
+        logit_offset=math.log(config.data.negative_sampling),
+        **given,
     )
     try:
         hash(spec)
@@ -128,20 +140,41 @@ def sized_for(spec: Spec, data: Dataset, split: str) -> Spec:
     return dataclasses.replace(spec, layout=dataclasses.replace(layout, stacks=stacks))
 
 
-def _tables(config: Config, schema: Schema, model: nn.Module) -> Iterator[Table]:
+def _key_spaces(config: Config, schema: Schema) -> Iterator[KeySpace]:
+    listed = {column.name: at for at, column in enumerate(config.features.categorical or ())}
+    by_table = table_settings(config)
+    for table in (table for table in schema.tables if table.ids == "dynamic"):
+        settings = by_table[table.name]
+        own = [(at, field) for at, field in enumerate(schema.slots) if field.table == table.name]
+        own.sort(key=lambda slot: listed.get(slot[1].name, 0))
+        space = KeySpace(
+            name=table.name,
+            rare_rows=tuple((at, f.missing_row + 1) for at, f in own),
+            reserved=table.rows,
+            min_count=settings.min_count,
+            eviction=settings.eviction,
+            max_ids=settings.rows or DEFAULT_MAX_ROWS,
+        )
+        yield space.with_room(settings.initial_rows or config.train.batch_size / MAX_LOAD)
+
+
+def _tables(
+    config: Config, schema: Schema, model: nn.Module, spaces: Mapping[str, KeySpace]
+) -> Iterator[Table]:
     by_table, linear = table_settings(config), config.embedding.first_order
     for keys in schema.tables:
         settings = by_table[keys.name]
         readers = {at: field for at, field in enumerate(schema.slots) if field.table == keys.name}
         table = Table(
             name=keys.name,
-            rows=keys.rows,
+            rows=keys.rows + (spaces[keys.name].slots if keys.name in spaces else 0),
             dim=settings.dim,
             fields=tuple(readers),
             optimizer=settings.optimizer or _following(config.optimizer),
             l2=settings.l2,
             init_scale=settings.init_scale,
             placement=settings.placement,
+            dynamic=keys.name in spaces,
         )
         crossed = all(field.kind == "cross" for field in readers.values())
         if not crossed or getattr(model, "embed_crosses", True):
@@ -171,5 +204,10 @@ def _following(dense: OptimizerConfig) -> SparseOptimizer:
     options = {_OPTAX_NAMES[key]: value for key, value in extra.items()}
     name = "momentum" if dense.name == "sgd" and options.get("momentum") else dense.name
     return SparseOptimizer.model_validate(
-        {"name": name, "learning_rate": dense.learning_rate, **options}
+        {
+            "name": name,
+            "learning_rate": dense.learning_rate,
+            "convention": dense.convention,
+            **options,
+        }
     )

@@ -2,7 +2,7 @@
 
 import dataclasses
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -39,6 +39,8 @@ class Opened:
     splits: Mapping[str, Source]
     best_possible_auc: Mapping[str, float | None]
     """By split, if the data is synthetic."""
+    held_out: bool
+    """Whether `valid`, if there is one, was taken from the training data."""
 
 
 def with_paths(
@@ -74,10 +76,12 @@ def open_splits(config: Config, given: Mapping[str, Any]) -> Opened:
         if not source.rows:
             raise Error(f"{source.files[0].name} has no rows. Give {name} data that has some.")
     config = _with_features(config, splits["train"])
-    if "valid" not in splits:
+    if config.train.mode == "validation":
+        splits = {name: dataclasses.replace(source, cores=1) for name, source in splits.items()}
+    if held_out := "valid" not in splits:
         splits["train"], held = splits["train"].split(config.data.holdout)
         splits |= {"valid": held} if held.rows else {}
-    return Opened(config, splits, ceilings)
+    return Opened(config, splits, ceilings, held_out)
 
 
 def dataset(
@@ -87,7 +91,10 @@ def dataset(
     splits: Mapping[str, Source],
     *,
     labelled: bool = True,
+    sampled: Sequence[str] = (),
 ) -> Data:
+    """`sampled` names the splits that `data.negative_sampling` holds for."""
+    shuffled = config.train.shuffle and config.train.mode != "validation"
     for source in splits.values():
         source.require(encoding.schema.columns(labelled=labelled))
     return Data(
@@ -95,7 +102,8 @@ def dataset(
         encoding=encoding,
         splits=splits,
         batch_size=config.train.batch_size,
-        seed=config.train.seed if config.train.shuffle else None,
+        seed=config.train.seed if shuffled else None,
+        negative_sampling=dict.fromkeys(sampled, config.data.negative_sampling),
         labelled=labelled,
         devices=spec.layout.mesh.size,
         own_devices=own_devices(spec.layout.mesh),

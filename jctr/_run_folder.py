@@ -1,7 +1,9 @@
 """A run's folder: starting one, and deciding whether one can be resumed."""
 
+import contextlib
 import itertools
 import json
+import os
 import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -9,6 +11,7 @@ from typing import Any
 
 from jctr import _atomic
 from jctr._config_files import to_yaml
+from jctr._console import note
 from jctr.config import Config
 from jctr.errors import Error, show
 from jctr.training import checkpoints
@@ -36,6 +39,34 @@ def new_folder(model_name: str) -> Path:
         return folder
 
 
+@contextlib.contextmanager
+def claimed(folder: Path) -> Iterator[None]:
+    """Keeps other runs out of a folder. The claim ends with the process, however that ends."""
+    import fcntl  # not on Windows, where jctr should still score
+
+    if folder.exists() and not folder.is_dir():
+        raise Error(f"output is {folder}, which is a file. Name a folder.")
+    made = not folder.exists()
+    with _atomic.writing(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        handle = os.open(folder, os.O_RDONLY)
+    with contextlib.ExitStack() as undo:
+        undo.callback(os.close, handle)
+        try:
+            fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise Error(
+                f"Another run is writing to {folder}. Wait for it, or choose another output."
+            ) from None
+        except OSError as error:
+            note(f"{folder} can't be locked ({error.strerror}), so keep other runs out of it.")
+        try:
+            yield
+        finally:
+            if made and not any(folder.iterdir()):
+                folder.rmdir()
+
+
 def latest_checkpoint(folder: Path) -> Path | None:
     saved = checkpoints.steps(folder / "checkpoints")
     return folder / "checkpoints" / str(saved[-1]) if saved else None
@@ -43,8 +74,6 @@ def latest_checkpoint(folder: Path) -> Path | None:
 
 def resumable(folder: Path, config: Config, fingerprints: Mapping[str, str]) -> Manifest | None:
     """The latest checkpoint's manifest, or None for a fresh start. This changes nothing."""
-    if folder.exists() and not folder.is_dir():
-        raise Error(f"output is {folder}, which is a file. Name a folder.")
     settings = folder / "config.yaml"
     ours = settings.is_file() and settings.read_bytes().startswith(_MARK.encode())
     if not ours and (found := [name for name in _FILES if (folder / name).exists()]):

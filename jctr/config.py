@@ -24,6 +24,8 @@ class EmbeddingConfig(IdSettings, TableSettings):
     """The settings of every table, unless its column says otherwise."""
 
     first_order: FirstOrder = FirstOrder()
+    sketch_size: int = pydantic.Field(default=1 << 23, gt=0, lt=2**31)
+    """The counters in which all dynamic tables count sightings. Have one for each rare id."""
 
 
 class Overriding(TableSettings):

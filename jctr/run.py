@@ -109,11 +109,12 @@ def load(
     spec = snapshot.for_scoring(
         _plan.make_spec(config, encoding.schema, model or models.build(config.model))
     )
+    spec, state = checkpoints.read_state(kept, spec)
     scores = folder / "metrics.json"
     return Run(
         config=config,
         spec=spec,
-        state=checkpoints.read_state(kept, spec),
+        state=state,
         _encoding=encoding,
         metrics=json.loads(scores.read_bytes()) if scores.exists() else {},
         history=manifest.progress.history,

@@ -1,12 +1,10 @@
-import os
-from pathlib import Path
-
 import hypothesis
 import jax
 import pytest
 
 from jctr import cli
 from jctr.kernels import launch
+from tests import helpers
 
 jax.config.update("jax_num_cpu_devices", 8)
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -27,10 +25,9 @@ def gpu():
 @pytest.fixture(scope="session")
 def real_data():
     """The folder of public click logs, which the project may not redistribute."""
-    folder = Path(os.environ.get("JCTR_DATA", Path(__file__).parents[2] / "shared" / "data"))
-    if not (folder / "criteo").is_dir():
+    if not (helpers.DATA / "criteo").is_dir():
         pytest.skip("needs the Criteo, Avazu and Adult samples; set JCTR_DATA to their folder")
-    return folder
+    return helpers.DATA
 
 
 @pytest.fixture

@@ -15,6 +15,8 @@ import jctr
 from jctr import _storage
 from jctr.training import snapshot
 
+DATA = Path(os.environ.get("JCTR_DATA", Path(__file__).parents[2] / "shared" / "data"))
+
 
 def clicks(rows=200, *, seed=0):
     """Columns of every kind, with a label that depends on them."""

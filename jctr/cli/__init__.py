@@ -1,16 +1,12 @@
 """The `jctr` command. Results go to stdout and progress to stderr; a mistake exits with 2."""
 
-import os
-import sys
 from collections.abc import Sequence
 from typing import Annotated
 
-import jax
 import typer
 
-from jctr._console import printable
 from jctr._version import __version__
-from jctr.cli import convert, generate, inspect, routes, score, train
+from jctr.cli import convert, failure, generate, ids, inspect, routes, score, train
 from jctr.errors import Error
 
 __all__ = ["main"]
@@ -31,6 +27,7 @@ for _command in (
     routes.routes,
 ):
     _app.command()(_command)
+_app.add_typer(ids.app, name="ids")
 
 
 def _show_version(wanted: bool) -> None:
@@ -54,7 +51,4 @@ def main(arguments: Sequence[str] | None = None) -> None:
     try:
         _app(arguments, prog_name="jctr")
     except Error as error:
-        print(f"error: {printable(str(error))}", file=sys.stderr, flush=True)
-        if jax.distributed.is_initialized():
-            os._exit(2)  # an orderly exit would wait for processes that are waiting for this one
-        sys.exit(2)
+        failure.report(error, 2)

@@ -1,6 +1,8 @@
 """`jctr train`."""
 
 import contextlib
+import dataclasses
+from collections.abc import Iterator, Sequence
 from typing import Annotated
 
 import numpy as np
@@ -9,10 +11,13 @@ import typer
 from jctr import _fit, _run_folder
 from jctr._config_files import load_config, parse_overrides
 from jctr._console import is_primary, note
+from jctr.config import Config
+from jctr.hugectr import training as hugectr
 from jctr.routing.processes import from_all_processes
+from jctr.run import Run
 from jctr.training.display import describe_metrics
 
-ConfigName = Annotated[str, typer.Argument(help="A YAML or JSON file, or demo, criteo or avazu.")]
+ConfigName = Annotated[str, typer.Argument(help="A config file, or demo, criteo or avazu.")]
 Overrides = Annotated[
     list[str] | None,
     typer.Argument(help="Changes to the config, such as train.epochs=3.", metavar="[KEY=VALUE]..."),
@@ -21,25 +26,40 @@ Overrides = Annotated[
 
 def train(config: ConfigName, overrides: Overrides = None) -> None:
     """Train a model, or resume the run in `output`."""
-    settings = load_config(config, parse_overrides(overrides or ()))
-    _fit.join_job(settings)
-    made = None
-    if settings.output is None:
-        made = _run_folder.new_folder(settings.model.name) if is_primary() else None
-        settings = settings.model_copy(update={"output": _from_primary(str(made))})
-        note(f"Writing to {settings.output}")
-    try:
-        run = _fit.fit(settings)
-    finally:
-        if made:
-            with contextlib.suppress(OSError):
-                made.rmdir()  # goes only if the run failed before writing anything
-                made.parent.rmdir()
+    if hugectr.is_hugectr(config):
+        run = train_hugectr(config, overrides or ())
+    else:
+        with _with_folder(load_config(config, parse_overrides(overrides or ()))) as settings:
+            run = _fit.fit(settings)
     if is_primary():
         for split, metrics in run.metrics.items():
             print(f"{split:5}  {describe_metrics(metrics)}")
         if run.folder:
             print(f"saved  {run.folder}")
+
+
+def train_hugectr(path: str, overrides: Sequence[str]) -> Run:
+    job = hugectr.load(path, parse_overrides(overrides))
+    with _with_folder(job.native) as settings:
+        return hugectr.train(dataclasses.replace(job, native=settings))
+
+
+@contextlib.contextmanager
+def _with_folder(config: Config) -> Iterator[Config]:
+    """Joins the job, and yields `config` with a new folder under `runs/` if it names none."""
+    _fit.join_job(config)
+    made = None
+    if config.output is None:
+        made = _run_folder.new_folder(config.model.name) if is_primary() else None
+        config = config.model_copy(update={"output": _from_primary(str(made))})
+        note(f"Writing to {config.output}")
+    try:
+        yield config
+    finally:
+        if made:
+            with contextlib.suppress(OSError):
+                made.rmdir()  # goes only if the run failed before writing anything
+                made.parent.rmdir()
 
 
 def _from_primary(text: str) -> str:

@@ -1,10 +1,11 @@
 """A batch of encoded rows, and the few ways of rearranging one."""
 
-from collections.abc import Sequence
+import operator
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Float32, Int32
+from jaxtyping import Bool, Float32, Int32, UInt32
 
 Array = Any
 """A NumPy array as `data` yields it, or a JAX array once it is on a device."""
@@ -24,6 +25,13 @@ class Lists(NamedTuple):
     weights: Float32[Array, " capacity"] | None
     """The factor on each id's row, which is how a mean is taken. None if all are 1."""
     offsets: Int32[Array, "batch lists+1"]
+    wide_ids: UInt32[Array, "capacity 2"] | None = None
+    """With dynamic tables, the 64-bit key behind each id, as its low and high words."""
+
+    def map_ids(self, change: Callable[[Array], Array]) -> "Lists":
+        """These lists with `change` applied to each array that has an item for each id."""
+        ids, weights, wide_ids = _map(change, self.ids, self.weights, self.wide_ids)
+        return Lists(ids, weights, self.offsets, wide_ids)
 
 
 class Batch(NamedTuple):
@@ -32,9 +40,14 @@ class Batch(NamedTuple):
     keys: Int32[Array, "batch fields"]
     """A row of its table for each single-valued field, and then for each place in a sequence."""
     dense: Float32[Array, "batch dense"]
-    labels: Float32[Array, " batch"]
+    labels: Float32[Array, "batch *labels"]
     weights: Float32[Array, " batch"]
     lists: Lists | None = None
+    wide_keys: UInt32[Array, "batch fields 2"] | None = None
+    """With dynamic tables, the 64-bit key behind each of `keys`. Such a table's ids are given its
+    rare row here, and the step looks for their own."""
+    repeated: Bool[Array, " batch"] | None = None
+    """With dynamic tables, whether an earlier epoch has already counted the row's ids."""
 
 
 def take(batch: Batch, rows: np.ndarray) -> Batch:
@@ -45,43 +58,30 @@ def take(batch: Batch, rows: np.ndarray) -> Batch:
         lengths = offsets[:, -1] - offsets[:, 0]
         moved = offsets[:, 0] - (np.cumsum(lengths) - lengths)
         items = np.arange(lengths.sum()) + np.repeat(moved, lengths)
-        weights = None if lists.weights is None else lists.weights[items]
-        lists = Lists(lists.ids[items], weights, (offsets - moved[:, None]).astype(np.int32))
-    keys, dense, labels, weights = (np.take(array, rows, axis=0) for array in batch[:4])
-    return Batch(keys, dense, labels, weights, lists)
+        lists = lists.map_ids(lambda array: array[items])
+        lists = lists._replace(offsets=(offsets - moved[:, None]).astype(np.int32))
+    taken = _map(lambda array: np.take(array, rows, axis=0), *batch._replace(lists=None))
+    return Batch(*taken)._replace(lists=lists)
 
 
 def join(runs: Sequence[tuple[Batch, int, int]], size: int) -> Batch:
     """Rows `start:stop` of each unpadded batch, end to end, then padding up to `size` rows."""
     padding = size - sum(stop - start for _, start, stop in runs)
 
-    def joined(field: str, fill: int) -> np.ndarray:
+    def joined(field: str) -> Any:
+        if (like := getattr(runs[0][0], field)) is None:
+            return None
+        if isinstance(like, Lists):
+            return _join_lists([(batch.lists, *run) for batch, *run in runs], padding)
         arrays = [getattr(batch, field)[start:stop] for batch, start, stop in runs]
-        filler = np.full((padding, *arrays[0].shape[1:]), fill, arrays[0].dtype)
-        return np.concatenate([*arrays, filler])
+        return np.concatenate([*arrays, filler(like, padding)])
 
-    lists = [(batch.lists, start, stop) for batch, start, stop in runs if batch.lists is not None]
-    return Batch(
-        keys=joined("keys", NO_ROW),
-        dense=joined("dense", 0),
-        labels=joined("labels", 0),
-        weights=joined("weights", 0),
-        lists=_join_lists(lists, padding) if lists else None,
-    )
+    return Batch(*map(joined, Batch._fields))
 
 
-def _join_lists(runs: Sequence[tuple[Lists, int, int]], padding: int) -> Lists:
-    ids, weights, offsets, total = [], [], [], 0
-    for lists, start, stop in runs:
-        own = lists.offsets[start:stop]
-        low, high = (own[0, 0], own[-1, -1]) if len(own) else (0, 0)
-        ids.append(lists.ids[low:high])
-        weights += [] if lists.weights is None else [lists.weights[low:high]]
-        offsets.append(own + (total - low))
-        total += high - low
-    offsets.append(np.full((padding, offsets[0].shape[1]), total, np.int32))
-    factors = np.concatenate(weights) if weights else None
-    return Lists(np.concatenate(ids), factors, np.concatenate(offsets))
+def filler(like: np.ndarray, *shape: int) -> np.ndarray:
+    """Padding for the first axis of an array: `NO_ROW` if it holds rows, or else zeros."""
+    return np.full((*shape, *like.shape[1:]), NO_ROW if like.dtype == np.int32 else 0, like.dtype)
 
 
 def cut_lists(lists: Lists, shards: int, capacity: int) -> Lists:
@@ -91,12 +91,29 @@ def cut_lists(lists: Lists, shards: int, capacity: int) -> Lists:
     while capacity < (stops - starts).max():
         capacity *= 2
 
-    def cut(items: np.ndarray, fill: int) -> np.ndarray:
-        padded = np.full((shards, capacity), fill, items.dtype)
+    def cut(items: np.ndarray) -> np.ndarray:
+        padded = filler(items, shards, capacity)
         for shard, start, stop in zip(padded, starts, stops, strict=True):
             shard[: stop - start] = items[start:stop]
-        return padded.ravel()
+        return padded.reshape(-1, *items.shape[1:])
 
-    weights = None if lists.weights is None else cut(lists.weights, 0)
     local = offsets - starts[:, None, None]
-    return Lists(cut(lists.ids, NO_ROW), weights, local.reshape(lists.offsets.shape))
+    return lists.map_ids(cut)._replace(offsets=local.reshape(lists.offsets.shape))
+
+
+def _join_lists(runs: Sequence[Any], padding: int) -> Lists:
+    parts, total = [], 0
+    for lists, start, stop in runs:
+        own = lists.offsets[start:stop]
+        low, high = (own[0, 0], own[-1, -1]) if len(own) else (0, 0)
+        part = lists.map_ids(operator.itemgetter(slice(low, high)))
+        parts.append(part._replace(offsets=own + (total - low)))
+        total += high - low
+    ends = np.full((padding, part.offsets.shape[1]), total, np.int32)
+    parts.append(part.map_ids(lambda items: items[:0])._replace(offsets=ends))
+    fields = zip(*parts, strict=True)
+    return Lists._make(None if each[0] is None else np.concatenate(each) for each in fields)
+
+
+def _map(change: Callable[[Array], Array], *arrays: Array) -> list[Array]:
+    return [None if array is None else change(array) for array in arrays]

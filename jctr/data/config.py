@@ -69,7 +69,8 @@ class DataConfig(Settings):
     valid: Paths | None = None
     test: Paths | None = None
     holdout: Holdout = Holdout()
-    negative_sampling: float = Field(default=1.0, ge=1, le=1)
+    negative_sampling: float = Field(default=1.0, gt=0, le=1)
+    """The share of its negatives that the training data has kept. Probabilities undo it."""
     format: Literal["auto", "text", "parquet", "libsvm", "libffm", "norm", "raw"] = "auto"
     columns: tuple[str, ...] | None = None
     delimiter: str | None = Field(default=None, pattern=r"^[\x01-\x09\x1f-\x21\x23-\x7e]$")

@@ -30,6 +30,8 @@ class Dataset:
     seed: int | None = None
     """None keeps the order of the files."""
     labelled: bool = True
+    negative_sampling: Mapping[str, float] = dataclasses.field(default_factory=dict)
+    """For the splits that have lost some of their negatives, the share that is left."""
     devices: int = 1
     """How many devices share a batch, which is padded to a multiple of this."""
     own_devices: range = range(1)
@@ -60,7 +62,7 @@ class Dataset:
     ) -> Generator[T, None, None]:
         """`finish(batch)` for each of `batches`, computed ahead on other threads."""
         self._source(split).require(self._columns)
-        workers = min(threads.cores(), 6)
+        workers = min(self.splits[split].cores, 6)
         tasks = self._tasks(finish, split, epoch, start)
         return threads.run_ahead(tasks, threads=workers, ahead=2 * workers)
 
@@ -90,6 +92,8 @@ class Dataset:
             batch = join([(nothing, 0, 0), *runs], len(share))
             if batch.lists is not None:
                 batch = batch._replace(lists=cut_lists(batch.lists, shards, 64 * list_ids))
+            if batch.wide_keys is not None:
+                batch = batch._replace(repeated=np.full(len(share), epoch > 0))
             return finish(batch)
 
         schedule, chunks = self._open(split, epoch, start, share)
@@ -121,7 +125,7 @@ class Dataset:
         source = source.shuffled(generator(0)) if mixed else source
         schedule = Schedule.of([c.rows for c in source.chunks], self.batch_size, mixed=mixed)
         # Beyond the next window, so that its slowest chunk doesn't leave the other cores idle.
-        ahead = max(map(len, schedule.windows)) + threads.cores()
+        ahead = max(map(len, schedule.windows)) + source.cores
         return schedule, source.map(
             lambda number, block: shuffled(number, self._encode(number, block)),
             self._columns,

@@ -4,7 +4,7 @@ from collections import Counter
 from typing import Any, ClassVar, Literal, Self
 
 import pydantic
-from pydantic import Field, PositiveInt
+from pydantic import Field, NonNegativeInt, PositiveInt
 
 from jctr._settings import Settings, Several
 from jctr.errors import suggest
@@ -12,15 +12,24 @@ from jctr.errors import suggest
 MAX_TABLE_ROWS = 2**31 - 2**16
 """Rows are numbered in int32, with room left for the missing and rare rows and for padding."""
 
+Ids = Literal["vocabulary", "hash", "identity", "dynamic"]
 Pooling = Literal["sum", "mean", "attention", "gru", "conv"]
 
 
 class IdSettings(Settings):
     """How keys become the rows of a table."""
 
-    ids: Literal["vocabulary", "hash", "identity"] = "vocabulary"
+    ids: Ids = "vocabulary"
     min_count: PositiveInt = 5
+    """With `vocabulary` or `dynamic` ids, the sightings that earn an id its own row."""
     rows: int | None = Field(default=None, gt=0, le=MAX_TABLE_ROWS)
+    """The most ids in a vocabulary or a dynamic table, or the size of a hash or identity table."""
+    first_id: NonNegativeInt = 0
+    """With `identity` ids, the one that reads row 0."""
+    eviction: Literal["lru", "lfu", "never"] = "lru"
+    """Whom a full dynamic table drops. With `never`, a full table is an error."""
+    initial_rows: int | None = Field(default=None, gt=0, le=MAX_TABLE_ROWS)
+    """The least room that a dynamic table starts with. None suits it to the batch size."""
 
 
 class Label(Settings):
@@ -30,6 +39,16 @@ class Label(Settings):
 
     name: str
     positive: str | None = None
+    soft: bool = False
+    """Takes any number from 0 to 1 as it is, and -1 for a label that a graph's loss ignores."""
+    auxiliary: Several[str] = ()
+    """Further soft labels, for a graph whose loss takes several. Only `name` is scored."""
+
+    @pydantic.model_validator(mode="after")
+    def _soft_or_not(self) -> Self:
+        if (self.positive is not None and self.soft) or (self.auxiliary and not self.soft):
+            raise ValueError("`positive` can't go with `soft`, and `auxiliary` needs it.")
+        return self
 
     @pydantic.field_validator("name", mode="before")
     @classmethod
@@ -64,6 +83,8 @@ class Categorical(IdSettings):
     shorthand: ClassVar = "name"
 
     name: str
+    column: str | None = None
+    """The column to read, if it isn't `name`. This lets one column feed several fields."""
     separator: str | None = Field(default=None, min_length=1)
     pooling: Pooling | None = None
     table: str | None = None
@@ -85,6 +106,10 @@ class Categorical(IdSettings):
                 "attention, gru or conv. Set one of those, or remove it."
             )
         return self
+
+    @property
+    def source(self) -> str:
+        return self.column or self.name
 
     @property
     def table_name(self) -> str:
@@ -121,14 +146,15 @@ class FeaturesConfig(Settings):
     def roles(self) -> list[str]:
         """The columns that have been given a role."""
         inputs: list[Dense | Categorical] = [*(self.dense or ()), *(self.categorical or ())]
-        weight = [self.weight] if self.weight else []
-        return [self.label.name, *weight, *self.ignore, *(column.name for column in inputs)]
+        targets = [self.label.name, *self.label.auxiliary, *([self.weight] if self.weight else [])]
+        return [*targets, *self.ignore, *(column.name for column in inputs)]
 
     @property
     def needed(self) -> list[str]:
         """The columns that training reads, the label first."""
         crossed = [name for cross in self.crosses for name in cross.columns]
-        return [*(name for name in self.roles if name not in self.ignore), *crossed]
+        sources = {column.name: column.source for column in self.categorical or ()}
+        return [*(sources.get(n, n) for n in self.roles if n not in self.ignore), *crossed]
 
     @pydantic.field_validator("categorical")
     @classmethod

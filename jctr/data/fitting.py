@@ -11,7 +11,7 @@ import numpy as np
 from jctr.data import cells, labels, numeric, vocabulary
 from jctr.data.block import Block
 from jctr.data.encoding import Encoding, derived_keys
-from jctr.data.features import MAX_TABLE_ROWS, Categorical, FeaturesConfig, IdSettings
+from jctr.data.features import MAX_TABLE_ROWS, Categorical, FeaturesConfig, IdSettings, Label
 from jctr.data.readers.base import find_columns
 from jctr.data.schema import Field, Number, Schema, Table
 from jctr.data.source import Source
@@ -33,9 +33,15 @@ class _Sample(NamedTuple):
 
 
 def fit_encoding(
-    source: Source, features: FeaturesConfig, rules: Mapping[str, IdSettings]
+    source: Source,
+    features: FeaturesConfig,
+    rules: Mapping[str, IdSettings],
+    earlier: Encoding | None = None,
 ) -> Encoding:
-    """Fits the encoding of `features`. `rules` has the id settings of each table."""
+    """Fits the encoding of `features`. `rules` has the id settings of each table.
+
+    The numbers of an `earlier` encoding keep their transforms, and its ids their rows.
+    """
     dense, columns = features.dense or (), features.categorical or ()
     source.require(features.needed)
     _check_label_is_no_input(source, features)
@@ -46,14 +52,17 @@ def fit_encoding(
 
     sample = _sample(source.sample(SAMPLE_ROWS), features, lists)
     classes = _classes(features, sample.labels)
-    numbers = [numeric.fit(column, sample.values[:, at]) for at, column in enumerate(dense)]
+    fitted = {number.name: number for number in earlier.schema.numbers} if earlier else {}
+    numbers = [
+        fitted.get(c.name) or numeric.fit(c, sample.values[:, at]) for at, c in enumerate(dense)
+    ]
     buckets = {
         n.name: IdSettings(ids="identity", rows=len(n.edges) + 1)
         for n in numbers
         if n.edges is not None
     }
     drafts = [
-        *(_draft(c.name, "id", [c.name], c.table_name) for c in singles),
+        *(_draft(c.name, "id", [c.source], c.table_name) for c in singles),
         *(_draft(name, "bucket", [name], name) for name in buckets),
         *(_draft(cross.name, "cross", cross.columns, cross.name) for cross in features.crosses),
         *(_sequence_draft(c, sample.longest[c.name]) for c in lists if c.ordered),
@@ -67,21 +76,30 @@ def fit_encoding(
 
     rules = {**rules, **buckets}
     counted = [field for field in drafts if rules[field.table].ids == "vocabulary"]
+    known = earlier.vocabularies if earlier else {}
     vocabularies = {
-        name: counts.most_common(rules[name].min_count, rules[name].rows)
+        name: vocabulary.extended(known.get(name), counts.most_common(rules[name].min_count))[
+            : rules[name].rows
+        ]
         for name, counts in _count(source, counted, numbers, features.missing).items()
     }
     unsized = [f for f in drafts if rules[f.table].ids == "identity" and not rules[f.table].rows]
+    needed = _identity_rows(source, unsized, rules, features.missing)
+    for table in earlier.schema.tables if earlier else ():
+        if table.ids == "identity" and table.name in needed:
+            needed[table.name] = max(needed[table.name], table.id_rows)
     id_rows = {
         **{name: rule.rows or DEFAULT_HASH_ROWS for name, rule in rules.items()},
         **{name: len(keys) for name, keys in vocabularies.items()},
-        **_identity_rows(source, unsized, features.missing),
+        **needed,
+        **{name: 0 for name, rule in rules.items() if rule.ids == "dynamic"},
     }
     fields, tables = _lay_out(drafts, rules, id_rows)
-    steady = sample.list_ids.min() == sample.list_ids.max()
+    label, steady = features.label, sample.list_ids.min() == sample.list_ids.max()
     schema = Schema(
-        label=features.label.name,
+        label=label.name,
         classes=classes,
+        soft_labels=(label.name, *label.auxiliary) if label.soft else (),
         weight=features.weight,
         missing=features.missing,
         numbers=tuple(numbers),
@@ -99,7 +117,7 @@ def _draft(name: str, kind: Any, columns: Sequence[str], table: str) -> Field:
 
 
 def _list_draft(column: Categorical) -> Field:
-    draft = _draft(column.name, "list", [column.name], column.table_name)
+    draft = _draft(column.name, "list", [column.source], column.table_name)
     return draft.model_copy(update={"separator": column.separator, "pooling": column.pooling})
 
 
@@ -113,8 +131,8 @@ def _list_columns(source: Source, columns: Sequence[Categorical]) -> tuple[list[
     """The columns that hold lists, and whether any has weights. Those sum, and others average."""
     if not columns:
         return [], False
-    block = source.first_block([column.name for column in columns])
-    kinds = {column.name: block.column(column.name).type for column in columns}
+    block = source.first_block(list({column.source: 0 for column in columns}))
+    kinds = {column.name: block.column(column.source).type for column in columns}
     items = {name: kind.value_type for name, kind in kinds.items() if cells.is_list(kind)}
     weighted = {name for name, kind in items.items() if kind == cells.WEIGHTED_ID}
     lists = [
@@ -161,15 +179,10 @@ def _sample(source: Source, features: FeaturesConfig, lists: Sequence[Categorica
     names = [column.name for column in features.dense or ()]
 
     def summarise(_: int, block: Block) -> _Sample:
-        if features.label.positive is None:  # a bad label is better found now than mid-run
-            block.read(features.label.name, labels.labels, None)
-        words, index = block.read(features.label.name, labels.spellings)
-        seen = Counter[str | None]()
-        for word, count in zip(words, np.bincount(index), strict=True):
-            seen[word] += int(count)
+        seen = Counter[str | None]() if features.label.soft else _labels(block, features.label)
         list_ids, longest = np.zeros(len(block), int), Counter[str]()
         for column in lists:
-            found = block.read(column.name, cells.key_lists, column.separator, features.missing)
+            found = block.read(column.source, cells.key_lists, column.separator, features.missing)
             lengths = np.bincount(found.rows, minlength=len(block))
             if column.ordered:
                 longest[column.name] = int(lengths.max(initial=0))
@@ -178,13 +191,24 @@ def _sample(source: Source, features: FeaturesConfig, lists: Sequence[Categorica
         values = numeric.read(block, names, features.missing).astype(np.float64)
         return _Sample(values, seen, list_ids, longest)
 
-    parts = list(source.map(summarise, [features.label.name, *names, *(c.name for c in lists)]))
+    read = dict.fromkeys([features.label.name, *names, *(column.source for column in lists)])
+    parts = list(source.map(summarise, list(read)))
     return _Sample(
         np.concatenate([part.values for part in parts]),
         sum((part.labels for part in parts), Counter()),
         np.concatenate([part.list_ids for part in parts]),
         functools.reduce(operator.or_, (part.longest for part in parts)),
     )
+
+
+def _labels(block: Block, label: Label) -> Counter[str | None]:
+    if label.positive is None:  # a bad label is better found now than mid-run
+        block.read(label.name, labels.labels, None)
+    words, index = block.read(label.name, labels.spellings)
+    seen = Counter[str | None]()
+    for word, count in zip(words, np.bincount(index), strict=True):
+        seen[word] += int(count)
+    return seen
 
 
 def _classes(features: FeaturesConfig, seen: Counter[str | None]) -> tuple[str | None, str] | None:
@@ -213,7 +237,7 @@ def _present(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The keys of a field that aren't missing, and the row that each is in."""
     if field.kind in ("list", "sequence"):
-        keys, _, rows = block.read(field.name, cells.key_lists, field.separator, missing)
+        keys, _, rows = block.read(field.columns[0], cells.key_lists, field.separator, missing)
         return keys, rows
     numbers = [number for number in numbers if number.name in field.columns]
     values = numeric.read(block, [number.name for number in numbers], missing)
@@ -240,7 +264,7 @@ def _count(
 
 
 def _identity_rows(
-    source: Source, fields: Sequence[Field], missing: Sequence[str]
+    source: Source, fields: Sequence[Field], rules: Mapping[str, IdSettings], missing: Sequence[str]
 ) -> dict[str, int]:
     """By table, one more than its largest id. Held-out rows count, as they must be scored."""
     if not fields:
@@ -248,14 +272,16 @@ def _identity_rows(
 
     def largest(block: Block, field: Field) -> int:
         keys, rows = _present(block, field, (), missing)
+        keys = keys - rules[field.table].first_id
         if (unfit := (keys < 0) | (keys >= MAX_TABLE_ROWS)).any():
             problem = "can't be a row number. Use `ids: vocabulary` or `hash` for this column."
-            raise block.error(rows[unfit.argmax()], field.name, problem)
+            raise block.error(rows[unfit.argmax()], field.columns[0], problem)
         return int(keys.max(initial=0))
 
     sizes: dict[str, int] = defaultdict(int)
     for found in Source.of(source.files).map(
-        lambda _, block: [largest(block, field) for field in fields], [f.name for f in fields]
+        lambda _, block: [largest(block, field) for field in fields],
+        list({field.columns[0]: 0 for field in fields}),
     ):
         for field, key in zip(fields, found, strict=True):
             sizes[field.table] = max(sizes[field.table], key + 1)
@@ -269,9 +295,14 @@ def _lay_out(
     rows = {draft.table: id_rows[draft.table] for draft in drafts}
     fields = []
     for draft in drafts:
-        at, has_rare = rows[draft.table], rules[draft.table].ids == "vocabulary"
+        at, has_rare = rows[draft.table], rules[draft.table].ids in ("vocabulary", "dynamic")
         own = {"missing_row": at, "rare_row": at + 1 if has_rare else None}
         fields.append(draft.model_copy(update=own))
         rows[draft.table] += 1 + has_rare
-    tables = [Table(name=n, ids=rules[n].ids, id_rows=id_rows[n], rows=rows[n]) for n in rows]
+    tables = [
+        Table(
+            name=n, ids=rules[n].ids, id_rows=id_rows[n], rows=rows[n], first_id=rules[n].first_id
+        )
+        for n in rows
+    ]
     return tuple(fields), tuple(tables)

@@ -45,6 +45,13 @@ def labels(column: pa.Array, classes: tuple[str | None, str] | None) -> np.ndarr
     return found
 
 
+def soft_labels(column: pa.Array) -> np.ndarray:
+    values = cells.numbers(column, ())
+    usable = ((values >= 0) & (values <= 1)) | (values == -1)
+    cells.refuse(~usable, "is not a soft label. Use a number from 0 to 1, or -1 for none.")
+    return values.astype(np.float32)
+
+
 def weights(column: pa.Array, missing: Sequence[str]) -> np.ndarray:
     """Sample weights, each finite and not negative."""
     values = cells.numbers(column, missing)

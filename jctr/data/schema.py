@@ -3,16 +3,20 @@
 from typing import Literal
 
 from jctr._settings import Settings
-from jctr.data.features import Pooling
+from jctr.data.features import Ids, Pooling
 
 
 class Table(Settings):
-    """A key space. Its first `id_rows` rows belong to ids, the rest to missing and rare values."""
+    """A key space. Its first `id_rows` rows belong to ids, the rest to missing and rare values.
+
+    A dynamic table has no `id_rows`: the rows of its ids follow these, and training keeps them.
+    """
 
     name: str
-    ids: Literal["vocabulary", "hash", "identity"]
+    ids: Ids
     id_rows: int
     rows: int
+    first_id: int = 0
 
 
 class Field(Settings):
@@ -51,6 +55,8 @@ class Schema(Settings):
 
     label: str
     classes: tuple[str | None, str] | None
+    soft_labels: tuple[str, ...] = ()
+    """If the label is soft: it, and then the auxiliary ones."""
     weight: str | None
     missing: tuple[str, ...]
     numbers: tuple[Number, ...]
@@ -66,11 +72,16 @@ class Schema(Settings):
         """The field of each column of `Batch.keys`, and then of each of `Batch.lists`."""
         return [field for field in self.fields for _ in range(field.length)]
 
+    @property
+    def dynamic(self) -> set[str]:
+        """The names of the dynamic tables."""
+        return {table.name for table in self.tables if table.ids == "dynamic"}
+
     def fields_of(self, *kinds: str) -> list[Field]:
         return [field for field in self.fields if field.kind in kinds]
 
     def columns(self, *, labelled: bool) -> list[str]:
         """The columns to read."""
         inputs = [n.name for n in self.numbers] + [c for f in self.fields for c in f.columns]
-        targets = [self.label, *([self.weight] if self.weight else [])] if labelled else []
-        return list(dict.fromkeys([*targets, *inputs]))
+        targets = [self.label, *self.soft_labels, *([self.weight] if self.weight else [])]
+        return list(dict.fromkeys([*(targets if labelled else []), *inputs]))

@@ -43,6 +43,8 @@ class Source:
 
     files: tuple[base.File, ...]
     chunks: tuple[Chunk, ...]
+    cores: int = dataclasses.field(default_factory=threads.cores)
+    """How many threads read it."""
 
     @classmethod
     def open(cls, data: Any, name: str, config: DataConfig, label: str) -> Self:
@@ -128,8 +130,7 @@ class Source:
                 for number, parse in zip(wanted, parses, strict=True):
                     yield functools.partial(run, number, parse)
 
-        cores = threads.cores()
-        return threads.run_ahead(tasks(), threads=cores, ahead=max(ahead, cores + 1))
+        return threads.run_ahead(tasks(), threads=self.cores, ahead=max(ahead, self.cores + 1))
 
 
 def _by_part(chunks: Iterable[Chunk]) -> Iterator[Iterator[Chunk]]:

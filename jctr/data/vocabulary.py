@@ -11,8 +11,8 @@ from jctr.data.cells import Keys
 from jctr.data.hashing import compiled, mix
 from jctr.data.schema import Field, Table
 
-_KINDS = _VOCABULARY, _HASH, _IDENTITY = range(3)
-_KIND_OF = dict(zip(("vocabulary", "hash", "identity"), _KINDS, strict=True))
+_KINDS = _VOCABULARY, _HASH, _IDENTITY, _DYNAMIC = range(4)
+_KIND_OF = dict(zip(("vocabulary", "hash", "identity", "dynamic"), _KINDS, strict=True))
 
 
 class Counts(NamedTuple):
@@ -25,10 +25,15 @@ class Counts(NamedTuple):
     def of(cls, keys: np.ndarray) -> Self:
         return cls(*np.unique(keys.astype(np.int64), return_counts=True))
 
-    def most_common(self, min_count: int, limit: int | None) -> np.ndarray:
+    def most_common(self, min_count: int) -> np.ndarray:
         """A vocabulary. The most frequent ids come first, so that hot rows lie together."""
         common = self.counts >= min_count
-        return self.keys[common][np.argsort(-self.counts[common], kind="stable")[:limit]]
+        return self.keys[common][np.argsort(-self.counts[common], kind="stable")]
+
+
+def extended(known: np.ndarray | None, keys: np.ndarray) -> np.ndarray:
+    """A vocabulary that starts as `known` does."""
+    return keys if known is None else np.concatenate([known, keys[~np.isin(keys, known)]])
 
 
 def merged(parts: Sequence[Counts]) -> Counts:
@@ -50,7 +55,7 @@ class RowFinder(NamedTuple):
     """Every table's rule, and every vocabulary as an open-addressed hash table."""
 
     rules: Mapping[str, tuple[int, int, int, int]]
-    """By table: its kind, its rows for ids, and the start and size of its slots."""
+    """By table: its kind, its rows for ids, its first id or slot, and how many slots it has."""
     slots: np.ndarray
     """A (key, row) in each, side by side so that a probe reads one cache line."""
 
@@ -59,7 +64,8 @@ class RowFinder(NamedTuple):
         rules, start = {}, 0
         for table in tables:
             size = 1 << (3 * table.id_rows // 2).bit_length() if table.name in vocabularies else 0
-            rules[table.name] = _KIND_OF[table.ids], table.id_rows, start, size
+            first = start if size else table.first_id
+            rules[table.name] = _KIND_OF[table.ids], table.id_rows, first, size
             start += size
         slots = np.full((start, 2), NO_ROW, np.int64)
         for name, keys in vocabularies.items():
@@ -100,7 +106,9 @@ def _rows(
             if missing[i, j]:
                 rows[i, j] = rules[j, 4]
             elif kind == _IDENTITY:
-                rows[i, j] = key if 0 <= key < id_rows else NO_ROW
+                rows[i, j] = key - rules[j, 2] if 0 <= key - rules[j, 2] < id_rows else NO_ROW
+            elif kind == _DYNAMIC:
+                rows[i, j] = rules[j, 5]
             elif kind == _HASH:
                 rows[i, j] = mix(key) % uint64(id_rows)
             else:

@@ -31,21 +31,22 @@ class Entries(NamedTuple):
         return Entries(singles.reshape(self.singles.shape), lists)
 
 
+def addresses(stack: Stack, rows: Array, device: Array, spread: Array, start: Array) -> Array:
+    """`Stack.address`, but -1 for padding and for the fields of other stacks."""
+    found = stack.address(rows, device, jnp.maximum(spread, 1), start)
+    return jnp.where((rows >= 0) & (spread > 0), found, -1)
+
+
 def address(stack: Stack, keys: Int32[Array, "batch fields"], lists: Lists | None) -> Entries:
     """The address that each key and list id reads. Ids of other stacks' lists read nothing."""
-
-    def addresses(rows: Array, device: Array, spread: Array, start: Array) -> Array:
-        found = stack.address(rows, device, jnp.maximum(spread, 1), start)
-        return jnp.where((rows >= 0) & (spread > 0), found, -1)
-
     fields = [field for field in stack.readers if field < keys.shape[1]]
-    singles = addresses(_columns(keys, fields), *jnp.asarray(stack.places(fields))[:, None])
+    singles = addresses(stack, _columns(keys, fields), *jnp.asarray(stack.places(fields))[:, None])
     if lists is None or len(fields) == len(stack.readers):
         return Entries(singles, None)
     count = lists.offsets.shape[1] - 1
     places = jnp.asarray(stack.places(range(keys.shape[1], keys.shape[1] + count)))
     column = gather.bag_of_each(lists.offsets, len(lists.ids)) % count
-    return Entries(singles, lists._replace(ids=addresses(lists.ids, *places[:, column])))
+    return Entries(singles, lists._replace(ids=addresses(stack, lists.ids, *places[:, column])))
 
 
 def read(
@@ -59,7 +60,7 @@ def read(
     singles = gather.take(array, entries.singles).astype(dtype)
     if entries.lists is None:
         return singles
-    pooled = gather.pool(array, *entries.lists, dtype=dtype, target=target)
+    pooled = gather.pool(array, *entries.lists[:3], dtype=dtype, target=target)
     return jnp.concatenate([singles, _columns(pooled, own_lists)], axis=1)
 
 
@@ -71,7 +72,7 @@ def gradients(
     rows, order = sort_rows(entries.flat())
     if entries.lists is None:
         return Gradients(rows, order, None, d_rows.reshape(-1, dim))
-    ids, weights, offsets = entries.lists
+    ids, weights, offsets, _ = entries.lists
     field_of_list = np.zeros(offsets.shape[1] - 1, np.int32)
     field_of_list[own_lists] = np.arange(singles, fields)
     sample, column = jnp.divmod(gather.bag_of_each(offsets, len(ids)), len(field_of_list))

@@ -3,12 +3,13 @@ update. A row's address is its device times the rows on a device, plus its row t
 
 import dataclasses
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 import numpy as np
 from jax.sharding import Mesh, PartitionSpec
 
+from jctr.embedding.directory import Directory, KeySpace
 from jctr.embedding.optimizers import SparseOptimizer
 from jctr.errors import Error
 from jctr.routing.mesh import SPLIT, WHOLE, Route
@@ -34,6 +35,8 @@ class Table:
     l2: float = 0.0
     init_scale: float = 0.0
     placement: Literal["auto", "replicated", "rows", "table"] = "auto"
+    dynamic: bool = False
+    """Whether a key space of the same name hands out its rows."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -111,6 +114,28 @@ class Layout:
     """The compute capability that kernels are compiled for, or None for their XLA twins."""
     dtype: str = "float32"
     """The compute type."""
+    directories: tuple[Directory, ...] = ()
+    sketch_size: int = 0
+
+    @property
+    def key_spaces(self) -> dict[str, KeySpace]:
+        """The dynamic tables, by name."""
+        return {s.name: s for directory in self.directories for s in directory.spaces}
+
+    def resized(self, spaces: Mapping[str, KeySpace]) -> "Layout":
+        """This layout with some dynamic tables at other sizes."""
+        stacks: list[Stack] = []
+        for stack in self.stacks:
+            tables = [
+                dataclasses.replace(table, rows=space.reserved + space.slots)
+                if (space := spaces.get(table.name))
+                else table
+                for table in (placed.table for placed in stack.placed)
+            ]
+            for new in _stacks(tables, stack.first_list, self.mesh.size):
+                stacks.append(dataclasses.replace(new, capacities=stack.capacities))
+        directories = tuple(directory.resized(spaces) for directory in self.directories)
+        return dataclasses.replace(self, stacks=tuple(stacks), directories=directories)
 
     def rows_dtype(self, stack: Stack) -> str:
         """A linear term is summed straight into the logit, so it isn't rounded."""
@@ -137,7 +162,7 @@ def _placement(table: Table, nodes: int, local: int) -> Any:
     if table.placement != "auto":
         return table.placement
     small = REPLICATED_ROWS_ACROSS_NODES if nodes > 1 else REPLICATED_ROWS_IN_A_NODE
-    return "replicated" if table.rows <= small else "rows"
+    return "replicated" if table.rows <= small and not table.dynamic else "rows"
 
 
 def _stacks(tables: Sequence[Table], first_list: int, devices: int) -> list[Stack]:

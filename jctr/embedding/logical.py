@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Iterator, Mapping
+from types import MappingProxyType
 
 import jax
 import jax.numpy as jnp
@@ -20,40 +21,46 @@ CHUNK_BYTES = 64 << 20
 HostTables = dict[str, dict[str, dict[str, np.ndarray]]]
 """By role, table and array, with neither padding nor placement."""
 
+InUse = Mapping[str, np.ndarray]
+"""For the tables that have vacant rows, the others, in the order that the host has them."""
+_ALL: InUse = MappingProxyType({})
+
 _Piece = tuple[Table, slice, slice]
 """Some rows of a table, and where they are in a chunk."""
 
 
-def to_host(layout: Layout, tables: Tables) -> HostTables:
+def to_host(layout: Layout, tables: Tables, in_use: InUse = _ALL) -> HostTables:
     """Copies the tables to the host. Every process must call this, and each gets all of them."""
     host: HostTables = {}
     for stack, arrays in zip(layout.stacks, tables, strict=True):
-        own = host.setdefault(stack.like.role, {})
+        own, arrays = host.setdefault(stack.like.role, {}), {n: arrays[n] for n in stack.widths}
         for table in (placed.table for placed in stack.placed):
             own[table.name] = {
-                name: np.empty((table.rows, array.shape[1]), array.dtype)
+                name: np.empty((_count(table, in_use), array.shape[1]), array.dtype)
                 for name, array in arrays.items()
             }
-        for addresses, pieces in _chunks(stack):
+        for addresses, pieces in _chunks(stack, in_use):
             for name, chunk in jax.device_get(_read(layout.mesh, stack, arrays, addresses)).items():
                 for table, rows, places in pieces:
                     own[table.name][name][rows] = chunk[places]
     return host
 
 
-def to_devices(layout: Layout, host: HostTables) -> Tables:
+def to_devices(layout: Layout, host: HostTables, in_use: InUse = _ALL) -> Tables:
     """Lays host tables out on the devices of `layout`."""
-    return tuple(_stack_to_devices(layout.mesh, s, host[s.like.role]) for s in layout.stacks)
+    return tuple(
+        _stack_to_devices(layout.mesh, s, host[s.like.role], in_use) for s in layout.stacks
+    )
 
 
 def _stack_to_devices(
-    mesh: Mesh, stack: Stack, host: Mapping[str, Mapping[str, np.ndarray]]
+    mesh: Mesh, stack: Stack, host: Mapping[str, Mapping[str, np.ndarray]], in_use: InUse
 ) -> dict[str, Array]:
     sharding, arrays = NamedSharding(mesh, stack.partition), {}
     for name, like in host[stack.like.name].items():
         shape = stack.shards * stack.shard_rows, like.shape[1]
         array = jax.jit(functools.partial(jnp.zeros, shape, like.dtype), out_shardings=sharding)()
-        for addresses, pieces in _chunks(stack):
+        for addresses, pieces in _chunks(stack, in_use):
             chunk = np.zeros((len(addresses), like.shape[1]), like.dtype)
             for table, rows, places in pieces:
                 chunk[places] = host[table.name][name][rows]
@@ -63,19 +70,25 @@ def _stack_to_devices(
     return arrays
 
 
-def _chunks(stack: Stack) -> Iterator[tuple[np.ndarray, list[_Piece]]]:
+def _count(table: Table, in_use: InUse) -> int:
+    return len(in_use[table.name]) if table.name in in_use else table.rows
+
+
+def _chunks(stack: Stack, in_use: InUse) -> Iterator[tuple[np.ndarray, list[_Piece]]]:
     """The addresses of all the stack's rows, in chunks of one size, so as to compile once."""
-    total = sum(placed.table.rows for placed in stack.placed)
-    size = min(total, max(CHUNK_BYTES // (4 * stack.like.dim), 1))
+    total = sum(_count(placed.table, in_use) for placed in stack.placed)
+    size = min(1 << (total - 1).bit_length(), max(CHUNK_BYTES // (4 * stack.like.dim), 1))
     for first in range(0, total, size):
         addresses, pieces, offset = np.full(size, -1, np.int32), [], -first
         for placed in stack.placed:
-            low, high = max(-offset, 0), min(size - offset, placed.table.rows)
+            table, count = placed.table, _count(placed.table, in_use)
+            low, high = max(-offset, 0), min(size - offset, count)
             if low < high:
-                places, rows = slice(low + offset, high + offset), np.arange(low, high)
+                places = slice(low + offset, high + offset)
+                rows = in_use[table.name][low:high] if table.dynamic else np.arange(low, high)
                 addresses[places] = stack.address(rows, placed.device, placed.spread, placed.start)
-                pieces.append((placed.table, slice(low, high), places))
-            offset += placed.table.rows
+                pieces.append((table, slice(low, high), places))
+            offset += count
         yield addresses, pieces
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int32
+from jaxtyping import Array, Bool, Float, Int32
 
 from jctr.data.batch import Batch, Lists
 from jctr.embedding import entries, optimizers, routed
@@ -71,6 +71,26 @@ def update(
         )(tables[at], trace.entries[at], d_rows[at], step, rate_scale, loss_scale)
         for at, stack in enumerate(layout.stacks)
     )
+
+
+def sweep(
+    layout: Layout,
+    tables: Tables,
+    *,
+    step: Int32[Array, ""],
+    rate_scale: Float[Array, ""],
+    skipped: Bool[Array, ""],
+) -> Tables:
+    """Finishes the step of the tables whose optimizer updates all rows, and leaves the others."""
+
+    def swept(stack: Stack, named: StackArrays) -> StackArrays:
+        if (optimizer := stack.like.optimizer).update != "all":
+            return named
+        arrays = (named[name] for name in stack.widths)
+        moved = optimizers.sweep(optimizer, step, rate_scale, skipped, *arrays)
+        return dict(zip(stack.widths, moved, strict=True))
+
+    return tuple(map(swept, layout.stacks, tables))
 
 
 def _lookup(

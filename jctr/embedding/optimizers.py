@@ -1,10 +1,11 @@
 """Sparse optimizers. Each changes only the rows that a batch touched, once, from their summed
-gradient. All state starts at zero."""
+gradient, unless it is set to `update` all of them. All state starts at zero."""
 
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, ClassVar, Literal, Self
 
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int32
+import pydantic
+from jaxtyping import Array, Bool, Float, Int32
 from pydantic import Field, NonNegativeFloat, PositiveFloat
 
 from jctr._settings import Settings
@@ -12,6 +13,7 @@ from jctr.kernels.row_update import Fused, Rule
 
 Rows = Float[Array, "rows dim"]
 Decay = Annotated[float, Field(ge=0, lt=1)]
+Convention = Literal["standard", "hugectr"]
 
 _STATE = {
     "sgd": (),
@@ -42,6 +44,18 @@ class SparseOptimizer(Settings):
     beta2: Decay = 0.999
     epsilon: PositiveFloat = 1e-8
     l1: NonNegativeFloat = 0.0
+    convention: Convention = "standard"
+    """`hugectr` adds Adam's epsilon to the second moment's root before its bias is corrected."""
+    update: Literal["touched", "all", "lazy"] = "touched"
+    """`all` lets momentum move every row at every step, at the cost of a pass over the table.
+    With `lazy`, Adam's rows make up for the steps that they missed when they are next touched."""
+
+    @pydantic.model_validator(mode="after")
+    def _can_update(self) -> Self:
+        able = {"all": ("momentum", "nesterov", "adam"), "lazy": ("adam",)}.get(self.update)
+        if able and self.name not in able:
+            raise ValueError(f"`update: {self.update}` is for {', '.join(able)}. Remove it.")
+        return self
 
     @property
     def rate(self) -> float:
@@ -52,18 +66,15 @@ class SparseOptimizer(Settings):
     def widths(self, dim: int) -> dict[str, int]:
         """The arrays that a table of width `dim` holds, and their widths. Weights come first."""
         width = 1 if self.name == "rowwise_adagrad" else dim
-        return {"weights": dim} | dict.fromkeys(_STATE[self.name], width)
+        lazy = {"last_step": 1} if self.update == "lazy" else {}
+        return {"weights": dim} | dict.fromkeys(_STATE[self.name], width) | lazy
 
 
 def rule(
     config: SparseOptimizer, l2: float, step: Int32[Array, ""], scale: Float[Array, ""]
 ) -> Rule:
     """The update of step `step`, counted from 1, with the learning rate multiplied by `scale`."""
-    rate, epsilon = config.rate * scale, jnp.float32(config.epsilon)
-    if config.name == "adam":
-        # Both bias corrections, folded into the step size and epsilon.
-        root = jnp.sqrt(_one_minus_power(config.beta2, step))
-        rate, epsilon = rate * root / _one_minus_power(config.beta1, step), epsilon * root
+    rate, epsilon = _rate_and_epsilon(config, step, scale)
 
     def formula(gradient: Rows, weights: Rows, *state: Rows) -> tuple[Rows, ...]:
         if config.clip_norm is not None:
@@ -71,7 +82,13 @@ def rule(
             gradient *= config.clip_norm / jnp.maximum(norm, config.clip_norm)
         if config.name == "ftrl":
             return _ftrl(config, l2, rate, gradient, weights, *state)
-        change, *new_state = _descent(config, rate, epsilon, gradient + l2 * weights, *state)
+        gradient += l2 * weights
+        if config.update == "lazy":
+            change, *new_state = _lazy_adam(config, step, scale, gradient, *state)
+        elif config.update == "all":
+            change, *new_state = _before_sweep(config, rate, gradient, *state)
+        else:
+            change, *new_state = _descent(config, rate, epsilon, gradient, *state)
         return weights - change, *new_state
 
     own = {
@@ -79,11 +96,72 @@ def rule(
         "adagrad": [config.initial_accumulator, epsilon],
         "adam": [1 - config.beta1, 1 - config.beta2, epsilon],
     }.get(config.name)
-    fusable = own is not None and config.clip_norm is None
+    fusable = own is not None and config.clip_norm is None and config.update == "touched"
     return Rule(formula, Fused(config.name, [l2, rate, *own]) if fusable else None)  # type: ignore[misc]
 
 
-def _one_minus_power(beta: float, step: Int32[Array, ""]) -> Float[Array, ""]:
+def sweep(
+    config: SparseOptimizer,
+    step: Int32[Array, ""],
+    scale: Float[Array, ""],
+    skipped: Bool[Array, ""],
+    weights: Rows,
+    *state: Rows,
+) -> tuple[Rows, ...]:
+    """The second half of `update: all`, in which every row moves and its moments decay.
+
+    Moments are stored already decayed for the next step, so that one pass is enough.
+    """
+    if config.name == "adam":
+        rate, epsilon = _rate_and_epsilon(config, step, scale)
+        change, decays = (
+            rate * state[0] / (jnp.sqrt(state[1]) + epsilon),
+            [config.beta1, config.beta2],
+        )
+    else:
+        change = state[0] * (config.momentum if config.name == "nesterov" else 1)
+        decays = [config.momentum]
+    decayed = (x * jnp.where(skipped, 1, decay) for x, decay in zip(state, decays, strict=True))
+    return weights - jnp.where(skipped, 0, change), *decayed
+
+
+def _before_sweep(
+    config: SparseOptimizer, rate: Array, gradient: Rows, *state: Rows
+) -> tuple[Rows, ...]:
+    if config.name == "adam":
+        mean, squares = state
+        fresh = (1 - config.beta1) * gradient, (1 - config.beta2) * gradient**2
+        return jnp.zeros_like(gradient), mean + fresh[0], squares + fresh[1]
+    return rate * gradient * (config.name == "nesterov"), state[0] + rate * gradient
+
+
+def _lazy_adam(
+    config: SparseOptimizer, step: Array, scale: Array, gradient: Rows, *state: Rows
+) -> tuple[Rows, ...]:
+    """HugeCTR's LazyGlobal: the move that the old moments owe, and then the new moments."""
+    mean, squares, last = *state[:2], jnp.maximum(state[2], 1)
+    rate, epsilon = _rate_and_epsilon(config, last, scale)
+    missed = step - last
+    owed = (1 - config.beta1**missed) / (1 - config.beta1)
+    return (
+        rate * owed * mean / (jnp.sqrt(squares) + epsilon),
+        config.beta1**missed * mean + (1 - config.beta1) * gradient,
+        config.beta2**missed * squares + (1 - config.beta2) * gradient**2,
+        jnp.full_like(last, step),
+    )
+
+
+def _rate_and_epsilon(config: SparseOptimizer, step: Array, scale: Array) -> tuple[Array, Array]:
+    """For Adam, both bias corrections are folded into these."""
+    rate, epsilon = config.rate * scale, jnp.float32(config.epsilon)
+    if config.name != "adam":
+        return rate, epsilon
+    root = jnp.sqrt(one_minus_power(config.beta2, step))
+    corrected = epsilon if config.convention == "hugectr" else epsilon * root
+    return rate * root / one_minus_power(config.beta1, step), corrected
+
+
+def one_minus_power(beta: float, step: Int32[Array, ""]) -> Float[Array, ""]:
     """1 - beta ** step, without the cancellation that float32 would suffer at beta = 0.999."""
     return -jnp.expm1(step * jnp.log1p(jnp.float32(beta - 1)))
 

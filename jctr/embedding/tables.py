@@ -1,4 +1,4 @@
-"""Creates the tables. A row's first value depends only on the seed, its table and its number."""
+"""Creates the tables. A row's first value depends only on the seed, its table and its id."""
 
 import zlib
 from typing import Any
@@ -6,9 +6,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, PRNGKeyArray, UInt32
+from jaxtyping import Array, Float, Int32, PRNGKeyArray, UInt32
 
-from jctr.embedding.layout import MAX_ADDRESS, Layout, Stack
+from jctr.embedding.layout import MAX_ADDRESS, Layout, Stack, Table
 from jctr.routing.mesh import WHOLE
 
 StackArrays = dict[str, Float[Array, "rows width"]]
@@ -56,10 +56,26 @@ def _tables_by_shard(stack: Stack) -> dict[str, np.ndarray]:
         first_row = (np.arange(stack.shards) - placed.device) % stack.shards
         facts["start"][:, at] = np.where(first_row < placed.spread, placed.start, MAX_ADDRESS)
         facts["spread"][:, at], facts["first_row"][:, at] = placed.spread, first_row
-        facts["name"][:, at] = zlib.crc32(f"{placed.table.role}/{placed.table.name}".encode())
-        facts["scale"][:, at] = placed.table.init_scale
+        facts["name"][:, at] = _salt(placed.table)
+        # A dynamic table's ids get their values when they are admitted.
+        facts["scale"][:, at] = 0 if placed.table.dynamic else placed.table.init_scale
     facts.sort(axis=1, order="start")
     return {name: facts[name].copy() for name, _ in fields}
+
+
+def first_values(
+    stack: Stack, seed: UInt32[Array, ""], fields: Int32[Array, " n"], keys: UInt32[Array, "n 2"]
+) -> Float[Array, "n dim"]:
+    """The rows that dynamic ids start with, given the field that each came in."""
+    salts, scales = (np.zeros(max(stack.readers) + 1, kind) for kind in (np.uint32, np.float32))
+    for field, placed in stack.readers.items():
+        salts[field], scales[field] = _salt(placed.table), placed.table.init_scale
+    seeds = mix(mix(seed ^ jnp.asarray(salts)[fields]) ^ keys[:, 1])
+    return uniform(seeds, keys[:, 0], stack.like.dim) * jnp.asarray(scales)[fields, None]
+
+
+def _salt(table: Table) -> int:
+    return zlib.crc32(f"{table.role}/{table.name}".encode())
 
 
 def mix(x: UInt32[Array, "*n"]) -> UInt32[Array, "*n"]:

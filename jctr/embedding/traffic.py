@@ -17,7 +17,7 @@ def bytes_by_hop(layout: Layout, batch: Batch) -> dict[str, int]:
     sent = Counter[str]()
     for stack in layout.stacks:
         sent += _routed(layout, stack) if stack.shards > 1 else _replicated(layout, stack, batch)
-    return dict(sent)
+    return dict(sent + _keys(layout, batch))
 
 
 def _routed(layout: Layout, stack: Stack) -> Counter[str]:
@@ -30,8 +30,7 @@ def _routed(layout: Layout, stack: Stack) -> Counter[str]:
 
 
 def _replicated(layout: Layout, stack: Stack, batch: Batch) -> Counter[str]:
-    """Counted as a ring through the devices, which crosses the network once for each node."""
-    (nodes, _), devices = layout.mesh.devices.shape, layout.mesh.size
+    devices = layout.mesh.size
     rows, lists = len(batch.keys), batch.lists if stack.lists else None
     vectors = rows * len(stack.readers)
     if sums_densely(stack, devices, vectors // devices):
@@ -40,10 +39,22 @@ def _replicated(layout: Layout, stack: Stack, batch: Batch) -> Counter[str]:
         entries = vectors - rows * len(stack.lists) + (0 if lists is None else len(lists.ids))
         words = 2 if lists is None or lists.weights is None else 3
         whole = vectors * _row_bytes(layout, stack) + entries * words * _WORD
+    return _ring(layout, "replicas", whole)
+
+
+def _keys(layout: Layout, batch: Batch) -> Counter[str]:
+    # Each key and its field are gathered; its row, and a byte to say if that is new, are reduced.
+    entries = batch.keys.size + (0 if batch.lists is None else len(batch.lists.ids))
+    each = 3 * _WORD + 2 * (_WORD + 1)
+    return _ring(layout, "dynamic ids", len(layout.directories) * entries * each)
+
+
+def _ring(layout: Layout, name: str, whole: int) -> Counter[str]:
+    """A ring through the devices, which crosses the network once for each node."""
+    (nodes, _), devices = layout.mesh.devices.shape, layout.mesh.size
     link, crossings = whole * (devices - 1) // devices, nodes if nodes > 1 else 0
-    return Counter(
-        {"replicas, local": link * (devices - crossings), "replicas, network": link * crossings}
-    )
+    local = link * (devices - crossings)
+    return Counter({f"{name}, local": local, f"{name}, network": link * crossings})
 
 
 def _row_bytes(layout: Layout, stack: Stack) -> int:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax.typing import ArrayLike
 from jaxtyping import Array, Float, Int32
 
 from jctr.kernels import launch
@@ -61,7 +62,7 @@ def number_distinct(rows: Int32[Array, " n"]) -> tuple[Int32[Array, " n"], Int32
     return put(jnp.full_like(rows, -1), jnp.where(leads, places, -1), rows), places
 
 
-def put(array: Array, rows: Int32[Array, " n"], values: Array) -> Array:
+def put(array: Array, rows: Int32[Array, " n"], values: ArrayLike) -> Array:
     """`array` with some rows replaced. No row but -1 may come twice."""
     return array.at[rows].set(values, mode="drop", wrap_negative_indices=False)
 

@@ -14,6 +14,7 @@ from jctr.models.dcn import DCN
 from jctr.models.dcnv2 import DCNv2
 from jctr.models.deepfm import DeepFM
 from jctr.models.dlrm import DLRM
+from jctr.models.graph import Graph
 from jctr.models.wide_deep import WideDeep
 
 BUILT_IN: dict[str, type[nn.Module]] = {
@@ -22,6 +23,7 @@ BUILT_IN: dict[str, type[nn.Module]] = {
     "dcnv2": DCNv2,
     "deepfm": DeepFM,
     "wide_deep": WideDeep,
+    "graph": Graph,
 }
 
 
@@ -67,7 +69,7 @@ def describe(model: nn.Module) -> ModelConfig:
     model_class = type(model)
     names = {built_in: name for name, built_in in BUILT_IN.items()}
     name = names.get(model_class, f"{model_class.__module__}:{model_class.__qualname__}")
-    options = {key: getattr(model, key) for key in _options(model_class)}
+    options = {key: _dumped(getattr(model, key)) for key in _options(model_class)}
     return ModelConfig(name=name, **{key: value for key, value in options.items() if _plain(value)})
 
 
@@ -76,7 +78,15 @@ def _options(model_class: type[nn.Module]) -> list[str]:
     return [field.name for field in fields if field.name not in ("name", "parent")]
 
 
+def _dumped(value: Any) -> Any:
+    if isinstance(value, tuple):
+        return tuple(map(_dumped, value))
+    return value.model_dump(mode="json") if isinstance(value, Settings) else value
+
+
 def _plain(value: Any) -> bool:
+    if type(value) is dict:
+        return all(isinstance(key, str) and _plain(item) for key, item in value.items())
     if isinstance(value, list | tuple):
         return all(map(_plain, value))
     return value is None or isinstance(value, bool | int | float | str)

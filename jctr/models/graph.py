@@ -8,7 +8,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool
-from pydantic import Field, NonNegativeInt, PositiveInt
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
 from jctr._settings import Settings
 from jctr.errors import Error, suggest
@@ -46,6 +46,8 @@ class Graph(nn.Module):
     embeddings: tuple[EmbeddingInput, ...]
     layers: tuple[AnyLayer, ...]
     loss: Loss
+    device_batch: PositiveFloat = 1
+    """What the regularizer is divided by: in HugeCTR, the batch of one GPU."""
 
     def __call__(self, features: Features, *, train: bool) -> Array:
         inputs, fused = [features.dense], {}
@@ -66,6 +68,10 @@ class Graph(nn.Module):
             return graph._run(inputs, jnp.ones(batch_size, bool), {}, False)
 
         return jax.eval_shape(lambda: nn.init(run, self)(jax.random.key(0)))
+
+    @nn.nowrap
+    def penalty(self, params: Any) -> Array:
+        return self.loss.penalty(params, self.device_batch)
 
     @nn.nowrap
     def named_layers(self) -> dict[str, Layer]:
@@ -119,6 +125,10 @@ class _Step(nn.Module):
     """Gives a layer a scope for its variables."""
 
     layer: Layer
+
+    @property
+    def title(self) -> str:
+        return self.layer.title
 
     @nn.compact
     def __call__(self, inputs: Sequence[Array], *context: Any) -> list[Array]:

@@ -1,5 +1,6 @@
 """The layers of a graph, with HugeCTR's names and settings. Each computes in its inputs' type."""
 
+import abc
 import functools
 import math
 import operator
@@ -58,9 +59,9 @@ class Layer(Node):
     inputs: ClassVar[int | None] = 1
     """How many bottoms it takes. None is any number."""
 
+    @abc.abstractmethod
     def apply(self, context: Context, *inputs: Any, **_: Any) -> Array | list[Array]:
         """Takes an array for each bottom, and returns one, or a list with one for each top."""
-        raise NotImplementedError
 
     @property
     def weights(self) -> Paths:

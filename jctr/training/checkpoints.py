@@ -79,7 +79,7 @@ def read_encoding(checkpoint: Path) -> Encoding:
     return Encoding(schema, vocabularies)
 
 
-def read_state(checkpoint: Path, spec: Spec) -> State:
-    """Reads only the arrays that `spec` needs, onto its mesh."""
+def read_state(checkpoint: Path, spec: Spec) -> tuple[Spec, State]:
+    """Reads only the arrays that `spec` needs, onto its mesh, as `snapshot.restore` does."""
     arrays = _storage.read_arrays(checkpoint, snapshot.shapes(spec).__contains__)
     return snapshot.restore(spec, arrays, f"The checkpoint {checkpoint}")

@@ -1,10 +1,11 @@
 """Settings of the training loop."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import Field, PositiveInt
+from pydantic import BeforeValidator, Field, PositiveInt
 
 from jctr._settings import Settings
+from jctr.data.config import path_text
 
 
 class TrainConfig(Settings):
@@ -23,6 +24,12 @@ class TrainConfig(Settings):
     """How many evaluations without a better score end the run. None never stops early."""
     checkpoint_every: PositiveInt | None = None
     """None saves at each evaluation, and every ten minutes."""
-    warm_start: None = None
+    warm_start: Annotated[str | None, BeforeValidator(path_text)] = None
+    """An earlier run's folder. This run goes on from its last weights, ids and step count."""
+    score_first: bool = False
+    """Whether a warm start scores the training data before it trains on it."""
+    mode: Literal["normal", "validation", "debug"] = "normal"
+    """`validation` reads in order on one thread, and reports the average loss of each evaluation.
+    `debug` finishes and logs each step in turn, and traces a non-finite value to its layer."""
     kernels: bool = True
     """False runs the XLA twins on a GPU too."""

@@ -3,7 +3,8 @@
 import contextlib
 import datetime
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
 
 import rich.console
@@ -52,6 +53,7 @@ def describe_metrics(metrics: Mapping[str, Any]) -> str:
         "logloss": "log loss",
         "normalized_entropy": "normalised entropy",
         "calibration": "calibration",
+        "average_loss": "average loss",
     }
     return "  ".join(
         f"{label} {'undefined' if metrics[key] is None else format(metrics[key], '.4f')}"
@@ -61,14 +63,23 @@ def describe_metrics(metrics: Mapping[str, Any]) -> str:
 
 
 def describe_record(record: Mapping[str, Any]) -> str:
-    valid = {
-        key: value for key, value in record.get("valid", {}).items() if key in ("auc", "logloss")
-    }
+    shown = "auc", "logloss", "average_loss"
+    valid = {key: value for key, value in record.get("valid", {}).items() if key in shown}
     return (
         f"epoch {record['epoch']:.3g}  step {record['step']:,}  loss {record['loss']:.4f}  "
         f"{record['samples_per_second']:,.0f} samples/s"
         + (f"  valid {describe_metrics(valid)}" if valid else "")
         + (f"  {record['extra_rounds']:,} extra rounds" if record["extra_rounds"] else "")
+        + (f"  {record['skipped']:,} steps overflowed" if record["skipped"] else "")
+        + (f"\n  {_describe_ids(record['ids'].values())}" if "ids" in record else "")
+    )
+
+
+def _describe_ids(tables: Collection[Mapping[str, int]]) -> str:
+    total = sum(map(Counter, tables), Counter[str]())
+    return (
+        f"{total['size']:,} dynamic ids in {total['slots']:,} slots: {total['admitted']:,} "
+        f"admitted, {total['evicted']:,} evicted, {total['refused']:,} refusals"
     )
 
 

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 from jax.sharding import Mesh
 
-from jctr.data.batch import NO_ROW, Batch, Lists
+from jctr.data.batch import Batch, filler
 from jctr.data.dataset import Dataset
 from jctr.routing.mesh import own_devices, split
 from jctr.routing.processes import from_all_processes
@@ -58,12 +58,11 @@ def _put(mesh: Mesh, batch: Batch) -> Batch:
 
 def _agree_on_room(mesh: Mesh, batch: Batch) -> Batch:
     assert batch.lists is not None
-    ids, weights, offsets = batch.lists
-    shards = len(own_devices(mesh))
-    extra = (from_all_processes(np.array(len(ids))).max() - len(ids)) // shards
+    shards, room = len(own_devices(mesh)), len(batch.lists.ids)
+    extra = (from_all_processes(np.array(room)).max() - room) // shards
 
-    def widened(items: np.ndarray, fill: int) -> np.ndarray:
-        return np.pad(items.reshape(shards, -1), [(0, 0), (0, extra)], constant_values=fill).ravel()
+    def widened(items: np.ndarray) -> np.ndarray:
+        cuts = items.reshape(shards, -1, *items.shape[1:])
+        return np.hstack([cuts, filler(items, shards, extra)]).reshape(-1, *items.shape[1:])
 
-    weights = None if weights is None else widened(weights, 0)
-    return batch._replace(lists=Lists(widened(ids, NO_ROW), weights, offsets))
+    return batch._replace(lists=batch.lists.map_ids(widened))

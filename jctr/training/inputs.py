@@ -13,7 +13,7 @@ from jctr.training.state import Spec
 
 
 def features(spec: Spec, batch: Batch, rows: Rows, origin: Origin | None) -> Features:
-    layout, slots = spec.layout, _slots(spec)
+    layout, slots = spec.layout, slot_fields(spec)
     linear = getattr(spec.model, "first_order", False)
     return Features(
         batch.dense.astype(layout.dtype),
@@ -33,7 +33,7 @@ def blank_features(spec: Spec) -> Features:
     layout = spec.layout
     size = 2 * layout.mesh.size
     ones = jnp.ones(size)
-    keys = jnp.zeros((size, len(_slots(spec))), jnp.int32)
+    keys = jnp.zeros((size, len(slot_fields(spec))), jnp.int32)
     batch = Batch(keys, jnp.zeros((size, spec.dense_inputs)), ones, ones)
     rows = tuple(
         jnp.zeros((size, len(stack.readers), stack.like.dim), layout.rows_dtype(stack))
@@ -53,7 +53,7 @@ def origin(spec: Spec, tables: Tables, trace: Trace) -> Origin | None:
     return Origin(tables[at]["weights"], trace.entries[at].singles)
 
 
-def _slots(spec: Spec) -> list[str]:
+def slot_fields(spec: Spec) -> list[str]:
     """The field of each vector that is looked up. A sequence has one for each of its places."""
     lengths = {sequence.name: sequence.length for sequence in spec.sequences}
     return [name for name in spec.fields for _ in range(lengths.get(name, 1))]
@@ -66,7 +66,7 @@ def _vectors(spec: Spec, rows: Rows, role: Role) -> Vectors:
         if stack.like.role == role:
             places |= {field: (len(groups), at) for at, field in enumerate(stack.readers)}
             groups.append(group)
-    slots, first = _slots(spec), dict[str, tuple[int, int]]()
+    slots, first = slot_fields(spec), dict[str, tuple[int, int]]()
     for slot in sorted(places):
         first.setdefault(slots[slot], places[slot])
     return Vectors(tuple(groups), tuple(first), tuple(first.values()))

@@ -19,17 +19,16 @@ from jctr.training.state import Spec, State
 class InMemory:
     """Holds a host copy of the best state, and nothing else."""
 
-    spec: Spec
     best: Arrays | None = None
 
-    def save(self, state: State, progress: Progress, kept_step: int) -> None:
+    def save(self, spec: Spec, state: State, progress: Progress, kept_step: int) -> None:
         if progress.best and progress.best.step == progress.step:
             self.best = None  # freed first, so that there are never two
-            self.best = snapshot.take(self.spec, state)
+            self.best = snapshot.take(spec, state)
 
-    def load(self, step: int) -> State:
+    def load(self, spec: Spec, step: int) -> tuple[Spec, State]:
         assert self.best is not None
-        return snapshot.restore(self.spec, self.best, "The best model")
+        return snapshot.restore(spec, self.best, "The best model")
 
     def log(self, progress: Progress) -> None:
         pass
@@ -42,13 +41,12 @@ class InMemory:
 class OnDisk:
     """Writes a run's `checkpoints/` and `history.jsonl`."""
 
-    spec: Spec
     folder: Path
     manifest: Manifest
     encoding: Encoding
 
-    def save(self, state: State, progress: Progress, kept_step: int) -> None:
-        arrays = snapshot.take(self.spec, state)
+    def save(self, spec: Spec, state: State, progress: Progress, kept_step: int) -> None:
+        arrays = snapshot.take(spec, state)
         if is_primary():
             manifest = self.manifest.model_copy(
                 update={"progress": progress, "kept_step": kept_step}
@@ -56,8 +54,8 @@ class OnDisk:
             checkpoints.save(self.folder / "checkpoints", manifest, self.encoding, arrays)
         barrier()
 
-    def load(self, step: int) -> State:
-        return checkpoints.read_state(self.folder / "checkpoints" / str(step), self.spec)
+    def load(self, spec: Spec, step: int) -> tuple[Spec, State]:
+        return checkpoints.read_state(self.folder / "checkpoints" / str(step), spec)
 
     def log(self, progress: Progress) -> None:
         if is_primary():

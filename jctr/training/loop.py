@@ -1,15 +1,13 @@
-"""The training loop: steps, evaluations, early stopping and checkpoints."""
+"""The training loop: stretches of steps, evaluations, early stopping and checkpoints."""
 
 import contextlib
 import dataclasses
 import itertools
-import math
 import time
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Generator
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from jctr._console import note
@@ -17,82 +15,126 @@ from jctr.data.batch import Batch
 from jctr.data.dataset import Dataset
 from jctr.errors import Error
 from jctr.routing.processes import from_all_processes
-from jctr.training import display, feed, scoring
+from jctr.training import display, feed, growth, interrupts, scoring, stretch
 from jctr.training.config import TrainConfig
 from jctr.training.keeper import Keeper, OnDisk
 from jctr.training.progress import Progress
 from jctr.training.state import Info, Spec, State
-from jctr.training.step import train_step
+from jctr.training.stretch import Tally
 
 CHECKPOINT_SECONDS = 600
 _CLOCK_STEPS = 500
 """How often the clock is read. That drains the devices, and processes must agree on the answer."""
 
-_step_in_place = jax.jit(train_step, static_argnums=0, donate_argnums=1)
 
+class Model(NamedTuple):
+    """A run at one of its steps. The spec changes when a dynamic table grows."""
 
-class Outcome(NamedTuple):
+    spec: Spec
     state: State
-    """The best state by validation, or the last one if there is no validation."""
     progress: Progress
 
 
-@dataclasses.dataclass
-class _Tally:
-    """The steps since the last record."""
+class Watcher:
+    """Follows a run from outside, and may end it. This one does nothing."""
 
-    steps: int = 0
-    loss: float = 0.0
-    seconds: float = 0.0
-    extra_rounds: int = 0
-    learning_rate: float = 0.0
+    def next_pause(self, step: int) -> int | None:
+        """The next step after which `paused` must be called."""
+        return None
+
+    def stepped(self, step: int, info: Info) -> None:
+        """Called for every step in turn, a few steps behind the devices."""
+
+    def paused(self, spec: Spec, state: State, step: int) -> bool:
+        """Called whenever the loop pauses. True ends the run."""
+        return False
 
 
-def last_step(config: TrainConfig, data: Dataset) -> int:
-    return config.steps or config.epochs * data.steps("train")
+def last_step(config: TrainConfig, data: Dataset, progress: Progress) -> int:
+    return progress.start + (config.steps or config.epochs * data.steps("train"))
 
 
 def finished(config: TrainConfig, data: Dataset, progress: Progress) -> bool:
     stalled = config.patience is not None and progress.stale >= config.patience
-    return stalled or progress.step >= last_step(config, data)
+    return stalled or progress.stopped or progress.step >= last_step(config, data, progress)
 
 
 def train(
-    spec: Spec, data: Dataset, config: TrainConfig, keeper: Keeper, state: State, progress: Progress
-) -> Outcome:
-    """Trains an unfinished run to its end. `state` is donated."""
-    last, eval_every = last_step(config, data), config.eval_every or data.steps("train")
-    intervals = eval_every, config.checkpoint_every or _CLOCK_STEPS
-    tally, saved_at = _Tally(), time.monotonic()
+    start: Model, data: Dataset, config: TrainConfig, keeper: Keeper, watcher: Watcher
+) -> Model:
+    """Trains an unfinished run to its end, and returns its best model by validation, or else its
+    last. The state is donated."""
+    try:
+        spec, state, progress = _to_the_end(start, data, config, keeper, watcher)
+    except stretch.Halt as halt:
+        raise Error(f"{halt}{keeper.last_good()}") from None
+    if progress.best and progress.best.step != progress.step:
+        growth.release(state)
+        spec, state = keeper.load(spec, progress.best.step)
+    return Model(spec, state, progress)
+
+
+def _to_the_end(
+    start: Model, data: Dataset, config: TrainConfig, keeper: Keeper, watcher: Watcher
+) -> Model:
+    spec, state, progress = start
+    last, eval_every = last_step(config, data, progress), config.eval_every or data.steps("train")
+    tally, saved_at, alone = Tally(), time.monotonic(), jax.process_count() == 1
+
+    def report(step: int, info: Info) -> None:
+        advance(step, float(info.loss))
+        watcher.stepped(step, info)
+
     with (
-        contextlib.closing(_endless_batches(spec, data, progress.step)) as batches,
+        interrupts.deferred(isinstance(keeper, OnDisk)) as caught,
+        contextlib.closing(_endless_batches(spec, data, progress.done)) as batches,
         display.progress_bar(progress.step, last, data.batch_size) as advance,
     ):
         while not finished(config, data, progress):
-            stop = min(last, *(n * (progress.step // n + 1) for n in intervals))
-            state = _run_steps(
-                spec, state, batches, range(progress.step, stop), tally, advance, keeper
+            spec, state = growth.after_steps(spec, state, progress.done)
+            pause = min(watcher.next_pause(progress.step) or last, last)
+            pause = min(pause, _next_pause(spec, config, eval_every, progress))
+            state, step = stretch.run(
+                spec,
+                state,
+                batches,
+                range(progress.step + 1, pause + 1),
+                tally,
+                report,
+                debug=config.mode == "debug",
+                interrupted=lambda: alone and bool(caught),
             )
-            judged = progress = progress.model_copy(update={"step": stop})
-            if evaluated := stop % eval_every == 0 or stop == last:
-                _check_finite(state, stop, keeper)
-                judged = _evaluate(spec, state, data, config, progress, tally)
+            stopped = watcher.paused(spec, state, step)
+            judged = progress = progress.model_copy(update={"step": step, "stopped": stopped})
+            planned = progress.done % eval_every == 0
+            if evaluated := planned or stopped or step == last:
+                stretch.check_finite(state, step)
+                judged, tally = (
+                    _evaluate(Model(spec, state, progress), data, config, tally),
+                    Tally(),
+                )
                 # An evaluation made only because the run ends here must not steer a longer run.
-                unplanned = progress.model_copy(update={"history": judged.history})
-                progress, tally = unplanned if stop % eval_every else judged, _Tally()
-                state = _lower_on_plateau(spec, state, progress) if progress is judged else state
+                progress = (
+                    judged if planned else progress.model_copy(update={"history": judged.history})
+                )
+                state = _lower_on_plateau(spec, state, progress) if planned else state
                 keeper.log(progress)
-            kept = judged.best.step if judged.best else stop
-            if _save_due(
-                config, keeper, progress, evaluated, finished(config, data, progress), saved_at
-            ):
-                _check_finite(state, stop, keeper)
-                keeper.save(state, progress, kept)
+            ended, signal = finished(config, data, progress), interrupts.agreed(caught)
+            if signal or _save_due(config, keeper, progress, evaluated, ended, saved_at):
+                stretch.check_finite(state, step)
+                keeper.save(spec, state, progress, judged.best.step if judged.best else step)
                 saved_at = time.monotonic()
-    if kept != progress.step:
-        jax.tree.map(lambda array: array.delete(), state)  # there may be no room for two
-        state = keeper.load(kept)
-    return Outcome(state, judged)
+            if signal:
+                note(f"Saved step {step:,}, and stopped. Run again with this output to go on.")
+                interrupts.resume(signal)
+    return Model(spec, state, judged)
+
+
+def _next_pause(spec: Spec, config: TrainConfig, eval_every: int, progress: Progress) -> int:
+    intervals = eval_every, config.checkpoint_every or _CLOCK_STEPS
+    pauses = [interval * (progress.done // interval + 1) for interval in intervals]
+    checks = [growth.next_check(progress.done)] if spec.layout.directories else []
+    return progress.start + min(pauses + checks)
 
 
 def _endless_batches(spec: Spec, data: Dataset, step: int) -> Generator[Batch, None, None]:
@@ -104,48 +146,13 @@ def _endless_batches(spec: Spec, data: Dataset, step: int) -> Generator[Batch, N
         start = 0
 
 
-def _run_steps(
-    spec: Spec,
-    state: State,
-    batches: Iterator[Batch],
-    steps: range,
-    tally: _Tally,
-    advance: Callable[[int, float], None],
-    keeper: Keeper,
-) -> State:
-    def dispatched() -> Iterator[Info]:
-        nonlocal state
-        for batch in itertools.islice(batches, len(steps)):
-            state, info = _step_in_place(spec, state, batch)
-            yield info
-
-    started = time.perf_counter()
-    for step, info in enumerate(feed.fetch_behind(dispatched()), steps.start + 1):
-        if not math.isfinite(loss := float(info.loss)):
-            raise _diverged(f"The loss is {loss} at step {step:,}", keeper)
-        tally.steps += 1
-        tally.loss += loss
-        tally.extra_rounds += int(info.extra_rounds)
-        tally.learning_rate = float(info.learning_rate)
-        advance(step, loss)
-    tally.seconds += time.perf_counter() - started
-    return state
-
-
-def _evaluate(
-    spec: Spec, state: State, data: Dataset, config: TrainConfig, progress: Progress, tally: _Tally
-) -> Progress:
-    record: dict[str, Any] = {
-        "step": progress.step,
-        "epoch": progress.step / data.steps("train"),
-        "loss": tally.loss / tally.steps,
-        "learning_rate": tally.learning_rate,
-        "samples_per_second": tally.steps * data.batch_size / tally.seconds,
-        "extra_rounds": tally.extra_rounds,
-    }
+def _evaluate(model: Model, data: Dataset, config: TrainConfig, tally: Tally) -> Progress:
+    spec, state, progress = model
+    record: dict[str, Any] = {"step": progress.step, "epoch": progress.done / data.steps("train")}
+    record |= tally.record(spec, data.batch_size)
     if "valid" in data.splits:
-        record["valid"] = scoring.evaluate(spec, state, data, "valid")
-        progress = progress.after(record["valid"], config.monitor)
+        valid = scoring.evaluate(spec, state, data, "valid", with_loss=config.mode == "validation")
+        record, progress = record | {"valid": valid}, progress.after(valid, config.monitor)
     note(display.describe_record(record))
     return progress.model_copy(update={"history": (*progress.history, record)})
 
@@ -171,24 +178,6 @@ def _save_due(
     if improved or ended:
         return True
     if config.checkpoint_every:
-        return progress.step % config.checkpoint_every == 0
+        return progress.done % config.checkpoint_every == 0
     overdue = time.monotonic() - saved_at >= CHECKPOINT_SECONDS
     return evaluated or bool(from_all_processes(np.array(overdue))[0])
-
-
-def _check_finite(state: State, step: int, keeper: Keeper) -> None:
-    """A step's loss predates its update, so a finite loss doesn't vouch for the weights."""
-    if not _all_finite(state.params, state.collections, state.tables):
-        raise _diverged(f"The weights are not finite after step {step:,}", keeper)
-
-
-@jax.jit
-def _all_finite(*trees: Any) -> jax.Array:
-    return jnp.array([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(trees)]).all()
-
-
-def _diverged(finding: str, keeper: Keeper) -> Error:
-    return Error(
-        f"{finding}, so training stopped.{keeper.last_good()} Lower the learning rates, set "
-        "optimizer.clip_norm, or give columns of huge numbers a `log` transform."
-    )

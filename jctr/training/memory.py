@@ -34,10 +34,13 @@ def needs(spec: Spec, batch_size: int) -> Needs:
     samples = -(-batch_size // layout.mesh.size)
     weights = sum(4 * stack.shard_rows * stack.like.dim for stack in layout.stacks)
     dense = state.params, state.params, state.average, state.optimizer, state.collections
+    keys = state.ids and (
+        _bytes(state.ids.directories) // layout.mesh.size + 4 * layout.sketch_size
+    )
     return Needs(
-        tables=weights,
+        tables=weights + (keys or 0),
         table_optimizers=sum(map(stack_bytes, layout.stacks)) - weights,
-        dense=sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(dense)),
+        dense=_bytes(dense),
         batch=sum(
             2 * 4 * s.like.dim * (samples * len(s.readers) + s.shards * sum(s.capacities))
             for s in layout.stacks
@@ -88,6 +91,10 @@ def show_bytes(count: float) -> str:
             return f"{count:.{0 if unit == 'B' else 1}f} {unit}"
         count /= 1024
     return f"{count:,.1f} TiB"
+
+
+def _bytes(tree: Any) -> int:
+    return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))
 
 
 def _available(mesh: Any) -> int | None:

@@ -11,6 +11,7 @@ import pydantic
 from pydantic import Field, NonNegativeFloat, PositiveFloat
 
 from jctr._settings import Settings
+from jctr.embedding.optimizers import Convention, one_minus_power
 from jctr.errors import suggest
 from jctr.training.schedule import Schedule
 
@@ -30,6 +31,13 @@ class OptimizerConfig(Settings):
     """The longest that the gradient of all dense weights together may be."""
     average: float = Field(default=0.99, ge=0, lt=1)
     """The decay of the moving average of the weights, which is what scores. 0 turns it off."""
+    convention: Convention = "standard"
+    """`hugectr` adds Adam's epsilon before the bias correction, and lets a schedule scale the
+    gradients that enter momentum, not the steps that leave it."""
+
+    @property
+    def schedules_gradients(self) -> bool:
+        return self.convention == "hugectr" and self.name in ("momentum", "nesterov")
 
     @pydantic.model_validator(mode="after")
     def _exists(self) -> Self:
@@ -51,12 +59,22 @@ def build(config: OptimizerConfig, given: optax.GradientTransformation | None = 
         options = dict(config.model_extra or {})
         if decay is not None and "weight_decay" in _arguments(config.name):
             options["weight_decay"], decay = decay, None
-        given = _factories()[config.name](learning_rate=config.learning_rate, **options)
+        uncorrected = config.convention == "hugectr" and config.name == "adam"
+        factory = _uncorrected_adam if uncorrected else _factories()[config.name]
+        given = factory(learning_rate=config.learning_rate, **options)
     clip = optax.clip_by_global_norm(config.clip_norm) if config.clip_norm else optax.identity()
     shrink = optax.identity()
     if decay:
         shrink = optax.add_decayed_weights(-config.learning_rate * decay, mask=_matrices)
     return optax.chain(clip, given, shrink)
+
+
+def _uncorrected_adam(b2: float = 0.999, eps: float = 1e-8, **options: Any) -> Any:
+    def epsilon(count: jax.Array) -> jax.Array:
+        return eps * one_minus_power(b2, count + 1) ** -0.5
+
+    adam = functools.partial(optax.adam, b2=b2, **options)
+    return optax.inject_hyperparams(lambda eps: adam(eps=eps))(eps=epsilon)
 
 
 def _matrices(params: Any) -> Any:

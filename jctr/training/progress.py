@@ -14,10 +14,21 @@ class Progress(Settings):
     """With the state, this is all that resuming needs: the step gives the place in the data."""
 
     step: int = 0
+    start: int = 0
+    """The step that a warm start began from."""
+    before: dict[str, Any] | None = None
+    """The metrics that it had on the training data then, if they were asked for."""
+    stopped: bool = False
+    """Whether a watcher has ended the run."""
     best: Best | None = None
     stale: int = 0
     """Evaluations since the best one."""
     history: tuple[dict[str, Any], ...] = ()
+
+    @property
+    def done(self) -> int:
+        """The steps of this run alone."""
+        return self.step - self.start
 
     def after(self, metrics: dict[str, Any], monitor: str) -> Self:
         """The progress once this step has been evaluated."""

@@ -5,7 +5,7 @@ from typing import Literal, Self
 import jax.numpy as jnp
 import pydantic
 from jaxtyping import Array, Float, Int32
-from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from jctr._settings import Settings
 
@@ -27,6 +27,8 @@ class Schedule(Settings):
     decay_steps: PositiveInt | None = None
     power: PositiveFloat = 2.0
     end_factor: float = Field(default=0.0, ge=0, le=1)
+    floor: NonNegativeFloat = 0.0
+    """The factor below which a decay doesn't go."""
     plateau: Plateau | None = None
 
     @pydantic.model_validator(mode="after")
@@ -47,11 +49,16 @@ def factor(schedule: Schedule | None, step: Int32[Array, ""]) -> Float[Array, ""
         return warmed
     start = schedule.warmup_steps if schedule.decay_start is None else schedule.decay_start
     done = jnp.clip((step - start).astype(jnp.float32) / schedule.decay_steps, 0, 1)
+    decayed = jnp.maximum(_decayed(schedule, done), schedule.floor)
+    return jnp.where(step > max(start, schedule.warmup_steps), decayed, warmed)
+
+
+def _decayed(schedule: Schedule, done: Float[Array, ""]) -> Float[Array, ""]:
     match schedule.decay:
         case "exponential":
-            return warmed * schedule.end_factor**done
+            return schedule.end_factor**done
         case "cosine":
             left = (1 + jnp.cos(jnp.pi * done)) / 2
         case _:
             left = (1 - done) ** (schedule.power if schedule.decay == "polynomial" else 1)
-    return warmed * (schedule.end_factor + (1 - schedule.end_factor) * left)
+    return schedule.end_factor + (1 - schedule.end_factor) * left

@@ -2,20 +2,21 @@
 
 import contextlib
 import functools
-from collections.abc import Iterator
+import itertools
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
+from jctr._console import is_primary
 from jctr.data.batch import Batch
 from jctr.data.dataset import Dataset
 from jctr.errors import Error
 from jctr.routing.mesh import whole
 from jctr.routing.processes import from_all_processes
-from jctr.training import feed, metrics
+from jctr.training import feed, inputs, metrics, step
 from jctr.training.state import Spec, State
-from jctr.training.step import apply
 
 
 class Scores(NamedTuple):
@@ -25,34 +26,67 @@ class Scores(NamedTuple):
     labels: np.ndarray
     weights: np.ndarray
     unseen: np.ndarray
-    """For each field, how many of the ids that this process read fell back on its rare row."""
+    """For each field, this process's share of the ids that fell back on its rare row."""
+    losses: np.ndarray
 
 
-def score(spec: Spec, state: State, data: Dataset, split: str) -> Iterator[Scores]:
-    """Scores every row once, in order, a batch at a time."""
-    batches = feed.device_batches(spec.layout.mesh, data, split, inspect=data.encoding.count_unseen)
+def score(
+    spec: Spec, state: State, data: Dataset, split: str, only: range | None = None
+) -> Iterator[Scores]:
+    """Scores every row once, in order, a batch at a time. `only` picks a run of batches."""
+    numbers, inspect = only or range(data.steps(split)), data.encoding.count_unseen
+    batches = feed.device_batches(
+        spec.layout.mesh, data, split, start=numbers.start, inspect=inspect
+    )
+    field_of_slot = np.array(list(map(spec.fields.index, inputs.slot_fields(spec))), int)
     with contextlib.closing(batches):
-        results = feed.fetch_behind((*_score(spec, state, b), unseen) for b, unseen in batches)
-        for number, (*arrays, unseen) in enumerate(results):
+        chosen = itertools.islice(batches, len(numbers))
+        results = feed.fetch_behind((*_score(spec, state, b), unseen) for b, unseen in chosen)
+        for number, (*arrays, hits, unseen) in zip(numbers, results, strict=True):
             first = number * data.batch_size
             rows = min(data.batch_size, data.rows(split) - first)
-            logits, labels, weights = (array[:rows] for array in arrays)
+            logits, labels, weights, losses = (array[:rows] for array in arrays)
             if not np.isfinite(logits).all():
                 raise Error(
                     f"The score of row {first + np.isfinite(logits).argmin() + 1:,} of the {split} "
                     "data is not finite. Look there for a huge number, or lower the learning rate."
                 )
-            yield Scores(logits, labels, weights, unseen)
+            if is_primary():  # the host counted every dynamic id as unseen
+                np.subtract.at(unseen, field_of_slot, hits)
+            yield Scores(logits, labels, weights, unseen, losses)
 
 
-def evaluate(spec: Spec, state: State, data: Dataset, split: str) -> dict[str, Any]:
+def evaluate(
+    spec: Spec, state: State, data: Dataset, split: str, *, with_loss: bool = False
+) -> dict[str, Any]:
     """The metrics of a split, its number of rows, and by column how many ids were unseen."""
+    scores, kept = score(spec, state, data, split), data.negative_sampling.get(split, 1)
+    return summarise(spec, state, scores, negatives_kept=kept, with_loss=with_loss)
+
+
+def summarise(
+    spec: Spec,
+    state: State,
+    scores: Iterable[Scores],
+    *,
+    negatives_kept: float = 1,
+    with_loss: bool = False,
+) -> dict[str, Any]:
+    """`with_loss` adds the loss that training minimises, as `average_loss`."""
     nothing = np.zeros(0, np.float32)
-    parts = [Scores(nothing, nothing, nothing, np.zeros(len(spec.fields), int))]
-    logits, labels, weights, unseen = zip(*parts, *score(spec, state, data, split), strict=True)
-    summary = metrics.summarise(*map(np.concatenate, (logits, labels, weights)))
-    counts = unseen_by_field(spec, np.sum(unseen, axis=0))
-    return summary | {"rows": data.rows(split), "unseen": counts}
+    parts = [Scores(nothing, nothing, nothing, np.zeros(len(spec.fields), int), nothing), *scores]
+    logits, labels, weights, losses = (
+        np.concatenate([getattr(part, name) for part in parts])
+        for name in ("logits", "labels", "weights", "losses")
+    )
+    restored = weights * np.select([labels < 0, labels == 0], [0, 1 / negatives_kept], 1)
+    summary: dict[str, Any] = metrics.summarise(logits, labels, restored)
+    if with_loss:
+        penalty = float(spec.penalty(state.params)) if spec.penalty else 0
+        mean = np.average(losses.astype(np.float64), weights=weights) if weights.any() else 0
+        summary["average_loss"] = float(mean) + penalty
+    counts = unseen_by_field(spec, np.sum([part.unseen for part in parts], axis=0))
+    return summary | {"rows": len(labels), "unseen": counts}
 
 
 def unseen_by_field(spec: Spec, counts: np.ndarray) -> dict[str, int]:
@@ -62,5 +96,8 @@ def unseen_by_field(spec: Spec, counts: np.ndarray) -> dict[str, int]:
 
 @functools.partial(jax.jit, static_argnums=0)
 def _score(spec: Spec, state: State, batch: Batch) -> tuple[jax.Array, ...]:
-    results = apply(spec, state, batch), batch.labels, batch.weights
+    logits, hits = step.forward(spec, state, batch)
+    labels = batch.labels if batch.labels.ndim == 1 else batch.labels[:, 0]
+    losses = spec.loss(logits, batch.labels)
+    results = step.scored(spec, logits), labels, batch.weights, losses, hits
     return jax.lax.with_sharding_constraint(results, whole(spec.layout.mesh))

@@ -9,6 +9,7 @@ import optax
 from flax import struct
 from jaxtyping import Array, Bool, Float, Int32, UInt32
 
+from jctr.embedding.dynamic import Ids, Turnover
 from jctr.embedding.layout import Layout
 from jctr.embedding.tables import Tables
 from jctr.kernels.launch import cuda_capability
@@ -38,6 +39,10 @@ class Spec:
     precision: Policy = dataclasses.field(default_factory=Policy)
     loss_scale: float | None = None
     """In float16, a fixed factor on the loss, or None for one that adapts."""
+    penalty: Callable[[Any], Float[Array, ""]] | None = None
+    """From the dense weights to a term of the loss."""
+    logit_offset: float = 0.0
+    """What scoring adds to the model's logits, to undo negative sampling."""
 
     @property
     def capability(self) -> int | None:
@@ -68,6 +73,8 @@ class State:
     """The factor by which plateaus have lowered the learning rate."""
     loss_scale: LossScale | None = None
     """None unless the compute type is float16."""
+    ids: Ids | None = None
+    """The keys of dynamic tables, if there are any."""
 
 
 @struct.dataclass
@@ -81,3 +88,5 @@ class Info:
     """How many further exchanges sharded tables needed because a buffer was full."""
     skipped: Bool[Array, ""]
     """Whether a gradient overflowed float16, so that the step changed no weight."""
+    ids: Turnover | None = None
+    """The size, admissions, evictions and refusals of each dynamic table."""

@@ -7,11 +7,11 @@ import jax
 import jax.numpy as jnp
 import optax
 from jax.sharding import NamedSharding
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, Float, Int32, PRNGKeyArray
 
 from jctr.data.batch import Batch
-from jctr.embedding import tables
-from jctr.embedding.lookup import Rows, lookup, update
+from jctr.embedding import dynamic, tables
+from jctr.embedding.lookup import Rows, lookup, sweep, update
 from jctr.errors import Error
 from jctr.models.features import Features
 from jctr.precision import program, scaling
@@ -29,20 +29,22 @@ def train_step(spec: Spec, state: State, batch: Batch) -> tuple[State, Info]:
     scale = state.rate_scale * schedule.factor(spec.optimizer.schedule, step)
 
     def objective(params: Any, rows: Rows) -> tuple[Array, tuple[Array, dict[str, Any]]]:
-        features = inputs.features(spec, batch, rows, inputs.origin(spec, state.tables, trace))
-        key = jax.random.fold_in(jax.random.wrap_key_data(state.key), step)
-        logits, collections = _run_model(spec, params, state.collections, features, key)
+        features = inputs.features(spec, batch, rows, inputs.origin(spec, held, trace))
+        key = dropout_key(state)
+        logits, collections = run_model(spec, params, state.collections, features, batch, key)
         loss = _weighted_mean(spec.loss(logits, batch.labels), batch.weights)
+        loss = loss + spec.penalty(params) if spec.penalty else loss
         return overflow.scaled(state, loss), (loss, collections)
 
-    rows, trace = lookup(spec.layout, state.tables, batch)
+    ids, held, batch, turnover = dynamic.admit(spec.layout, state.ids, state.tables, batch, step)
+    rows, trace = lookup(spec.layout, held, batch)
     gradient = jax.grad(objective, argnums=(0, 1), has_aux=True)
     (d_params, d_rows), (loss, collections) = gradient(state.params, rows)
     d_params, trace, skipped = overflow.checked(state, d_params, d_rows, trace)
     params, optimizer_state = _update_dense(spec, state, d_params, loss, scale)
     new_tables = update(
         spec.layout,
-        state.tables,
+        held,
         trace,
         d_rows,
         step=step,
@@ -56,22 +58,34 @@ def train_step(spec: Spec, state: State, batch: Batch) -> tuple[State, Info]:
         average=_update_average(spec, state.average, params, step),
         collections=collections,
         optimizer=optimizer_state,
-        tables=new_tables,
+        tables=sweep(spec.layout, new_tables, step=step, rate_scale=scale, skipped=skipped),
         key=state.key,
         rate_scale=state.rate_scale,
+        ids=ids,
     )
-    info = Info(loss, spec.optimizer.learning_rate * scale, trace.extra_rounds, skipped)
+    info = Info(loss, spec.optimizer.learning_rate * scale, trace.extra_rounds, skipped, turnover)
     return _placed(spec, overflow.settled(spec, state, new, skipped)), info
 
 
 @functools.partial(jax.jit, static_argnums=0)
 def apply(spec: Spec, state: State, batch: Batch) -> Float[Array, " batch"]:
     """The logit of each row, from the averaged weights and without dropout."""
+    return scored(spec, forward(spec, state, batch)[0])
+
+
+def forward(spec: Spec, state: State, batch: Batch) -> tuple[Array, Int32[Array, " fields"]]:
+    """What the model returns in scoring, and by field how many dynamic ids had their own row."""
     batch = jax.lax.with_sharding_constraint(batch, split(spec.layout.mesh))
+    batch, hits = dynamic.locate(spec.layout, state.ids, batch)
     rows, trace = lookup(spec.layout, state.tables, batch)
     features = inputs.features(spec, batch, rows, inputs.origin(spec, state.tables, trace))
     params = state.params if state.average is None else state.average
-    return _run_model(spec, params, state.collections, features, None)[0]
+    return run_model(spec, params, state.collections, features, batch, None)[0], hits
+
+
+def scored(spec: Spec, logits: Array) -> Float[Array, " batch"]:
+    """The logit of the main label, with negative sampling undone."""
+    return (logits if logits.ndim == 1 else logits[:, 0]) + spec.logit_offset
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -90,13 +104,23 @@ def init(spec: Spec, key: PRNGKeyArray) -> State:
         key=jax.random.key_data(noise_key),
         rate_scale=jnp.float32(1),
         loss_scale=scaling.init(spec.loss_scale) if spec.layout.dtype == "float16" else None,
+        ids=dynamic.init(spec.layout, tables_key),
     )
     return _placed(spec, state)
 
 
-def _run_model(
-    spec: Spec, params: Any, collections: dict[str, Any], features: Features, key: Array | None
-) -> tuple[Float[Array, " batch"], dict[str, Any]]:
+def dropout_key(state: State) -> PRNGKeyArray:
+    return jax.random.fold_in(jax.random.wrap_key_data(state.key), state.step + 1)
+
+
+def run_model(
+    spec: Spec,
+    params: Any,
+    collections: dict[str, Any],
+    features: Features,
+    batch: Batch,
+    key: Array | None,
+) -> tuple[Float[Array, "batch *labels"], dict[str, Any]]:
     """Runs the model, in training mode if it is given a key."""
     train = key is not None
     run = functools.partial(
@@ -108,13 +132,13 @@ def _run_model(
         mutable=list(collections) if train else [],
     )
     logits, changed = program.obeying(spec.precision, spec.capability, run)
-    size = len(features.mask)
-    if getattr(logits, "shape", None) not in ((size,), (size, 1)):
+    shape = batch.labels.shape
+    if getattr(logits, "shape", None) not in (shape, (*shape, 1)):
         raise Error(
             f"{type(spec.model).__name__} returned {jax.tree.map(jnp.shape, logits)} for a batch "
-            f"of {size}. A model returns one logit a row, as [batch] or [batch, 1]."
+            f"of {shape[0]}. A model returns one logit a row, as [batch] or [batch, 1]."
         )
-    return logits.reshape(size).astype(jnp.float32), collections | dict(changed)
+    return logits.reshape(shape).astype(jnp.float32), collections | dict(changed)
 
 
 def _weighted_mean(losses: Array, weights: Array) -> Float[Array, ""]:
@@ -128,8 +152,10 @@ def _weighted_mean(losses: Array, weights: Array) -> Float[Array, ""]:
 
 def _update_dense(spec: Spec, state: State, d_params: Any, loss: Array, scale: Array) -> Any:
     transformation = optimizer.build(spec.optimizer, spec.transformation)
+    before, after = (scale, 1) if spec.optimizer.schedules_gradients else (1, scale)
+    d_params = optax.tree.scale(before, d_params)
     changes, new = transformation.update(d_params, state.optimizer, state.params, value=loss)
-    return optax.apply_updates(state.params, jax.tree.map(lambda x: scale * x, changes)), new
+    return optax.apply_updates(state.params, optax.tree.scale(after, changes)), new
 
 
 def _update_average(spec: Spec, average: Any, params: Any, step: Array) -> Any:
@@ -144,5 +170,6 @@ def _placed(spec: Spec, state: State) -> State:
     """Pins where each array lies, so that a step's output fits the step that was compiled."""
     mesh = spec.layout.mesh
     stacks = tuple(NamedSharding(mesh, stack.partition) for stack in spec.layout.stacks)
-    shardings = jax.tree.map(lambda _: whole(mesh), state).replace(tables=stacks)
+    ids = state.ids and dynamic.Ids._make(NamedSharding(mesh, part) for part in dynamic.PARTITION)
+    shardings = jax.tree.map(lambda _: whole(mesh), state).replace(tables=stacks, ids=ids)
     return jax.lax.with_sharding_constraint(state, shardings)

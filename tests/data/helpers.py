@@ -51,7 +51,7 @@ def plain(name):
 
 def bags(batch, devices=1):
     """For each row and list column, its (id, weight) pairs."""
-    ids, weights, offsets = batch.lists
+    ids, weights, offsets, _ = batch.lists
     weights = np.ones(len(ids)) if weights is None else weights
     cuts = zip(*(np.split(array, devices) for array in (ids, weights, offsets)), strict=True)
     return [

@@ -1,0 +1,116 @@
+"""Moves a model between HugeCTR's files and a snapshot of its state."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+from flax import traverse_util
+
+from jctr._storage import Arrays
+from jctr.embedding.keyed import Keyed
+from jctr.errors import Error
+from jctr.hugectr import dense_file, sparse_file, translation
+from jctr.hugectr.config import Config, Embedding
+from jctr.hugectr.sparse_file import Layout, Rows
+from jctr.training import snapshot
+from jctr.training.snapshot import Snapshot
+
+_CHUNK_ROWS = 1 << 18
+
+
+def write(config: Config, arrays: Arrays, label: int) -> None:
+    """Writes the dense file, and a sparse file for each embedding."""
+    prefix = config.solver.snapshot_prefix
+    dense = {p: array for p, array in arrays.items() if p[0] in ("params", "collections")}
+    tree = traverse_util.unflatten_dict(dense)
+    variables = {"params": tree.get("params", {}), **tree.get("collections", {})}
+    dense_file.write(dense_file.name(prefix, label), config.graph(), variables)
+    for at, embedding in enumerate(config.embeddings):
+        path, layout = sparse_file.name(prefix, at, label), Layout.of(config, embedding)
+        sparse_file.write(path, layout, _rows(config, embedding, arrays))
+
+
+def read_dense(config: Config, path: Path) -> Snapshot:
+    graph = config.graph()
+    variables = dense_file.read(path, graph, graph.check(config.solver.batchsize))
+    tree = {"params": variables.pop("params"), "collections": variables}
+    return dict(traverse_util.flatten_dict(tree))
+
+
+def read_sparse(config: Config, embedding: Embedding, path: Path, fresh: Arrays) -> Snapshot:
+    """The arrays of a `fresh` snapshot that a file changes."""
+    rows = sparse_file.read(path, Layout.of(config, embedding))
+    keys, first = np.unique(rows.keys.astype(np.int64), return_index=True)
+    _refuse_repeats(path, rows, first, record := rows.keys.strides[0])
+    if not embedding.slot_sizes:
+        if len(keys) > (capacity := config.capacity(embedding)):
+            raise Error(
+                f"{path} has {len(keys):,} keys, and embedding {embedding.top!r} may hold "
+                f"{capacity:,}. Raise its max_vocabulary_size_per_gpu."
+            )
+        return _into_dynamic(embedding.top, keys, first, rows, fresh)
+    if (stray := (keys < 0) | (keys >= (total := sum(embedding.slot_sizes)))).any():
+        raise Error(
+            f"{path}, offset {first[stray][0] * record}: the key is {keys[stray][0]}, but the "
+            f"slot_size_array of {embedding.top!r} ends at {total:,}. Use the config that "
+            "it was written under."
+        )
+    starts, changes = translation.first_keys(embedding), Snapshot()
+    bounds = np.searchsorted(keys, [*starts, total])
+    for slot, field in enumerate(config.fields(embedding)):
+        own, place = (
+            slice(bounds[slot], bounds[slot + 1]),
+            ("tables", "embedding", field, "weights"),
+        )
+        changes[place] = fresh[place]
+        changes[place][keys[own] - starts[slot]] = rows.values[first[own]]
+    return changes
+
+
+def _refuse_repeats(path: Path, rows: Rows, first: np.ndarray, record: int) -> None:
+    if len(first) < len(rows.keys):
+        again = np.setdiff1d(np.arange(len(rows.keys)), first)[0]
+        raise Error(
+            f"{path}, offset {again * record}: the key {rows.keys[again]} comes a second time. An "
+            "embedding has one row for a key, whatever its slot, so give each slot its own keys."
+        )
+
+
+def _into_dynamic(
+    table: str, keys: np.ndarray, first: np.ndarray, rows: Rows, fresh: Arrays
+) -> Snapshot:
+    zeros = np.zeros(len(keys), np.int32)
+    slots = zeros if rows.slots is None else rows.slots[first].astype(np.int32)
+    keyed = Keyed(keys, zeros.astype(np.uint64), zeros, slots)
+    changes: Snapshot = {("keys", table, name): array for name, array in keyed._asdict().items()}
+    for path, reserved in fresh.items():
+        if path[:3] == ("tables", "embedding", table):
+            changes[path] = np.pad(reserved, [(0, len(keys)), (0, 0)])
+            if path[3] == "weights":
+                changes[path][len(reserved) :] = rows.values[first]
+    return changes
+
+
+def _rows(config: Config, embedding: Embedding, arrays: Arrays) -> Iterator[Rows]:
+    if not embedding.slot_sizes:
+        keyed = snapshot.keys_of(arrays, embedding.top)
+        weights = arrays["tables", "embedding", embedding.top, "weights"]
+        own = weights[len(weights) - len(keyed.keys) :]
+        yield from _in_chunks(Rows(keyed.keys, keyed.origins, own))
+        return
+    slots = zip(
+        config.fields(embedding),
+        translation.first_keys(embedding),
+        embedding.slot_sizes,
+        strict=True,
+    )
+    for slot, (field, start, size) in enumerate(slots):
+        weights = arrays["tables", "embedding", field, "weights"][:size]
+        yield from _in_chunks(
+            Rows(np.arange(start, start + size), np.broadcast_to(slot, size), weights)
+        )
+
+
+def _in_chunks(rows: Rows) -> Iterator[Rows]:
+    for start in range(0, len(rows.keys), _CHUNK_ROWS):
+        yield Rows(*(part[start : start + _CHUNK_ROWS] for part in rows))  # type: ignore[index]

@@ -1,0 +1,95 @@
+"""Trains under a HugeCTR config."""
+
+import dataclasses
+import json
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from jctr import _fit
+from jctr._config_files import load_config
+from jctr._console import note
+from jctr._prepare import Opened
+from jctr.config import Config as NativeConfig
+from jctr.config import FeaturesConfig
+from jctr.data import cells
+from jctr.errors import Error
+from jctr.hugectr import log, parsing, translation
+from jctr.hugectr.config import Config
+from jctr.hugectr.solver import Solver
+from jctr.run import Run
+
+_OWN_SECTIONS = "train", "mesh", "precision", "output", "overwrite"
+"""Overrides of these go to jctr's config, and all others to the JSON."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Job:
+    path: str
+    config: Config
+    native: NativeConfig
+
+
+def is_hugectr(path: str) -> bool:
+    """Whether a file is a JSON object with HugeCTR's sections, which jctr's own configs lack."""
+    try:
+        tree = json.loads(Path(path).read_bytes())
+    except (OSError, ValueError, RecursionError):
+        return False
+    return isinstance(tree, dict) and bool({"solver", "layers"} & tree.keys())
+
+
+def load(path: str, overrides: Mapping[str, Any]) -> Job:
+    """Reads and translates a config. It is checked before any data is read."""
+    own = {key: value for key, value in overrides.items() if key.split(".")[0] in _OWN_SECTIONS}
+    config, warnings = parsing.load(path, {k: v for k, v in overrides.items() if k not in own})
+    for warning in warnings:
+        note(f"warning: {warning}")
+    if config.solver.max_iter == 0:
+        raise Error(f"{path}: solver.max_iter is 0, so there is nothing to do. Give 1 or more.")
+    settings = translation.native(config, seed=(config.solver.seed or 0) % 2**32)
+    return Job(path, config, load_config(settings, own))
+
+
+def train(job: Job) -> Run:
+    started, solver = time.monotonic(), job.config.solver
+    log.event(started, "init_start")
+    log.line(log.VERSION)
+    log.line(f"Config file: {job.path}")
+    if solver.mixed_precision:
+        log.line(f"Mixed Precision training with scaler: {solver.mixed_precision} is enabled.")
+    opened, model = _fit.open_run(_on_devices(job), None, None)
+    mesh = opened.config.mesh
+    for device in jax.local_devices()[: mesh.local]:
+        log.line(f"Device {device.id}: {device.device_kind}")
+    return _fit.fit_opened(_with_lists(opened, job.config), model, Solver(job.config, started))
+
+
+def _on_devices(job: Job) -> NativeConfig:
+    """The config on as many devices as it was written for, or else on those there are."""
+    wanted, mesh, present = job.config.solver.gpus, job.native.mesh, jax.device_count()
+    if mesh.nodes or mesh.local:
+        return job.native
+    if wanted > present:
+        note(
+            f"The config is for {wanted} GPUs. It runs on the {present} "
+            f"{jax.devices()[0].device_kind} here, with the same global batch and total capacity."
+        )
+    if jax.process_count() > 1:
+        return job.native
+    mesh = mesh.model_copy(update={"local": min(wanted, present)})
+    return job.native.model_copy(update={"mesh": mesh})
+
+
+def _with_lists(opened: Opened, config: Config) -> Opened:
+    """Pools the slots that hold anything but one key somewhere, in either data set."""
+    slots = config.data.columns.slots
+    blocks = [source.first_block(slots) for source in opened.splits.values()]
+    lists = {name for block in blocks for name in slots if cells.is_list(block.column(name).type)}
+    features = FeaturesConfig.model_validate(translation.features(config, lists=lists))
+    return dataclasses.replace(
+        opened, config=opened.config.model_copy(update={"features": features})
+    )

@@ -1,0 +1,66 @@
+"""Finds where a value that isn't finite first appears."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import flax.linen as nn
+import jax
+
+from jctr.data.batch import Batch
+from jctr.embedding import dynamic
+from jctr.embedding.lookup import lookup
+from jctr.precision.scaling import all_finite
+from jctr.training import inputs, step
+from jctr.training.state import Spec, State
+
+
+def first_in_forward_pass(spec: Spec, state: State, batch: Batch) -> str | None:
+    """The first input or layer that would not be finite in the next step, if there is one."""
+    return _first(jax.device_get(_forward_pass(spec, state, batch)))
+
+
+def first_in_weights(spec: Spec, state: State) -> str | None:
+    return _first(jax.device_get(_weights(spec, state)))
+
+
+def _first(findings: list[dict[str, Any]]) -> str | None:
+    return next((name for each in findings for name, finite in each.items() if not finite), None)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _forward_pass(spec: Spec, state: State, batch: Batch) -> list[dict[str, jax.Array]]:
+    batch, _ = dynamic.locate(spec.layout, state.ids, batch)
+    features = inputs.features(spec, batch, lookup(spec.layout, state.tables, batch)[0], None)
+    found = [{"the dense inputs": all_finite(features.dense)}]
+    found += [{f"the embedding of {name!r}": all_finite(features[name])} for name in features.names]
+    trace = jax.core.get_opaque_trace_state()
+
+    def watch(method: Callable[..., Any], args: Any, kwargs: Any, context: Any) -> Any:
+        result, module = method(*args, **kwargs), context.module
+        # What a scan's body makes can't leave it, so its layer answers for it.
+        if context.method_name == "__call__" and jax.core.get_opaque_trace_state() == trace:
+            name = getattr(module, "title", f"layer {'/'.join(module.path) or 'at the top'}")
+            found.append({f"the output of {name}": all_finite(result)})
+        return result
+
+    key = step.dropout_key(state)
+    with nn.intercept_methods(watch):
+        logits, _ = step.run_model(spec, state.params, state.collections, features, batch, key)
+    return [*found, {"the loss": all_finite(spec.loss(logits, batch.labels))}]
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _weights(spec: Spec, state: State) -> list[dict[str, jax.Array]]:
+    found = [
+        {
+            f"the update of {jax.tree_util.keystr(path, simple=True, separator='/')}": all_finite(
+                leaf
+            )
+        }
+        for path, leaf in reversed(jax.tree.leaves_with_path(state.params))
+    ]
+    for stack, arrays in zip(spec.layout.stacks, state.tables, strict=True):
+        names = ", ".join(placed.table.name for placed in stack.placed)
+        found.append({f"the update of the {stack.like.role} tables {names}": all_finite(arrays)})
+    return found

@@ -1,0 +1,59 @@
+"""Makes room in dynamic tables. `fit` does so at fixed steps, so that a run can be repeated."""
+
+import dataclasses
+
+import jax
+import numpy as np
+
+from jctr.embedding import sketch
+from jctr.embedding.directory import MAX_LOAD
+from jctr.training import memory, snapshot
+from jctr.training.state import Spec, State
+
+CHECK_STEPS = 256
+
+
+def next_check(steps: int) -> int:
+    """The first check after `steps` of a run. Tables fill fastest at first: 1, 2, 4, 8, ..."""
+    return min(1 << steps.bit_length(), (steps // CHECK_STEPS + 1) * CHECK_STEPS)
+
+
+def grow(spec: Spec, state: State) -> tuple[Spec, State]:
+    """Enlarges the dynamic tables that are over half full, and thins a crowded sketch.
+
+    Call it every few hundred steps of a loop of one's own. No id or row is lost. If a table grows,
+    the state passes through host memory and the next step compiles again.
+    """
+    return _make_room(spec, state, 1, donate=False)
+
+
+def after_steps(spec: Spec, state: State, steps: int) -> tuple[Spec, State]:
+    """If a check is due, makes room for what the pace so far brings by the next. This donates."""
+    if not steps or next_check(steps - 1) != steps:
+        return spec, state
+    return _make_room(spec, state, next_check(steps) / steps, donate=True)
+
+
+def _make_room(spec: Spec, state: State, headroom: float, *, donate: bool) -> tuple[Spec, State]:
+    if state.ids is None:
+        return spec, state
+    spaces = spec.layout.key_spaces
+    sizes = dict(zip(spaces, headroom * np.asarray(state.ids.sizes), strict=True))
+    if counted := [space.min_count for space in spaces.values() if space.min_count > 1]:
+        thinned = sketch.thinned(state.ids.sketch, min(counted))
+        state = dataclasses.replace(state, ids=state.ids._replace(sketch=thinned))
+    if not any(s.can_grow and sizes[name] > MAX_LOAD * s.slots for name, s in spaces.items()):
+        return spec, state
+    # Those that would soon follow grow now too, which saves a compilation each.
+    slots = {name: max(s.slots, 1.5 * sizes[name] / MAX_LOAD) for name, s in spaces.items()}
+    memory.check(snapshot.resized(spec, slots), 0)
+    arrays = snapshot.take(spec, state)
+    if donate:
+        release(state)
+    arrays |= {("keys", name, "slots"): np.array(int(count)) for name, count in slots.items()}
+    return snapshot.restore(spec, arrays, "The state")
+
+
+def release(state: State) -> None:
+    """Frees a state that is about to be replaced, since there may be no room for two."""
+    jax.tree.map(lambda array: array.delete(), state)
