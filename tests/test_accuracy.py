@@ -1,5 +1,7 @@
 """The accuracy that docs/accuracy.md reports, held against the peers that it names."""
 
+import functools
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -18,6 +20,11 @@ ADULT = [
 ]
 
 
+@functools.cache
+def criteo_auc(folder, model, ids="vocabulary"):
+    return mean_test_auc("criteo", folder / "criteo", **{"model": model, "embedding.ids": ids})
+
+
 def mean_test_auc(config, folder, **overrides):
     splits = {split: next(folder.glob(f"{split}.*")) for split in ("train", "valid", "test")}
     runs = (
@@ -31,7 +38,12 @@ def mean_test_auc(config, folder, **overrides):
 
 @pytest.mark.parametrize("model", ["dlrm", "dcn", "dcnv2", "deepfm", "wide_deep"])
 def test_criteo(real_data, model):
-    assert mean_test_auc("criteo", real_data / "criteo", model=model) >= 0.760
+    assert criteo_auc(real_data, model) >= 0.760
+
+
+def test_dynamic_ids_match_a_vocabulary(real_data):
+    dynamic = criteo_auc(real_data, "deepfm", "dynamic")
+    assert dynamic == pytest.approx(criteo_auc(real_data, "deepfm"), abs=0.003)
 
 
 def test_avazu(real_data):

@@ -59,28 +59,40 @@ def test_it_goes_on_from_the_last_step_and_leaves_untouched_rows(monday, tmp_pat
 @pytest.mark.slow
 def test_larger_tables_on_another_mesh_score_as_before(monday):
     columns = [*COLUMNS[:1:-1], COLUMNS[1] | {"rows": 12}, "user"]
-    settings = config(False, monday.folder, columns=columns, mesh={"local": 3}, train={"score_first": True})
+    settings = config(
+        False, monday.folder, columns=columns, mesh={"local": 3}, train={"score_first": True}
+    )
     run = jctr.fit(settings, train=helpers.clicks(192))
     want = monday.evaluate(helpers.clicks(192))["logloss"]
     assert run.metrics["before"]["logloss"] == pytest.approx(want, abs=1e-6)
 
 
 def test_what_no_longer_fits_is_reported_and_the_rest_is_kept(monday, capsys):
-    columns = [COLUMNS[0], COLUMNS[1] | {"rows": 7}, {"name": "tags", "separator": "|"}, *COLUMNS[2:]]
+    columns = [
+        COLUMNS[0],
+        COLUMNS[1] | {"rows": 7},
+        {"name": "tags", "separator": "|"},
+        *COLUMNS[2:],
+    ]
     spec, data = jctr.prepare(config(False, monday.folder, columns=columns), train=TUESDAY)
-    got, old = snapshot.take(*jctr._fit.Driver().first_state(spec, data)), helpers.saved(monday.folder, 4)
+    got, old = (
+        snapshot.take(*jctr._fit.Driver().first_state(spec, data)),
+        helpers.saved(monday.folder, 4),
+    )
     report = capsys.readouterr().err.partition("start afresh: ")[2]
     assert report.count(";") == 2 and "table 'item'; table 'tags'" in report and "kernel" in report
     changed = [p for p in old if p[0] == "params" and not np.array_equal(old[p], got[p])]
     assert len(changed) == 1
     rows = old["tables", "first_order", "numbered", "weights"][:-1]
-    np.testing.assert_array_equal(got["tables", "first_order", "numbered", "weights"][: len(rows)], rows)
+    np.testing.assert_array_equal(
+        got["tables", "first_order", "numbered", "weights"][: len(rows)], rows
+    )
 
 
 def test_a_mistaken_folder_is_named(monday, tmp_path):
     with pytest.raises(jctr.Error, match="holds no checkpoint"):
         jctr.fit(config(False, tmp_path), train=TUESDAY)
-    with pytest.raises(jctr.Error, match="train.warm_start and output are both"):
+    with pytest.raises(jctr.Error, match="warm_start and output are both"):
         jctr.fit(config(monday.folder, monday.folder), train=TUESDAY)
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import flax.linen as nn
 import jax
+from jax.extend.core import get_opaque_trace_state
 
 from jctr.data.batch import Batch
 from jctr.embedding import dynamic
@@ -34,12 +35,12 @@ def _forward_pass(spec: Spec, state: State, batch: Batch) -> list[dict[str, jax.
     features = inputs.features(spec, batch, lookup(spec.layout, state.tables, batch)[0], None)
     found = [{"the dense inputs": all_finite(features.dense)}]
     found += [{f"the embedding of {name!r}": all_finite(features[name])} for name in features.names]
-    trace = jax.core.get_opaque_trace_state()
+    trace = get_opaque_trace_state()
 
     def watch(method: Callable[..., Any], args: Any, kwargs: Any, context: Any) -> Any:
         result, module = method(*args, **kwargs), context.module
         # What a scan's body makes can't leave it, so its layer answers for it.
-        if context.method_name == "__call__" and jax.core.get_opaque_trace_state() == trace:
+        if context.method_name == "__call__" and get_opaque_trace_state() == trace:
             name = getattr(module, "title", f"layer {'/'.join(module.path) or 'at the top'}")
             found.append({f"the output of {name}": all_finite(result)})
         return result

@@ -54,18 +54,32 @@ def test_it_trains_logs_saves_and_loads_as_hugectr_does(huge_ctr):
     assert status == 0 and "extra is unknown, and ignored" in err
     stamp, number = r"\[[\d.]+, ", r"\d+\.\d{6}"
     wanted = [
-        *(r"\[0, init_start, \]", r"HugeCTR Version: 2\.2", r"Config file: job\.json", "Device 0: cpu"),
+        *(
+            r"\[0, init_start, \]",
+            r"HugeCTR Version: 2\.2",
+            r"Config file: job\.json",
+            "Device 0: cpu",
+        ),
         *(rf"{stamp}init_end, \]", rf"{stamp}run_start, \]", "HugeCTR training start:"),
         rf"{stamp}train_epoch_start, 0, \]",
-        *(rf"{INFO}Iter: {i} Time\(5 iters\): {number}s Loss: {number} lr:0\.010000" for i in (5, 10)),
+        *(
+            rf"{INFO}Iter: {i} Time\(5 iters\): {number}s Loss: {number} lr:0\.010000"
+            for i in (5, 10)
+        ),
         *(rf"{stamp}eval_start, 0\.833333, \]", rf"{INFO}Evaluation, AUC: {number}"),
         rf"{stamp}eval_accuracy, [\d.]+, 0\.833333, 10, \]",
         *(rf"{INFO}Evaluation, AverageLoss: {number}", rf"{INFO}Eval Time for 11 iters: {number}s"),
-        *(rf"{stamp}eval_stop, 0\.833333, \]", rf"{stamp}train_epoch_end, 1, \]", rf"{stamp}run_stop, \]"),
+        *(
+            rf"{stamp}eval_stop, 0\.833333, \]",
+            rf"{stamp}train_epoch_end, 1, \]",
+            rf"{stamp}run_stop, \]",
+        ),
     ]
     assert re.fullmatch("\n".join(wanted) + "\n", out), out
     names = "_dense_{}.model", "_dense_{}.model.ntp.json", "0_sparse_{}.model", "1_sparse_{}.model"
-    assert {p.name for p in Path().glob("*.model*")} == {n.format(i) for n in names for i in (10, 12)}
+    assert {p.name for p in Path().glob("*.model*")} == {
+        n.format(i) for n in names for i in (10, 12)
+    }
     records = np.fromfile("1_sparse_12.model", [("key", "<u4"), ("slot", "<u4"), ("row", "<f4", 2)])
     seen = {key for *_, slots in sets["train"] for keys in slots[1:] for key in keys}
     assert records["key"].tolist() == sorted(seen)
@@ -96,7 +110,9 @@ def test_it_stops_at_the_auc_threshold_on_the_devices_that_there_are(huge_ctr):
     changes = {"solver.gpu": [list(range(8))] * 2, "solver.eval_metrics": ["AUC:0.1"]}
     status, out, err = huge_ctr(small(), "solver.max_iter=1000", changes=SOLVER | changes)
     assert status == 0 and "is for 16 GPUs. It runs on the 8 cpu here" in err
-    assert ", train_samples, 88, ]\nHit target accuracy AUC 0.1 at epoch 0.01 with batchsize: 8" in out
+    assert (
+        ", train_samples, 88, ]\nHit target accuracy AUC 0.1 at epoch 0.01 with batchsize: 8" in out
+    )
     assert "Iter: 15" not in out and len(list(Path("runs").glob("*/checkpoints/11"))) == 1
 
 

@@ -45,14 +45,18 @@ def linear_model(kind, update):
     tree, (block, settings) = small(), BLOCKS[kind]
     rates = {"learning_rate": RATE, **settings, **SCHEDULE}
     tree["optimizer"] = {"type": kind, "update_type": update, block: rates}
-    data, table = tree["layers"][0], {"embedding_vec_size": 2, "combiner": 0, "slot_size_array": [9]}
+    data, table = (
+        tree["layers"][0],
+        {"embedding_vec_size": 2, "combiner": 0, "slot_size_array": [9]},
+    )
     data["sparse"], data["dense"]["dense_dim"] = [data["sparse"][0] | {"type": "LocalizedSlot"}], 0
     tree["layers"] = [
         data,
         layer("LocalizedSlotSparseEmbeddingHash", "a", "rows", sparse_embedding_hparam=table),
         layer("Reshape", "rows", "flat"),
         layer("InnerProduct", "flat", "fc", fc_param={"num_output": 1}),
-        layer("BinaryCrossEntropyLoss", ["fc", "label"], "loss", regularizer="L2") | {"lambda": LAMBDA},
+        layer("BinaryCrossEntropyLoss", ["fc", "label"], "loss", regularizer="L2")
+        | {"lambda": LAMBDA},
     ]
     return translation.native(parsing.load(tree).config, seed=0) | {"mesh": {"local": 1}}
 
@@ -69,11 +73,15 @@ def test_steps_follow_the_formulas(kind, update):
     rng = np.random.default_rng(0)
     keys, labels = rng.integers(0, 9, (9, 8)), rng.random((9, 8))
     rows = {"label": labels.ravel(), "C1": keys.ravel()}
-    spec, data = jctr.prepare(linear_model(kind, update), train=rows, overrides={"data.valid": None})
+    spec, data = jctr.prepare(
+        linear_model(kind, update), train=rows, overrides={"data.valid": None}
+    )
     state = jctr.init(spec, jax.random.key(0))
 
     def weights():
-        found = {path[-1]: a for path, a in snapshot.take(spec, state).items() if path[0] == "params"}
+        found = {
+            path[-1]: a for path, a in snapshot.take(spec, state).items() if path[0] == "params"
+        }
         return found | {"rows": np.asarray(state.tables[0]["weights"][:9])}
 
     want = {name: [w.astype(float), 0.0 * w, 0.0 * w] for name, w in weights().items()}
@@ -84,14 +92,20 @@ def test_steps_follow_the_formulas(kind, update):
         logits = table[ids] @ kernel[:, 0] + bias
         penalty = LAMBDA / 4  # the config has two GPUs, each with half of the batch
         loss = np.mean(np.logaddexp(0, logits) - y * logits)
-        assert info.loss == pytest.approx(loss + penalty / 2 * ((kernel**2).sum() + bias**2), rel=1e-5)
+        assert info.loss == pytest.approx(
+            loss + penalty / 2 * ((kernel**2).sum() + bias[0] ** 2), rel=1e-5
+        )
         errors, d_rows = (1 / (1 + np.exp(-logits)) - y)[:, None] / 8, np.zeros((9, 2))
         np.add.at(d_rows, ids, errors * kernel.T)
         want["kernel"] = stepped(kind, *want["kernel"], table[ids].T @ errors + penalty * kernel, t)
         want["bias"] = stepped(kind, *want["bias"], errors.sum() + penalty * bias, t)
         moves = np.isin(np.arange(9), ids)[:, None] | (update == "Global")
         lazy = update == "LazyGlobal"
-        new = lazily(*want["rows"], d_rows, t, last) if lazy else stepped(kind, *want["rows"], d_rows, t)
+        new = (
+            lazily(*want["rows"], d_rows, t, last)
+            if lazy
+            else stepped(kind, *want["rows"], d_rows, t)
+        )
         want["rows"], last = np.where(moves, new, want["rows"]), np.where(moves, t, last)
     for name, got in weights().items():
         np.testing.assert_allclose(got, want[name][0], atol=1e-5, err_msg=name)

@@ -40,7 +40,11 @@ def test_validation_reads_in_order_and_averages_the_loss_over_all_rows():
 @pytest.mark.parametrize(("edge", "place"), [(0.5, "output of layer root"), (0, "update of shift")])
 def test_debug_logs_each_step_and_names_the_first_value_that_is_not_finite(edge, place, capsys):
     rows = helpers.clicks(144) | {"price": np.where(np.arange(144) == 100, 0, 5.0)}
-    settings = helpers.config(train={"mode": "debug", "shuffle": False}, optimizer={"learning_rate": 0})
-    with pytest.raises(jctr.Error, match=f"At step 3, the first value that isn't finite is in the {place}"):
+    settings = helpers.config(
+        train={"mode": "debug", "shuffle": False}, optimizer={"learning_rate": 0}
+    )
+    with pytest.raises(
+        jctr.Error, match=f"At step 3, the first value that isn't finite is in the {place}"
+    ):
         jctr.fit(settings, train=rows, model=Fragile(edge))
     assert capsys.readouterr().err.count("48 rows") == 2
