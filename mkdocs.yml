@@ -48,7 +48,7 @@ plugins:
         python:
           paths: [.]
           options:
-            filters: ["!^_"]
+            filters: ["!^_", "^__(call|getitem)__$"]
             members_order: __all__
             separate_signature: true
             show_if_no_docstring: true

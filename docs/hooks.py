@@ -1,6 +1,6 @@
-"""MkDocs hooks that make the README the first page, and list the config's keys from its schema.
+"""MkDocs hooks that make the README the first page, and fill in the config and API references.
 
-Run as a script, this prints that list.
+Run as a script, this prints the config's keys.
 """
 
 import dataclasses
@@ -16,14 +16,15 @@ from typing import Annotated, Any, Literal
 
 import griffe
 import pydantic
+from markdown.extensions.toc import slugify
 from mkdocs.config.defaults import MkDocsConfig
 from mkdocs.structure.files import File, Files
 
+import jctr
 from jctr.config import TABLE_KEYS, Config, Overriding
 from jctr.models.config import BUILT_IN
 
 ROOT = Path(__file__).parents[1]
-MARKER = "<!-- keys -->"
 
 _TYPES = {bool: "boolean", int: "integer", float: "number", str: "text", type(None): "`null`"}
 _BOUNDS = {"gt": "> {}", "ge": "≥ {}", "lt": "< {}", "le": "≤ {}"}
@@ -39,15 +40,28 @@ def on_files(files: Files, config: MkDocsConfig) -> Files:
 
 
 def on_page_markdown(markdown: str, **_: Any) -> str:
-    return markdown.replace(MARKER, reference()) if MARKER in markdown else markdown
+    makers = {"keys": config_reference, "api": api_reference}
+    return re.sub(r"<!-- (keys|api) -->", lambda marker: makers[marker[1]](), markdown)
 
 
-def reference() -> str:
+def api_reference() -> str:
+    """Asks mkdocstrings for jctr, and for each module among its public names."""
+    modules = [f"jctr.{name}" for name in jctr.__all__ if inspect.ismodule(getattr(jctr, name))]
+    return "\n\n".join(f"::: {name}" for name in ["jctr", *modules])
+
+
+def config_reference() -> str:
     """A table of keys for each section of the config, and for each built-in model."""
     sections: Sections = {}
     _collect(Config, "", sections)
     parts = [_section(settings, sections) for settings in sections]
-    return "\n\n".join([*parts, *(_model(name, model) for name, model in BUILT_IN.items())])
+    for name, model in BUILT_IN.items():
+        known = len(sections)
+        for option in _options(model):
+            _collect(option.type, f"model.{option.name}", sections)
+        parts.append(_model(name, model, sections))
+        parts += [_section(settings, sections) for settings in list(sections)[known:]]
+    return "\n\n".join(parts)
 
 
 def _collect(annotation: Any, path: str, sections: Sections) -> None:
@@ -55,8 +69,10 @@ def _collect(annotation: Any, path: str, sections: Sections) -> None:
         sections[annotation] = path
         for key, field in _own_fields(annotation).items():
             _collect(field.annotation, f"{path}.{key}".lstrip("."), sections)
+    choices = list(filter(_is_settings, typing.get_args(annotation)))
     for inner in typing.get_args(annotation):
-        _collect(inner, path, sections)
+        one_of_several = len(choices) > 1 and inner in choices
+        _collect(inner, f"{path}: {inner.__name__}" if one_of_several else path, sections)
 
 
 def _is_settings(annotation: Any) -> bool:
@@ -84,11 +100,14 @@ def _section(settings: type[pydantic.BaseModel], sections: Sections) -> str:
     return f"### {heading}\n\n{' '.join(notes)}\n\n{_table(settings, rows)}"
 
 
-def _model(name: str, model: type) -> str:
+def _options(model: type) -> list[dataclasses.Field]:
+    return [field for field in dataclasses.fields(model) if field.name not in ("name", "parent")]
+
+
+def _model(name: str, model: type, sections: Sections) -> str:
     rows = (
-        (field.name, _type(field.type, (), {}), _value(field.default))
-        for field in dataclasses.fields(model)
-        if field.name not in ("name", "parent")
+        (field.name, _type(field.type, (), sections), _value(field.default))
+        for field in _options(model)
     )
     return f"### `model: {name}`\n\n{_summary(model)}\n\n{_table(model, rows)}"
 
@@ -114,7 +133,8 @@ def _type(annotation: Any, metadata: Sequence[Any], sections: Sections) -> str:
     if origin in (dict, Mapping):
         return f"map from {' to '.join(_type(side, (), sections) for side in arguments)}"
     if annotation in sections:
-        return f"[`{sections[annotation]}`](#{sections[annotation].replace('.', '')})"
+        path = sections[annotation]
+        return f"[`{path.rpartition(' ')[2]}`](#{slugify(path, '-')})"
     bounds = [
         text.format(f"{getattr(item, bound):,}")
         for item in metadata
@@ -126,15 +146,17 @@ def _type(annotation: Any, metadata: Sequence[Any], sections: Sections) -> str:
 
 
 def _default(field: pydantic.fields.FieldInfo) -> str:
-    if field.is_required():
-        return "required"
-    default = field.get_default(call_default_factory=True)
+    default = (
+        dataclasses.MISSING if field.is_required() else field.get_default(call_default_factory=True)
+    )
     if isinstance(default, pydantic.BaseModel):
         default = default.model_dump(mode="json", exclude_defaults=True)
     return _value(default)
 
 
 def _value(value: Any) -> str:
+    if value is dataclasses.MISSING:
+        return "required"
     return f"`{value if isinstance(value, str) else json.dumps(value, default=str)}`"
 
 
@@ -176,4 +198,4 @@ def _inline(text: str) -> str:
 
 
 if __name__ == "__main__":
-    print(reference())
+    print(config_reference())

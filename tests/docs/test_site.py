@@ -1,5 +1,6 @@
 """The site builds without a warning, and its references leave nothing out."""
 
+import inspect
 import re
 import subprocess
 import sys
@@ -27,7 +28,7 @@ def test_the_references_have_every_key_and_public_name(site):
     page = (site / "config.html").read_text(encoding="utf-8").partition('id="every-key"')[2]
     assert keys - set(re.findall(r"<tr>\s*<td><code>(\w+)</code>", page)) == set()
 
-    modules = jctr, jctr.kv, jctr.models, jctr.precision, jctr.routing
+    modules = [jctr, *filter(inspect.ismodule, (getattr(jctr, name) for name in jctr.__all__))]
     names = {f"{m.__name__}.{name}" for m in modules for name in m.__all__ if name[0] != "_"}
     page = (site / "api.html").read_text(encoding="utf-8")
     assert names - set(re.findall(r'id="(jctr[\w.]*)"', page)) == set()
