@@ -13,6 +13,8 @@ nav:
       - data.md
       - models.md
       - training.md
+      - daily.md
+      - dynamic.md
       - sequences.md
       - precision.md
       - distributed.md
