@@ -1,27 +1,33 @@
 """Click-through-rate models in JAX."""
 
 from jctr import dynamic, kv, models, precision, routing
+from jctr._compare import compare
 from jctr._fit import fit, prepare
 from jctr._version import __version__
+from jctr.analysis.comparison import Comparison
 from jctr.config import Config
 from jctr.data import Batch
 from jctr.errors import Error
 from jctr.models import Features
 from jctr.run import Run, load
+from jctr.serving import Predictor
 from jctr.training.state import Info, Spec, State
 from jctr.training.step import apply, init, train_step
 
 __all__ = [
     "Batch",
+    "Comparison",
     "Config",
     "Error",
     "Features",
     "Info",
+    "Predictor",
     "Run",
     "Spec",
     "State",
     "__version__",
     "apply",
+    "compare",
     "dynamic",
     "fit",
     "init",

@@ -1,32 +1,44 @@
-"""A trained model, and `load`, which opens one that a run saved."""
+"""A trained model, and `load`, which opens one that was saved or exported."""
 
 import dataclasses
+import functools
 import json
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import flax.linen as nn
 import numpy as np
+import pyarrow as pa
 
 from jctr import _plan, _prepare, _run_folder
 from jctr._config_files import load_config
 from jctr._console import note
 from jctr._prepare import Data
+from jctr.analysis import embeddings, plots, summary
 from jctr.config import Config
+from jctr.data.config import DataConfig
 from jctr.data.encoding import Encoding
 from jctr.data.source import Source
 from jctr.errors import Error
 from jctr.models import config as models
-from jctr.training import checkpoints, display, metrics, scoring, snapshot
+from jctr.routing.processes import from_all_processes
+from jctr.serving import export, predictor
+from jctr.serving.folder import Format, Manifest, is_export
+from jctr.serving.predictor import Predictor
+from jctr.serving.scorer import Scored, Scorer
+from jctr.training import checkpoints, display, freezing, metrics, scoring, snapshot
 from jctr.training.state import Spec, State
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 __all__ = ["Run", "load"]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
-class Run:
+class Run(Scorer):
     """A model with its feature encoding, which scores raw rows.
 
     Attributes:
@@ -41,47 +53,99 @@ class Run:
     config: Config = dataclasses.field(repr=False)
     spec: Spec = dataclasses.field(repr=False)
     state: State = dataclasses.field(repr=False)
-    _encoding: Encoding = dataclasses.field(repr=False)
-    metrics: Mapping[str, Mapping[str, Any]] = dataclasses.field(default_factory=dict)
     history: Sequence[Mapping[str, Any]] = dataclasses.field(default=(), repr=False)
     folder: Path | None = None
+    _train: Source | None = dataclasses.field(default=None, repr=False)
 
     @classmethod
     def from_state(cls, spec: Spec, data: Data, state: State) -> Self:
         """Wraps the result of a training loop of one's own."""
-        return cls(config=data.config, spec=spec, state=state, _encoding=data.encoding)
-
-    def evaluate(self, data: Any) -> dict[str, Any]:
-        """The metrics of labelled rows.
-
-        The keys are `auc`, `logloss`, `normalized_entropy` and `calibration` (None where the data
-        leaves one undefined), `rows`, and `unseen`: by column, how many ids got its rare row.
-        """
-        spec, rows = self._open(data, labelled=True)
-        return scoring.evaluate(spec, self.state, rows, "given")
+        train = Source.of(data.splits["train"].files)
+        return cls(
+            config=data.config, spec=spec, state=state, _encoding=data.encoding, _train=train
+        )
 
     def predict(self, data: Any) -> np.ndarray:
         """The click probability of each row, in order. No label is needed."""
-        return np.concatenate([np.zeros(0), *stream_predictions(self, data)])
+        scored, unseen = self._collect(self._open(data, labelled=False), labelled=False)
+        if unseen:
+            note(display.describe_unseen(unseen))
+        return metrics.probabilities(scored[0])
 
-    def _open(self, data: Any, *, labelled: bool) -> tuple[Spec, Data]:
-        splits = {
-            "given": Source.open(data, "given", self.config.data, self._encoding.schema.label)
-        }
+    def export(self, folder: str | os.PathLike[str], *, format: Format = "jax") -> Path:
+        """Writes a folder that `jctr.load` scores with, needing neither config nor model class.
+
+        It appears only once it has been read back and gives this run's probabilities.
+
+        Args:
+            folder: A new or empty folder, or an export to replace.
+            format: `tensorflow` makes the folder a SavedModel as well.
+        """
+        export.check_request(folder := Path(folder), format)
+        spec, state, encoding = self._frozen()
+        unread = dict.fromkeys(("train", "valid", "test", "synthetic"))
+        manifest = Manifest(
+            format=format,
+            model=self.config.model.name,
+            data=self.config.data.model_copy(update=unread),
+            encoding=encoding.schema,
+            metrics={split: dict(scores) for split, scores in self.metrics.items()},
+        )
+        quietly = functools.partial(Scorer.predict, dataclasses.replace(self, metrics={}))
+        difference = export.write(folder, manifest, spec, state, encoding, quietly)
+        note(f"Exported to {folder}. Its largest difference from the run was {difference:.1g}.")
+        return folder
+
+    def embeddings(self, column: str, *, data: Any = None) -> pa.Table:
+        """The vector of each distinct id in a categorical column, most frequent first.
+
+        The Arrow table has `id`, `count` (in the data), `rare` (whether the id has only the
+        column's shared row) and `vector`.
+
+        Args:
+            column: Its name.
+            data: Rows that hold the ids, since a model keeps only a hash of text. The default is
+                the training data.
+        """
+        schema, settings = self._encoding.schema, self.config.data
+        embeddings.field_of(schema, column)
+        if data is None and self._train:
+            source = self._train
+        elif (data := settings.train if data is None else data) is not None:
+            source = Source.open(data, "given", settings, schema.label)
+        else:
+            raise Error("This run doesn't name its training files. Pass rows with ids as data=.")
+        return embeddings.by_id(*self._frozen(), column, source)
+
+    def plot_curves(
+        self, *, axes: "Sequence[Axes] | None" = None, label: str = ""
+    ) -> "Sequence[Axes]":
+        """Draws the losses and the validation AUC by step, on two `axes` or in a new figure."""
+        return plots.curves(self.history, axes=axes, label=label)
+
+    def _repr_html_(self) -> str:
+        facts = summary.facts(self.spec, self.state, self._encoding.schema)
+        facts |= {"folder": str(self.folder)} if self.folder else {}
+        return summary.html(self.config.model.name, facts, self.metrics, self.history)
+
+    def _frozen(self) -> tuple[Spec, State, Encoding]:
+        """The model with no optimizer state to copy, and with vocabularies for dynamic tables."""
+        return freezing.frozen(snapshot.for_scoring(self.spec), self.state, self._encoding)
+
+    @property
+    def _files(self) -> DataConfig:
+        return self.config.data
+
+    def _score(self, source: Source, *, labelled: bool) -> Iterator[Scored]:
+        splits = {"given": source}
         rows = _prepare.dataset(self.config, self._encoding, self.spec, splits, labelled=labelled)
         sized = any(stack.capacities[0] for stack in self.spec.layout.stacks)
-        return self.spec if sized else _plan.sized_for(self.spec, rows, "given"), rows
+        spec = self.spec if sized else _plan.sized_for(self.spec, rows, "given")
+        for scores in scoring.score(spec, self.state, rows, "given"):
+            yield Scored(scores.logits, scores.labels, scores.weights, scores.unseen)
 
-
-def stream_predictions(run: Run, data: Any) -> Iterator[np.ndarray]:
-    """`run.predict`, a batch at a time."""
-    spec, rows = run._open(data, labelled=False)
-    counts = np.zeros(len(spec.fields), int)
-    for scores in scoring.score(spec, run.state, rows, "given"):
-        counts += scores.unseen
-        yield metrics.probabilities(scores.logits)
-    if unseen := scoring.unseen_by_field(spec, counts):
-        note(display.describe_unseen(unseen))
+    def _totals(self, counts: np.ndarray) -> np.ndarray:
+        return from_all_processes(counts).sum(axis=0)
 
 
 def load(
@@ -89,19 +153,35 @@ def load(
     *,
     model: nn.Module | None = None,
     overrides: Mapping[str, Any] | None = None,
-) -> Run:
-    """Opens the best model in a run's folder for scoring, on the devices that are here.
+) -> Run | Any:
+    """Opens an export, or the best model in a run's folder, to score on the devices that are here.
 
-    Its state holds no optimizer state: to go on training, call `fit` with the same `output`.
+    An export gives a `Predictor`. A `Run` comes without optimizer state: to go on training, call
+    `fit` with the same `output`.
 
     Args:
-        folder: The `output` of a run.
-        model: The module, if it is one's own and can't be imported by name.
-        overrides: Changes to the stored config, such as `data.format` or `mesh.local`.
+        folder: An export, or the `output` of a run.
+        model: A run's module, if it is one's own and can't be imported by name.
+        overrides: Changes to the stored config, such as `data.format` or `mesh.local`. An export
+            has only the `data` section.
     """
     folder = Path(folder)
+    if is_export(folder):
+        return _load_export(folder, model, overrides or {})
+    return load_run(folder, model=model, overrides=overrides)
+
+
+def load_run(
+    folder: Path, *, model: nn.Module | None = None, overrides: Mapping[str, Any] | None = None
+) -> Run:
+    """`load`, for what an export can't do."""
+    if is_export(folder):
+        raise Error(f"{folder} is an export. Name the folder of the run that it came from.")
     if (latest := _run_folder.latest_checkpoint(folder)) is None:
-        raise Error(f"{folder} holds no checkpoint. Name the folder that training printed.")
+        raise Error(
+            f"{folder} holds no checkpoint and no export. Name the folder that training printed, "
+            "or one that was exported to."
+        )
     manifest = checkpoints.read_manifest(latest)
     kept = latest.with_name(str(manifest.kept_step))
     config = load_config(manifest.config | {"mesh": {}}, overrides)
@@ -120,3 +200,17 @@ def load(
         history=manifest.progress.history,
         folder=folder,
     )
+
+
+def _load_export(folder: Path, model: nn.Module | None, overrides: Mapping[str, Any]) -> Predictor:
+    fixed = [key for key in overrides if not key.startswith("data.")]
+    if fixed or model is not None:
+        raise Error(
+            f"{folder} is an export, whose {fixed[0] if fixed else 'model'} is fixed. Leave that "
+            "out: only the `data.` keys, which say how files are read, can change."
+        )
+
+    def amended(data: DataConfig) -> DataConfig:
+        return load_config({"data": data, "features": {"label": "unread"}}, overrides).data
+
+    return predictor.read(folder, amended)

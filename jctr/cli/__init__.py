@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from jctr._version import __version__
-from jctr.cli import convert, failure, generate, ids, inspect, routes, score, train
+from jctr.cli import convert, export, failure, generate, ids, inspect, routes, score, train
 from jctr.errors import Error
 
 __all__ = ["main"]
@@ -22,6 +22,7 @@ for _command in (
     inspect.inspect,
     score.evaluate,
     score.predict,
+    export.export,
     generate.generate,
     convert.convert,
     routes.routes,

@@ -1,56 +1,66 @@
 """`jctr evaluate` and `jctr predict`."""
 
-import itertools
 import json
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
-import numpy as np
-import pyarrow as pa
 import typer
 
 from jctr._config_files import parse_overrides
 from jctr._console import note
+from jctr.analysis.summary import number
+from jctr.cli._columns import aligned
 from jctr.cli.train import Overrides
-from jctr.data import readers
-from jctr.data.writers import write_tables
-from jctr.errors import Error
-from jctr.run import load, stream_predictions
+from jctr.run import load
 from jctr.training.display import describe_metrics, describe_unseen
 
-RunFolder = Annotated[Path, typer.Argument(help="A run's folder.")]
+ModelFolder = Annotated[Path, typer.Argument(help="A run's folder, or an export.")]
 DataPath = Annotated[str, typer.Argument(help="A file, folder or glob.")]
 
 
 def evaluate(
-    run: RunFolder,
+    run: ModelFolder,
     file: DataPath,
     overrides: Overrides = None,
+    by: Annotated[str | None, typer.Option(help="Also score each value of this column.")] = None,
+    group: Annotated[str | None, typer.Option(help="Also give AUC within this column.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
 ) -> None:
-    """Score labelled rows with a run's best model."""
-    metrics = load(run, overrides=parse_overrides(overrides or ())).evaluate(file)
+    """Score labelled rows with a run's best model, or with an export."""
+    model = load(run, overrides=parse_overrides(overrides or ()))
+    metrics = model.evaluate(file, by=by, group=group)
     if metrics["unseen"]:
         note(describe_unseen(metrics["unseen"]))
-    print(
-        json.dumps(metrics) if as_json else f"{describe_metrics(metrics)}  rows {metrics['rows']:,}"
-    )
+    if as_json:
+        print(json.dumps(metrics))
+        return
+    print(f"{describe_metrics(metrics)}  rows {metrics['rows']:,}")
+    if group is not None:
+        print(f"grouped AUC {number(metrics['grouped_auc'])}  groups {metrics['groups']:,}")
+    if by is not None:
+        print(aligned(_slice_rows(by, metrics["slices"]), labels=1))
 
 
 def predict(
-    run: RunFolder,
+    run: ModelFolder,
     file: DataPath,
     output: Annotated[Path, typer.Option("--output", "-o", help="A .csv, .tsv or .parquet file.")],
     overrides: Overrides = None,
+    keep: Annotated[
+        list[str] | None, typer.Option(help="A column to copy to the output. May be repeated.")
+    ] = None,
 ) -> None:
     """Write a `probability` for each row, in order. No label is needed."""
-    if readers.format_of(output.name) not in ("text", "parquet"):
-        raise Error(f"--output is {output}. Name a .csv, .tsv or .parquet file.")
-    if output.exists() and any(
-        output.samefile(p) for p in readers.expand(file) if Path(p).exists()
-    ):
-        raise Error(f"--output is {output}, which is also the input. Name another file.")
     model = load(run, overrides=parse_overrides(overrides or ()))
-    batches = itertools.chain([np.zeros(0)], stream_predictions(model, file))
-    write_tables(output, (pa.table({"probability": batch}) for batch in batches))
-    note(f"Wrote {output}")
+    report = model.write_predictions(file, output, keep=keep or ())
+    if report["unseen"]:
+        note(describe_unseen(report["unseen"]))
+    note(f"Wrote {report['rows']:,} rows to {output}")
+
+
+def _slice_rows(by: str, slices: Sequence[Mapping[str, Any]]) -> Iterator[tuple[str | int, ...]]:
+    yield by, "rows", "AUC", "log loss", "calibration"
+    for found in slices:
+        value = "(missing)" if found["value"] is None else found["value"]
+        yield value, found["rows"], *(number(found[k]) for k in ("auc", "logloss", "calibration"))

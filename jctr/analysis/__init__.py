@@ -1,0 +1,1 @@
+"""Looks into trained models: slices, plots, embeddings, summaries and confidence intervals."""

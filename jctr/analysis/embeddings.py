@@ -1,0 +1,115 @@
+"""A column's vectors by raw id."""
+
+import dataclasses
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from jctr.data import cells
+from jctr.data.batch import NO_ROW
+from jctr.data.block import Block
+from jctr.data.encoding import Encoding
+from jctr.data.schema import Field, Schema
+from jctr.data.source import Source
+from jctr.data.vocabulary import RowFinder
+from jctr.embedding import logical
+from jctr.errors import Error, show, suggest
+from jctr.training.state import Spec, State
+
+_ZERO_FRACTION = r"\.0+$"
+_NO_IDS = pa.table(
+    {"key": np.zeros(0, int), "id": pa.array([], pa.large_string()), "count": np.zeros(0, int)}
+)
+
+
+def field_of(schema: Schema, column: str) -> Field:
+    columns = {field.name: field for field in schema.fields_of("id", "list", "sequence")}
+    if column not in columns:
+        remedy = suggest(column, columns) if columns else "This model has none."
+        raise Error(f"{show(column)} is not a categorical column, so it has no ids. {remedy}")
+    return columns[column]
+
+
+def by_id(spec: Spec, state: State, encoding: Encoding, column: str, source: Source) -> pa.Table:
+    """A row for each distinct id that `source` holds in a column.
+
+    `spec` is for scoring, and has no dynamic table. Every process must call this.
+    """
+    schema, ids = encoding.schema, _NO_IDS
+    field = field_of(schema, column)
+    source.require(field.columns)
+    waiting: list[pa.Table] = []
+    for part in source.map(lambda _, block: _count(block, field, schema.missing), field.columns):
+        waiting.append(part)
+        if sum(map(len, waiting)) > len(ids):  # so that memory follows the distinct ids
+            ids, waiting = _merged([ids, *waiting]), []
+    ids = _merged([ids, *waiting]).sort_by([("count", "descending"), ("key", "ascending")])
+
+    keys = ids["key"].to_numpy()
+    tables = [table for table in schema.tables if table.name == field.table]
+    vocabularies = {n: known for n, known in encoding.vocabularies.items() if n == field.table}
+    present = cells.Keys(keys[:, None].copy(), np.zeros((len(keys), 1), bool))
+    rows = RowFinder.build(tables, vocabularies).rows(present, [field])[:, 0]
+    if (outside := rows == NO_ROW).any():
+        first, last = tables[0].first_id, tables[0].first_id + tables[0].id_rows - 1
+        raise Error(
+            f"Column {field.name!r} holds {show(ids['id'][outside.argmax()].as_py())}, but its ids "
+            f"are the integers from {first:,} to {last:,}. Leave that id out."
+        )
+    vectors = _weights(spec, state, field.table)[rows]
+    return pa.table(
+        {
+            "id": _integers_if_all_are(ids["id"], keys),
+            "count": ids["count"],
+            "rare": rows == field.rare_row,
+            "vector": pa.FixedSizeListArray.from_arrays(vectors.ravel(), vectors.shape[1]),
+        }
+    )
+
+
+def _count(block: Block, field: Field, missing: Sequence[str]) -> pa.Table:
+    """The key, text and count of each id in a block."""
+
+    def read(column: pa.Array) -> pa.Table:
+        if field.kind != "id":
+            cells.key_lists(column, field.separator, missing)  # which names the row of a bad item
+            column = _items(column, field.separator, missing)
+        keys, absent = cells.keys(column, missing)
+        words = cells.text(column.filter(~absent), ())
+        return pa.table({"key": keys[~absent], "id": words, "count": np.ones(len(words), int)})
+
+    return _merged([block.read(field.columns[0], read)])
+
+
+def _items(column: pa.Array, separator: str | None, missing: Sequence[str]) -> pa.Array:
+    if separator and not (cells.is_list(column.type) or cells.is_number(column.type)):
+        column = pc.split_pattern(cells.text(column, missing), separator)
+    items = pc.list_flatten(column) if cells.is_list(column.type) else column
+    return items.field("id") if items.type == cells.WEIGHTED_ID else items
+
+
+def _merged(parts: Sequence[pa.Table]) -> pa.Table:
+    grouped = pa.concat_tables(parts).group_by("key", use_threads=False)
+    merged = grouped.aggregate([("id", "first"), ("count", "sum")])
+    return merged.select(["key", "id_first", "count_sum"]).rename_columns(_NO_IDS.column_names)
+
+
+def _integers_if_all_are(words: pa.ChunkedArray, keys: np.ndarray) -> pa.Array | pa.ChunkedArray:
+    """A CSV's integers come out as a DataFrame's do."""
+    whole = pc.replace_substring_regex(words, _ZERO_FRACTION, "")
+    same = pc.equal(whole, pa.array(keys).cast(words.type))
+    return pa.array(keys) if pc.all(same).as_py() else words
+
+
+def _weights(spec: Spec, state: State, name: str) -> np.ndarray:
+    """One table, on the host."""
+    for stack, arrays in zip(spec.layout.stacks, state.tables, strict=True):
+        placed = tuple(placed for placed in stack.placed if placed.table.name == name)
+        if placed and stack.like.role == "embedding":
+            alone = dataclasses.replace(stack, placed=placed)
+            layout = dataclasses.replace(spec.layout, stacks=(alone,))
+            host = logical.to_host(layout, (arrays,))
+            return host["embedding"][name]["weights"]
+    raise AssertionError(f"every column of ids has an embedding, but not {name!r}")

@@ -1,0 +1,76 @@
+"""Writes an export, and lets it appear only once it scores as the trainer does."""
+
+import dataclasses
+from collections.abc import Callable
+from pathlib import Path
+from typing import get_args
+
+import numpy as np
+import pyarrow as pa
+
+from jctr._console import is_primary
+from jctr.data.encoding import Encoding
+from jctr.errors import Error, show, suggest
+from jctr.precision.policy import KINDS
+from jctr.routing.processes import barrier
+from jctr.serving import folder as export_folder
+from jctr.serving import inputs, probe, program, saved_model
+from jctr.serving import predictor as predictors
+from jctr.serving.folder import Contents, Format, Manifest
+from jctr.training.state import Spec, State
+
+EXACT_TOLERANCE = 1e-5
+ROUNDED_TOLERANCE = 2e-2
+"""In reduced precision, a sum taken in another order can round the other way."""
+
+
+def check_request(folder: Path, form: str) -> None:
+    """Refuses an export that can't succeed, before any work is done for it."""
+    if form not in get_args(Format):
+        raise Error(f"There is no export format {show(form)}. {suggest(form, get_args(Format))}")
+    if form == "tensorflow":
+        saved_model.require_tensorflow()
+    export_folder.check_replaceable(folder)
+
+
+def write(
+    folder: Path,
+    manifest: Manifest,
+    spec: Spec,
+    state: State,
+    encoding: Encoding,
+    trainer: Callable[[pa.Table], np.ndarray],
+) -> float:
+    """Exports a model whose probabilities `trainer` gives. Every process must call this.
+
+    Returns the largest difference from them that the first process found.
+    """
+    rows, example = probe.rows(encoding), inputs.named(encoding.no_rows())
+    wanted, built, difference = trainer(rows), program.build(spec, state, encoding.no_rows()), 0.0
+    serialised = program.serialise(built, example, manifest.model)
+    if is_primary():
+        with export_folder.replacing(folder) as draft:
+            export_folder.write(draft, Contents(manifest, encoding, serialised, built.weights))
+            # Without validation's metrics, made-up rows raise no warning.
+            predictor = dataclasses.replace(predictors.read(draft), metrics={})
+            found = [np.concatenate([predictor.predict(rows[:1]), predictor.predict(rows[1:])])]
+            if manifest.format == "tensorflow":
+                saved_model.write(draft, built, example)
+                found.append(saved_model.predict(draft, predictor.encode(rows), manifest.model))
+            difference = _checked(float(np.abs(np.array(found) - wanted).max()), spec, manifest)
+    barrier()
+    return difference
+
+
+def _checked(difference: float, spec: Spec, manifest: Manifest) -> float:
+    policy = spec.precision
+    levels = {*map(policy.resolve, KINDS), *(policy.layers or {}).values()}
+    exact = spec.layout.dtype == "float32" and levels == {"highest"}
+    tolerance = EXACT_TOLERANCE if exact else ROUNDED_TOLERANCE
+    if not difference <= tolerance:
+        raise Error(
+            f"The export of {manifest.model} gives probabilities up to {difference:.2g} from the "
+            f"trainer's, where {tolerance:.0e} is allowed, so it wasn't written. Make sure that "
+            "with train=False a row's score doesn't depend on the other rows of its batch."
+        )
+    return difference

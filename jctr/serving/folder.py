@@ -1,0 +1,149 @@
+"""An export's folder: a JSON manifest, the serialised program, and arrays in Orbax's format."""
+
+import contextlib
+import json
+import zlib
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+import pydantic
+
+from jctr import _atomic, _storage
+from jctr._settings import Settings
+from jctr._version import __version__
+from jctr.data.config import DataConfig
+from jctr.data.encoding import Encoding
+from jctr.data.schema import Schema
+from jctr.errors import Error, show
+
+FORMAT_VERSION = 1
+
+Format = Literal["jax", "tensorflow"]
+
+_MANIFEST, _PROGRAM, _ARRAYS = "jctr_export.json", "program.jaxexport", "arrays"
+_SAVED_MODEL = "saved_model.pb", "fingerprint.pb", "variables", "assets"
+
+
+class Manifest(Settings):
+    """What an export holds besides its program and arrays."""
+
+    format_version: int = FORMAT_VERSION
+    written_by: str = f"jctr {__version__}"
+    format: Format
+    model: str
+    """For people to read. Nothing is imported by this name."""
+    data: DataConfig
+    """How the files to be scored are laid out."""
+    encoding: Schema
+    metrics: dict[str, dict[str, Any]]
+    checksums: dict[str, int] = pydantic.Field(default_factory=dict)
+    """The CRC-32 of the program and of each array."""
+
+
+class Contents(NamedTuple):
+    manifest: Manifest
+    encoding: Encoding
+    program: bytes
+    weights: Mapping[str, np.ndarray]
+
+
+def is_export(folder: Path) -> bool:
+    return (folder / _MANIFEST).is_file()
+
+
+def check_replaceable(folder: Path) -> None:
+    """Refuses any place but a new one, an empty folder, or an export with nothing added to it."""
+    if not folder.exists():
+        return
+    if not folder.is_dir():
+        raise Error(f"{folder} is a file, and an export is a folder. Name another place.")
+    ours = {_MANIFEST, _PROGRAM, _ARRAYS, *_SAVED_MODEL} if is_export(folder) else set()
+    with _atomic.writing(folder):
+        others = sorted({path.name for path in folder.iterdir()} - ours)
+    if others:
+        raise Error(
+            f"{folder} holds {show(others[0])}, which is no part of a jctr export, so it wasn't "
+            "replaced. Name a new or empty folder."
+        )
+
+
+@contextlib.contextmanager
+def replacing(folder: Path) -> Iterator[Path]:
+    """Yields a folder to fill, which takes the place of `folder` if all goes well."""
+    folder = folder.resolve()
+    with _atomic.atomic_file(folder) as draft:
+        draft.mkdir()
+        yield draft
+        check_replaceable(folder)
+        if folder.exists():
+            folder.rename(draft.with_name(f"{draft.name}.old"))  # removed with the draft's parent
+
+
+def write(folder: Path, contents: Contents) -> None:
+    parts = {"weights": contents.weights, "vocabularies": contents.encoding.vocabularies}
+    arrays: _storage.Arrays = {(kind, n): a for kind in parts for n, a in parts[kind].items()}
+    manifest = contents.manifest.model_copy(
+        update={"checksums": _checksums(contents.program, arrays)}
+    )
+    _storage.save(folder / _ARRAYS / "0", arrays, {})
+    for mark in folder.rglob("commit_success.txt"):
+        mark.write_text("")  # Orbax puts the path in it, which whoever gets the export needn't see
+    (folder / _PROGRAM).write_bytes(contents.program)
+    (folder / _MANIFEST).write_text(manifest.model_dump_json(indent=2) + "\n", encoding="utf-8")
+
+
+def read(folder: Path) -> Contents:
+    """Reads data alone: JSON, StableHLO and arrays, each of them whole."""
+    manifest = _read_manifest(folder)
+    try:
+        program = (folder / _PROGRAM).read_bytes()
+        arrays = _storage.read_arrays(folder / _ARRAYS / "0", lambda _: True)
+    except OSError as error:
+        raise _damaged(folder, f"{_PROGRAM} can't be read ({error.strerror})") from None
+    except Error:
+        raise _damaged(folder, f"the folder {_ARRAYS} can't be read") from None
+    found = _checksums(program, arrays)
+    for name in manifest.checksums | found:
+        if manifest.checksums.get(name) != found.get(name):
+            raise _damaged(folder, f"{name} is not as it was written")
+
+    def part(kind: str) -> dict[str, np.ndarray]:
+        return {path[1]: array for path, array in arrays.items() if path[0] == kind}
+
+    encoding = Encoding(manifest.encoding, part("vocabularies"))
+    sizes = {t.name: (t.id_rows,) for t in manifest.encoding.tables if t.ids == "vocabulary"}
+    if sizes != {name: keys.shape for name, keys in encoding.vocabularies.items()}:
+        raise _damaged(folder, f"the tables in {_MANIFEST} don't match the vocabularies")
+    return Contents(manifest, encoding, program, part("weights"))
+
+
+def _read_manifest(folder: Path) -> Manifest:
+    try:
+        document = dict(json.loads((folder / _MANIFEST).read_bytes()))
+    except (OSError, ValueError, TypeError, RecursionError):
+        raise _damaged(folder, f"{_MANIFEST} is not a JSON object") from None
+    if (version := document.get("format_version")) != FORMAT_VERSION:
+        raise Error(
+            f"The export {folder} has format version {show(version)}, and this jctr reads version "
+            f"{FORMAT_VERSION}. Upgrade jctr."
+        )
+    try:
+        return Manifest.model_validate(document)
+    except pydantic.ValidationError as error:
+        place = ".".join(map(str, error.errors()[0]["loc"])) or "a key"
+        raise _damaged(folder, f"{place} is wrong in {_MANIFEST}") from None
+
+
+def _checksums(program: bytes, arrays: _storage.Arrays) -> dict[str, int]:
+    sums = {
+        "/".join(path): zlib.crc32(array.ravel().view("u1").data) for path, array in arrays.items()
+    }
+    return {_PROGRAM: zlib.crc32(program), **sums}
+
+
+def _damaged(folder: Path, finding: str) -> Error:
+    return Error(
+        f"The export {folder} is damaged: {finding}. Restore it from a copy, or export again."
+    )

@@ -1,0 +1,75 @@
+"""Writes probabilities to a file, beside columns kept from the input."""
+
+import functools
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from jctr.data import readers
+from jctr.data.block import Block
+from jctr.data.source import Source
+from jctr.data.writers import write_tables
+from jctr.errors import Error
+from jctr.training import metrics
+
+PROBABILITY = "probability"
+
+
+def write(output: Path, source: Source, logits: Iterator[np.ndarray], keep: Sequence[str]) -> None:
+    """Writes a chunk at a time. `logits` are those of the source's rows, in runs of any length."""
+    form = readers.format_of(output.name)
+    if form not in ("text", "parquet") or output.is_dir():
+        raise Error(f"The output is {output}. Name a .csv, .tsv or .parquet file.")
+    inputs = (Path(file.name) for file in source.files)
+    if output.exists() and any(path.is_file() and output.samefile(path) for path in inputs):
+        raise Error(f"The output is {output}, which is also the input. Name another file.")
+    if PROBABILITY in keep:
+        raise Error(f"The output has its own column {PROBABILITY!r}. Rename the one to be kept.")
+    source.require(keep)
+    write_tables(output, _tables(source, logits, keep, as_text=form == "text"))
+
+
+def _tables(
+    source: Source, logits: Iterator[np.ndarray], keep: Sequence[str], *, as_text: bool
+) -> Iterator[pa.Table]:
+    if not source.rows:
+        empty = dict.fromkeys(keep, pa.array([], pa.large_string()))
+        yield pa.table(empty | {PROBABILITY: np.zeros(0)})
+        return
+    read = functools.partial(_kept, keep, _types(source, keep, as_text))
+    kept = source.map(read, keep) if keep else ({} for _ in source.chunks)
+    held = np.zeros(0, np.float32)
+    for chunk, columns in zip(source.chunks, kept, strict=True):
+        runs, count = [held], len(held)
+        while count < chunk.rows:
+            runs.append(next(logits))
+            count += len(runs[-1])
+        own, held = np.split(np.concatenate(runs), [chunk.rows])
+        yield pa.table(columns | {PROBABILITY: metrics.probabilities(own)})
+
+
+def _types(source: Source, keep: Sequence[str], as_text: bool) -> list[pa.DataType]:
+    """Parquet keeps the types of the first file. A text file's columns, read as bytes, are text."""
+    if as_text or not keep:
+        return [pa.large_string()] * len(keep)
+    first = source.first_block(keep)
+    found = (first.column(name).type for name in keep)
+    return [pa.large_string() if t in (pa.large_binary(), pa.null()) else t for t in found]
+
+
+def _kept(
+    names: Sequence[str], types: Sequence[pa.DataType], _: int, block: Block
+) -> dict[str, pa.Array]:
+    columns = {}
+    for name, kind in zip(names, types, strict=True):
+        try:
+            columns[name] = (column := block.column(name)).cast(kind)
+        except pa.ArrowException:
+            wanted = "UTF-8 text" if kind == pa.large_string() else f"{kind}, as in the first file"
+            raise Error(
+                f"From {block.locate(0)} on, column {name!r} holds {column.type} values that "
+                f"can't be kept as {wanted}. Write Parquet, a file for each input, or leave it out."
+            ) from None
+    return columns

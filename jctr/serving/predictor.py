@@ -1,0 +1,92 @@
+"""An export, opened for scoring."""
+
+import contextlib
+import dataclasses
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from jctr.data.batch import Batch, join
+from jctr.data.config import DataConfig
+from jctr.data.source import Source
+from jctr.errors import Error
+from jctr.serving import folder as export_folder
+from jctr.serving import inputs
+from jctr.serving.scorer import Scored, Scorer
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
+class Predictor(Scorer):
+    """An exported model on one device, as `jctr.load` returns it. Threads may share one.
+
+    Attributes:
+        model: The name of the model that was exported.
+        metrics: By split (`valid`, `test`), the scores that its run had.
+        folder: The export.
+    """
+
+    model: str
+    folder: Path
+    _data: DataConfig = dataclasses.field(repr=False)
+    _program: Callable[..., jax.Array] = dataclasses.field(repr=False)
+    _weights: Mapping[str, jax.Array] = dataclasses.field(repr=False)
+
+    def encode(self, data: Any) -> dict[str, np.ndarray]:
+        """Raw rows as the named arrays that the exported program, or its SavedModel, takes."""
+        batches = self._batches(self._open(data, labelled=False), labelled=False)
+        runs = [(batch, 0, len(batch.keys)) for batch in (self._encoding.no_rows(), *batches)]
+        return inputs.named(join(runs, sum(stop for _, _, stop in runs)))
+
+    @property
+    def _files(self) -> DataConfig:
+        return self._data
+
+    def _score(self, source: Source, *, labelled: bool) -> Iterator[Scored]:
+        done = 0
+        for batch in self._batches(source, labelled=labelled):
+            pieces = inputs.pieces(self._encoding.schema, batch)
+            calls = [(rows, self._program(self._weights, piece)) for rows, piece in pieces]
+            logits = np.concatenate([np.asarray(result)[:rows] for rows, result in calls])
+            if not (finite := np.isfinite(logits)).all():
+                raise Error(
+                    f"The score of row {done + finite.argmin() + 1:,} of the given data is not "
+                    "finite. Look there for a huge number."
+                )
+            labels = batch.labels if batch.labels.ndim == 1 else batch.labels[:, 0]
+            yield Scored(logits, labels, batch.weights, self._encoding.count_unseen(batch))
+            done += len(logits)
+
+    def _batches(self, source: Source, *, labelled: bool) -> Iterator[Batch]:
+        """Each chunk that has rows, encoded."""
+        encoding, names = self._encoding, self._encoding.schema.columns(labelled=labelled)
+        if len(source.chunks) == 1 and source.rows:  # threads would cost more than a row does
+            (parse,) = source.chunks[0].part.read([0], names)
+            yield encoding.encode(parse(), labelled=labelled)
+            return
+        filled = [at for at, chunk in enumerate(source.chunks) if chunk.rows]
+        batches = source.map(lambda _, b: encoding.encode(b, labelled=labelled), names, only=filled)
+        with contextlib.closing(batches):
+            yield from batches
+
+
+def read(folder: Path, amend: Callable[[DataConfig], DataConfig] = lambda data: data) -> Predictor:
+    """Opens an export. `amend` may change how it reads files."""
+    manifest, encoding, program, weights = export_folder.read(folder)
+    try:
+        exported = jax.export.deserialize(bytearray(program))
+    except NotImplementedError as error:
+        raise Error(
+            f"The export {folder} was written with a newer JAX: {error}. Upgrade jax."
+        ) from None
+    return Predictor(
+        model=manifest.model,
+        metrics=manifest.metrics,
+        folder=folder,
+        _encoding=encoding,
+        _data=amend(manifest.data),
+        _program=jax.jit(exported.call),
+        _weights=jax.device_put(weights, jax.local_devices()[0]),
+    )

@@ -1,0 +1,153 @@
+"""A trained model as one function of plain arrays, for one device and any number of rows.
+
+The tables are read for the whole batch. The model is traced for one row, under `vmap`, so it never
+meets a symbolic size: `len(x)` and Python branches on shapes work as they do in training.
+"""
+
+import contextlib
+import dataclasses
+import functools
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import Mesh
+from jaxtyping import Array, Float
+
+from jctr.data.batch import Batch
+from jctr.embedding import logical
+from jctr.embedding.layout import Placed, Stack
+from jctr.errors import Error
+from jctr.kernels.gather import take
+from jctr.routing.mesh import AXES
+from jctr.serving.inputs import Inputs
+from jctr.training.state import Spec, State
+from jctr.training.step import apply
+
+PLATFORMS = "cpu", "cuda"
+
+Arrays = Mapping[str, Any]
+
+
+class Program(NamedTuple):
+    logits: Callable[[Arrays, Arrays], Float[Array, " batch"]]
+    """Takes the weights, then the inputs."""
+    weights: dict[str, np.ndarray]
+
+
+def build(spec: Spec, state: State, like: Batch) -> Program:
+    """The scoring function of a model on any mesh, for batches as wide as `like`.
+
+    `spec` is for scoring, and has no dynamic table. Every process must call this.
+    """
+    params = state.params if state.average is None else state.average
+    kept: dict[str, Any] = dict.fromkeys(field.name for field in dataclasses.fields(state))
+    kept.update(params=params, collections=state.collections)
+    leaves, structure = jax.tree.flatten_with_path(State(**kept))
+    dense = {jax.tree_util.keystr(p, simple=True, separator="/"): np.asarray(x) for p, x in leaves}
+    lists = 0 if like.lists is None else like.lists.offsets.shape[1] - 1
+    stacks, row_spec = spec.layout.stacks, _for_one_row(spec, lists)
+
+    def one_row(model: State, vectors: list[Array], keys: Array, numbers: Array) -> Array:
+        own = dataclasses.replace(model, tables=tuple({"weights": rows} for rows in vectors))
+        labels = jnp.zeros((1, *like.labels.shape[1:]))
+        return apply(row_spec, own, Batch(keys[None], numbers[None], labels, jnp.ones(1)))[0]
+
+    def logits(weights: Arrays, inputs: Arrays) -> Array:
+        vectors = [_read(s, weights[f"tables/{at}"], inputs, lists) for at, s in enumerate(stacks)]
+        # Each field now reads row 0 of a table of its own, and a sequence's padding still none.
+        keys = jnp.pad(jnp.minimum(inputs["keys"], 0), [(0, 0), (0, lists)])
+        model = jax.tree.unflatten(structure, [weights[name] for name in dense])
+        return jax.vmap(functools.partial(one_row, model))(vectors, keys, inputs["dense"])
+
+    tables = {f"tables/{at}": _joined(spec, state, at) for at in range(len(stacks))}
+    return Program(logits, dense | tables)
+
+
+def shapes(example: Inputs) -> dict[str, str]:
+    """The shape of each input, with `rows` and `ids` left open."""
+    return {
+        name: f"rows, {array.shape[1]}" if array.ndim == 2 else "ids"
+        for name, array in example.items()
+    }
+
+
+def serialise(program: Program, example: Inputs, model_name: str) -> bytes:
+    """The function as StableHLO, in `jax.export`'s format. The weights are arguments."""
+    weights = {name: jax.ShapeDtypeStruct(w.shape, w.dtype) for name, w in program.weights.items()}
+    inputs = jax.export.symbolic_args_specs(example, shapes(example))
+    try:
+        with without_source_paths():
+            export = jax.export.export(jax.jit(program.logits), platforms=PLATFORMS)
+            return bytes(export(weights, inputs).serialize())
+    except (NotImplementedError, ValueError, TypeError) as error:
+        reason = str(error).partition("\n")[0].rstrip(".")
+        raise Error(
+            f"The model {model_name} can't be exported: {reason}. An export holds only JAX "
+            "operations that run on both a CPU and a GPU, and no callback into Python. Replace "
+            "that operation, or score with the run's folder."
+        ) from None
+
+
+@contextlib.contextmanager
+def without_source_paths() -> Iterator[None]:
+    """A block whose programs don't record the files that they were traced from."""
+    setting = "jax_traceback_in_locations_limit"
+    before = getattr(jax.config, setting)
+    jax.config.update(setting, 0)
+    try:
+        yield
+    finally:
+        jax.config.update(setting, before)
+
+
+def _joined(spec: Spec, state: State, at: int) -> np.ndarray:
+    """The weights of a stack's tables, end to end."""
+    stack = spec.layout.stacks[at]
+    layout = dataclasses.replace(spec.layout, stacks=(stack,))
+    host = logical.to_host(layout, (state.tables[at],))[stack.like.role]
+    return np.concatenate([host[placed.table.name]["weights"] for placed in stack.placed])
+
+
+def _read(stack: Stack, table: Array, inputs: Arrays, lists: int) -> Float[Array, "batch n dim"]:
+    """The vector of each field that reads a stack, whose tables `_joined` laid out."""
+    starts, start = np.full(stack.first_list + lists, -1, np.int32), 0
+    for placed in stack.placed:
+        starts[list(placed.table.fields)] = start
+        start += placed.table.rows
+
+    def rows(ids: Array, starts: Any) -> Array:
+        return take(table, jnp.where((ids >= 0) & (starts >= 0), ids + starts, -1))
+
+    singles = np.flatnonzero(starts[: stack.first_list] >= 0)
+    vectors = rows(inputs["keys"][:, singles], starts[None, singles])
+    if not stack.lists:
+        return vectors
+    bags, batch = inputs["list_bags"], vectors.shape[0]
+    items = rows(inputs["list_ids"], jnp.asarray(starts[stack.first_list :])[bags % lists])
+    sums = jax.ops.segment_sum(items * inputs["list_weights"][:, None], bags, batch * lists)
+    pooled = sums.reshape(batch, lists, stack.like.dim)[:, np.array(stack.lists)]
+    return jnp.concatenate([vectors, pooled], axis=1)
+
+
+def _for_one_row(spec: Spec, lists: int) -> Spec:
+    """`spec` on one device and without kernels, with a table of one row for each field."""
+
+    def shrunk(stack: Stack) -> Stack:
+        placed = tuple(
+            Placed(dataclasses.replace(reader.table, rows=1, fields=(field,)), 0, 1, at)
+            for at, (field, reader) in enumerate(stack.readers.items())
+        )
+        first_list = stack.first_list + lists  # pooled already, so they are single fields now
+        return Stack(placed=placed, first_list=first_list, shards=1, shard_rows=len(placed))
+
+    layout = dataclasses.replace(
+        spec.layout,
+        stacks=tuple(map(shrunk, spec.layout.stacks)),
+        mesh=Mesh(np.array([jax.local_devices()[:1]]), AXES),
+        route="flat",
+        target=None,
+    )
+    return dataclasses.replace(spec, layout=layout)

@@ -1,0 +1,152 @@
+"""What a run and an export both do: score raw rows."""
+
+import abc
+import dataclasses
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from jctr._console import note
+from jctr.analysis import plots, slices
+from jctr.data.config import DataConfig
+from jctr.data.encoding import Encoding
+from jctr.data.source import Source
+from jctr.serving import drift, predictions
+from jctr.training import metrics
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+class Scored(NamedTuple):
+    """A run of rows."""
+
+    logits: np.ndarray
+    labels: np.ndarray
+    weights: np.ndarray
+    unseen: np.ndarray
+    """For each field, how many ids this process counted at its rare row."""
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
+class Scorer(abc.ABC):
+    """A model with its feature encoding.
+
+    Its methods take `data` as a path, folder or glob, a pandas, Polars or Arrow table, a dict of
+    columns, or a list of dicts.
+    """
+
+    _encoding: Encoding = dataclasses.field(repr=False)
+    metrics: Mapping[str, Mapping[str, Any]] = dataclasses.field(default_factory=dict)
+
+    def predict(self, data: Any) -> np.ndarray:
+        """The click probability of each row, in order. No label is needed."""
+        scored, _ = self._collect(self._open(data, labelled=False), labelled=False)
+        return metrics.probabilities(scored[0])
+
+    def write_predictions(
+        self, data: Any, output: str | os.PathLike[str], *, keep: str | Sequence[str] = ()
+    ) -> dict[str, Any]:
+        """Streams a `probability` for each row to a file, which appears whole or not at all.
+
+        Args:
+            data: The rows. No label is needed.
+            output: A .csv, .tsv or .parquet file.
+            keep: Columns of `data` to copy beside the probability, such as a row's id.
+
+        Returns:
+            `rows` and `unseen`, as `evaluate` gives them.
+        """
+        source = self._open(data, labelled=False)
+        counts = np.zeros(len(self._encoding.schema.fields), int)
+
+        def logits() -> Iterator[np.ndarray]:
+            for scores in self._score(source, labelled=False):
+                counts[:] += scores.unseen
+                yield scores.logits
+
+        names = [keep] if isinstance(keep, str) else list(dict.fromkeys(keep))
+        predictions.write(Path(output), source, logits(), names)
+        return {"rows": source.rows, "unseen": self._report_unseen(counts, source.rows)}
+
+    def evaluate(
+        self, data: Any, *, by: str | None = None, group: str | None = None
+    ) -> dict[str, Any]:
+        """The metrics of labelled rows.
+
+        The keys are `auc`, `logloss`, `normalized_entropy` and `calibration` (None where the data
+        leaves one undefined), `rows`, and `unseen`: by column, how many ids got its rare row.
+
+        Args:
+            data: The rows.
+            by: A column. This adds `slices`: for each of its values, largest slice first, a dict
+                of the `value`, its `rows` and their metrics.
+            group: A column, such as the user. This adds `grouped_auc`, the mean AUC within its
+                values, and `groups`, the number of them that hold both classes.
+        """
+        source, missing = self._open(data, labelled=True), self._encoding.schema.missing
+        source.require([name for name in (by, group) if name is not None])
+        scored, unseen = self._collect(source)
+        found: dict[str, Any] = metrics.summarise(*scored) | {"rows": source.rows, "unseen": unseen}
+        if group is not None:
+            found |= slices.within_groups(source, group, missing, *scored)
+        if by is not None:
+            found["slices"] = slices.by_value(source, by, missing, *scored)
+        return found
+
+    def plot_roc(self, data: Any, *, ax: "Axes | None" = None, label: str = "") -> "Axes":
+        """Draws the ROC curve of labelled rows, on `ax` or else in a new figure."""
+        scored, _ = self._collect(self._open(data, labelled=True))
+        return plots.roc(*scored, ax=ax, label=label)
+
+    def plot_calibration(
+        self, data: Any, *, bins: int = 10, ax: "Axes | None" = None, label: str = ""
+    ) -> "Axes":
+        """Draws the click rate against the mean probability, in `bins` of equally many rows."""
+        scored, _ = self._collect(self._open(data, labelled=True))
+        return plots.calibration(*scored, bins=bins, ax=ax, label=label)
+
+    @property
+    @abc.abstractmethod
+    def _files(self) -> DataConfig:
+        """How files are laid out."""
+
+    @abc.abstractmethod
+    def _score(self, source: Source, *, labelled: bool) -> Iterator[Scored]:
+        """Scores every row once, in order."""
+
+    def _totals(self, counts: np.ndarray) -> np.ndarray:
+        """What all processes counted, given what this one did."""
+        return counts
+
+    def _open(self, data: Any, *, labelled: bool) -> Source:
+        schema = self._encoding.schema
+        if isinstance(data, list | tuple) and not data:
+            return Source.of([])  # no rows, and so no names to check
+        source = Source.open(data, "given", self._files, schema.label)
+        source.require(schema.columns(labelled=labelled))
+        return source
+
+    def _collect(
+        self, source: Source, *, labelled: bool = True
+    ) -> tuple[tuple[np.ndarray, np.ndarray, np.ndarray], dict[str, int]]:
+        """Every row's logit, label and weight, and by column how many ids were unseen."""
+        parts = [(np.zeros(0, np.float32),) * 3]
+        counts = np.zeros(len(self._encoding.schema.fields), int)
+        for scores in self._score(source, labelled=labelled) if source.rows else ():
+            parts.append((scores.logits, scores.labels, scores.weights))
+            counts += scores.unseen
+        logits, labels, weights = map(np.concatenate, zip(*parts, strict=True))
+        scored = logits, labels, metrics.counted(labels, weights) if labelled else weights
+        return scored, self._report_unseen(counts, source.rows)
+
+    def _report_unseen(self, counts: np.ndarray, rows: int) -> dict[str, int]:
+        """The counts by name, with a warning for each that is far above validation's."""
+        schema, totals = self._encoding.schema, self._totals(counts)
+        unseen = {schema.fields[at].name: int(totals[at]) for at in np.flatnonzero(totals)}
+        for warning in drift.warnings(schema, unseen, rows, self.metrics.get("valid")):
+            note(warning)
+        return unseen
