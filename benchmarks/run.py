@@ -22,6 +22,8 @@ sys.path.append(str(Path(__file__).resolve().parents[1]))  # a checkout needn't 
 CONTENDERS = {
     "jctr": "with_jctr.step",
     "jctr_from_file": "with_jctr.from_file",
+    "jctr_dynamic": "with_jctr.dynamic",
+    "huge_ctr": "with_hugectr_config.run",
     "torch_tuned": "with_torch.tuned",
     "torch_eager": "with_torch.eager",
     "xla": "with_xla.run",
@@ -30,6 +32,10 @@ NAMES = [*WORKLOADS, "kv"]
 
 
 def applies(contender: str, workload: Workload) -> bool:
+    if workload.table_dtype != "float32":
+        return contender == "jctr"  # the others' tables wouldn't fit
+    if contender in ("jctr_dynamic", "huge_ctr"):
+        return workload.model["name"] == "dlrm"
     if contender == "jctr_from_file":
         return max(workload.ids_per_slot) == 1  # a Raw record has one id a slot
     if contender == "torch_tuned":

@@ -6,7 +6,6 @@ import io
 import re
 import runpy
 import sys
-import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -37,7 +36,13 @@ def config(workload: Workload) -> dict[str, Any]:
             "dense": [{"name": f"I{n + 1}", "transform": "log"} for n in range(workloads.DENSE)],
             "categorical": columns,
         },
-        "embedding": {"dim": workload.dim, "ids": "identity", "optimizer": None, "l2": 0},
+        "embedding": {
+            "dim": workload.dim,
+            "ids": "identity",
+            "optimizer": None,
+            "l2": 0,
+            "dtype": workload.table_dtype,
+        },
         "model": workload.model | {"dropout": 0},
         "optimizer": optimizer | (start if workload.optimizer == "adagrad" else {}),
         "train": {"batch_size": workload.batch},
@@ -57,27 +62,35 @@ def table(workload: Workload, batches: int) -> pa.Table:
     return pa.table(columns)
 
 
-def step(workload: Workload, scratch: Path, *, profile: bool = False) -> dict[str, Any]:
-    """Times `jctr.train_step`, and leaves the baselines its first weights and losses."""
-    rows = table(workload, workloads.BATCHES)
-    spec, data = jctr.prepare(config(workload), train=rows, overrides={"train.shuffle": False})
-    state = jctr.init(spec, jax.random.key(0))
-    batches = jax.device_put(list(data.batches("train")), state.step.sharding)
-    in_place = jax.jit(jctr.train_step, static_argnums=0, donate_argnums=1)
+class _Stepper:
+    """Takes `jctr.train_step` in place, on batches that are already on the device."""
 
-    def advance(number: int) -> jax.Array:
-        nonlocal state
-        state, info = in_place(spec, state, batches[number])
+    def __init__(self, workload: Workload, settings: dict[str, Any]) -> None:
+        rows = table(workload, workloads.BATCHES)
+        self.spec, data = jctr.prepare(settings, train=rows, overrides={"train.shuffle": False})
+        self.state = jctr.init(self.spec, jax.random.key(0))
+        self.batches = jax.device_put(list(data.batches("train")), self.state.step.sharding)
+        self.in_place = jax.jit(jctr.train_step, static_argnums=0, donate_argnums=1)
+
+    def __call__(self, number: int) -> jax.Array:
+        self.state, info = self.in_place(self.spec, self.state, self.batches[number])
         return info.loss
 
-    weights = _first_weights(workload, spec, state)
+    def wait(self) -> None:
+        jax.block_until_ready(self.state)
+
+
+def step(workload: Workload, scratch: Path, *, profile: bool = False) -> dict[str, Any]:
+    """Times the step, and leaves the baselines its first weights and losses."""
+    advance = _Stepper(workload, config(workload))
+    weights = _first_weights(workload, advance.spec, advance.state)
     np.savez(scratch / "start.npz", **weights, losses=[advance(0), advance(0)])
-    time = workloads.milliseconds(workload, advance, lambda: jax.block_until_ready(state))
+    time = workloads.milliseconds(workload, advance, advance.wait)
     if profile:
         with jax.profiler.trace(scratch / "profile"):
             jax.block_until_ready([advance(number) for number in range(workloads.BATCHES)])
         _print_profile(scratch / "profile")
-    held = sum(array.nbytes for array in jax.tree.leaves(state.tables)) / 2**30
+    held = sum(array.nbytes for array in jax.tree.leaves(advance.state.tables)) / 2**30
     return {
         "jctr": time,
         "tables_gib": held,
@@ -86,20 +99,34 @@ def step(workload: Workload, scratch: Path, *, profile: bool = False) -> dict[st
     }
 
 
-def from_file(workload: Workload, scratch: Path) -> dict[str, Any]:
-    """The second half of one shuffled pass of `python -m jctr.train` over a Raw file."""
-    steps = 8 if workload.tiny else 44_000_000 // max(workload.batch, 16_384)
-    with tempfile.TemporaryDirectory(dir=scratch) as folder:
-        records, settings = Path(folder, "train.bin"), Path(folder, "config.yaml")
+def dynamic(workload: Workload, _: Path) -> dict[str, Any]:
+    """The step on dynamic tables of the same sizes, once the batches' ids have been admitted."""
+    settings = config(workload)
+    settings["embedding"]["ids"] = "dynamic"
+    for column in settings["features"]["categorical"]:
+        column["initial_rows"] = column["rows"]
+    advance = _Stepper(workload, settings)
+    return {"jctr_dynamic": workloads.milliseconds(workload, advance, advance.wait)}
+
+
+def raw_file(workload: Workload, scratch: Path) -> tuple[Path, int]:
+    steps = 9 if workload.tiny else 44_000_000 // max(workload.batch, 16_384)
+    if not (records := scratch / "train.bin").exists():
         with records.open("wb") as file, ThreadPoolExecutor() as pool:
             file.writelines(
                 pool.map(lambda n: np.column_stack(workloads.draw(workload, n)), range(steps))
             )
-        settings.write_text(yaml.safe_dump(config(workload)))
-        overrides = f"data.train={records}", "train.epochs=1", f"train.eval_every={-(-steps // 2)}"
-        sys.argv = ["jctr.train", str(settings), *overrides, "output=false"]
-        with contextlib.redirect_stderr(log := io.StringIO()), contextlib.suppress(SystemExit):
-            runpy.run_module("jctr.train", run_name="__main__")
+    return records, steps
+
+
+def from_file(workload: Workload, scratch: Path) -> dict[str, Any]:
+    """The second half of one shuffled pass of `python -m jctr.train` over a Raw file."""
+    (records, steps), settings = raw_file(workload, scratch), scratch / "config.yaml"
+    settings.write_text(yaml.safe_dump(config(workload)))
+    overrides = f"data.train={records}", "train.epochs=1", f"train.eval_every={-(-steps // 2)}"
+    sys.argv = ["jctr.train", str(settings), *overrides, "output=false"]
+    with contextlib.redirect_stderr(log := io.StringIO()), contextlib.suppress(SystemExit):
+        runpy.run_module("jctr.train", run_name="__main__")
     rates = re.findall(r"^epoch .* ([\d,]+) samples/s", log.getvalue(), re.MULTILINE)
     if len(rates) != 2:
         raise SystemExit(log.getvalue())

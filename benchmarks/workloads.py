@@ -33,6 +33,7 @@ class Workload:
     learning_rate: float
     batch: int
     ids_per_slot: tuple[int, ...] = (1,) * 26
+    table_dtype: str = "float32"
     tiny: bool = False
 
     @property
@@ -61,6 +62,7 @@ _HOT, _HOT_SIZES = zip(
 WORKLOADS = {
     "dlrm": Workload(_DLRM, _capped(TERABYTE, 10**7), 128, "sgd", 0.1, 55_296),
     "dlrm_small": Workload(_DLRM, _capped(TERABYTE, 10**7), 128, "sgd", 0.1, 6912),
+    "dlrm_whole": Workload(_DLRM, TERABYTE, 128, "sgd", 0.1, 55_296, table_dtype="bfloat16"),
     "deepfm": Workload(
         {"name": "deepfm", "hidden": [400] * 3}, _capped(KAGGLE, 10**7), 16, "adam", 0.001, 16_384
     ),

@@ -15,7 +15,9 @@ from jctr._config_files import ConfigLike
 from jctr._console import is_primary, note
 from jctr._prepare import Data, Opened
 from jctr.config import Config
+from jctr.data.cache import Cache, default_folder
 from jctr.data.encoding import Encoding
+from jctr.data.schedule import WINDOW_ROWS
 from jctr.models import config as models
 from jctr.routing.processes import barrier, bootstrap
 from jctr.run import Run
@@ -144,7 +146,18 @@ def _assemble(
     spec = _plan.make_spec(opened.config, encoding.schema, model, **own)
     sampled = ("train", "valid") if opened.held_out else ("train",)
     data = _prepare.dataset(opened.config, encoding, spec, opened.splits, sampled=sampled)
+    data = dataclasses.replace(data, cache=_cache(data))
     return _plan.sized_for(spec, data, "train"), data
+
+
+def _cache(data: Data) -> Cache | None:
+    settings, train = data.config.data, data.splits["train"]
+    wanted = bool(data.config.output) if settings.cache is None else settings.cache
+    # Small data stays in memory, and formats that state their features are quick to read.
+    if not wanted or not settings.train or train.rows <= WINDOW_ROWS or train.files[0].features:
+        return None
+    root = default_folder() if wanted is True else Path(wanted)
+    return Cache.open(root, train, settings, data.encoding)
 
 
 def _train(

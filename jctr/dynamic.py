@@ -153,7 +153,9 @@ def _rows(arrays: Arrays, table: str, role: str) -> np.ndarray | None:
     """The weights of a table's keys, which follow its reserved rows."""
     if (weights := arrays.get(("tables", role, table, "weights"))) is None:
         return None
-    return weights[len(weights) - len(arrays["keys", table, "keys"]) :]
+    return weights[len(weights) - len(arrays["keys", table, "keys"]) :].astype(
+        np.float32, copy=False
+    )
 
 
 def _without(arrays: Arrays, tables: list[str], choice: _Choice) -> Arrays:

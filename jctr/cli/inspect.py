@@ -64,7 +64,7 @@ def _table_rows(layout: Layout) -> Iterator[tuple[str | int, ...]]:
         for placed in stack.placed:
             table = placed.table
             place = table.placement + f", on device {placed.device}" * (table.placement == "table")
-            size = show_bytes(4 * table.rows * sum(stack.widths.values()))
+            size = show_bytes(table.rows * sum(stack.row_bytes.values()))
             yield table.name, table.role, table.optimizer.name, place, table.rows, table.dim, size
 
 

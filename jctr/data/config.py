@@ -79,4 +79,7 @@ class DataConfig(Settings):
     raw: RawLayout = RawLayout()
     slot_sizes: Several[Annotated[int, Field(ge=0, le=2**40)]] | None = None
     """For Raw and lists of Parquet files: each key gains the sizes of the slots before its own."""
+    cache: Annotated[bool | str | None, pydantic.BeforeValidator(path_text)] = None
+    """Whether, or in which folder, to keep large text and Parquet training data encoded.
+    None keeps it if the run has an `output`."""
     synthetic: Synthetic | None = None

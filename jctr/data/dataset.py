@@ -12,6 +12,7 @@ import numpy as np
 from jctr.data import threads
 from jctr.data.batch import Batch, cut_lists, join, take
 from jctr.data.block import Block
+from jctr.data.cache import Cache
 from jctr.data.encoding import Encoding
 from jctr.data.schedule import WINDOW_ROWS, Schedule
 from jctr.data.source import Source
@@ -36,6 +37,8 @@ class Dataset:
     """How many devices share a batch, which is padded to a multiple of this."""
     own_devices: range = range(1)
     """Those of them that this process feeds."""
+    cache: Cache | None = dataclasses.field(default=None, repr=False)
+    """That of the training split."""
     _kept: dict[str, Batch] = dataclasses.field(default_factory=dict, init=False, repr=False)
 
     def batches(self, split: str, *, epoch: int = 0, start: int = 0) -> Iterator[Batch]:
@@ -126,11 +129,25 @@ class Dataset:
         schedule = Schedule.of([c.rows for c in source.chunks], self.batch_size, mixed=mixed)
         # Beyond the next window, so that its slowest chunk doesn't leave the other cores idle.
         ahead = max(map(len, schedule.windows)) + source.cores
+        cache = self.cache if split == "train" else None
+
+        def encoded(number: int, block: Block) -> tuple[int, Batch]:
+            rows = self._encode(number, block)
+            if cache:
+                cache.write(source.chunks[number], rows)
+            return shuffled(number, rows)
+
+        def cached(number: int) -> Callable[[], tuple[int, Batch]] | None:
+            if cache is None or not cache.has(chunk := source.chunks[number]):
+                return None
+            return lambda: shuffled(number, cache.read(chunk))
+
         return schedule, source.map(
-            lambda number, block: shuffled(number, self._encode(number, block)),
+            encoded,
             self._columns,
             only=schedule.chunks(start, share),
             ahead=ahead * len(self.own_devices) // self.devices + 1,
+            shortcut=cached,
         )
 
     def _whole(self, split: str) -> Batch:

@@ -115,8 +115,12 @@ class Source:
         *,
         only: Iterable[int] | None = None,
         ahead: int = 0,
+        shortcut: Callable[[int], Callable[[], T] | None] = lambda _: None,
     ) -> Generator[T, None, None]:
-        """`work(number, block)` for each chunk in order, on all cores. `only` picks chunks."""
+        """`work(number, block)` for each chunk in order, on all cores. `only` picks chunks.
+
+        Where `shortcut` has a way to a chunk's result, that chunk isn't read.
+        """
 
         def run(number: int, parse: base.Parse) -> T:
             return work(number, self.chunks[number].select(parse()))
@@ -124,11 +128,13 @@ class Source:
         def tasks() -> Iterator[Callable[[], T]]:
             numbers = range(len(self.chunks)) if only is None else only
             for _, group in itertools.groupby(numbers, lambda n: id(self.chunks[n].part)):
-                wanted = list(group)
-                part = self.chunks[wanted[0]].part
-                parses = part.read([self.chunks[n].number for n in wanted], names)
-                for number, parse in zip(wanted, parses, strict=True):
-                    yield functools.partial(run, number, parse)
+                wanted = {number: shortcut(number) for number in group}
+                part = self.chunks[next(iter(wanted))].part
+                unknown = [self.chunks[n].number for n, known in wanted.items() if not known]
+                parses = part.read(unknown, names) if unknown else iter(())
+                for number, known in wanted.items():
+                    yield known or functools.partial(run, number, next(parses))
+                next(parses, None)  # a reader makes its last checks as it ends
 
         return threads.run_ahead(tasks(), threads=self.cores, ahead=max(ahead, self.cores + 1))
 

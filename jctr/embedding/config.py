@@ -12,6 +12,8 @@ class TableSettings(Settings):
     """A table's width, first values, optimizer and place."""
 
     dim: int = Field(default=16, gt=0, le=2**16)
+    dtype: Literal["float32", "bfloat16"] = "float32"
+    """How embeddings are stored. bfloat16 is rounded at random. Optimizer state is float32."""
     init_scale: NonNegativeFloat = 0.01
     """Rows start uniform within plus or minus this."""
     l2: NonNegativeFloat = 0.0

@@ -151,7 +151,10 @@ def _admit(
         places = jnp.asarray(directory.by_field(_field_count(batch))[1])[asked.fields]
         origins = put(slots.origins, jnp.where(outcome.fresh, outcome.slots, -1), places)
         directories.append(Slots(keyed, put(slots.steps, outcome.slots, step), origins))
-        rows, fresh = _rows(asked, outcome.slots), jax.lax.pmax(outcome.fresh.astype(jnp.int8), AXES)
+        rows, fresh = (
+            _rows(asked, outcome.slots),
+            jax.lax.pmax(outcome.fresh.astype(jnp.int8), AXES),
+        )
         stacks = _renew(layout, stacks, ids.seed, asked, rows, fresh > 0, _field_count(batch))
         batch = _answered(batch, rows)
         tallies.append(_tally(directory, asked, outcome))

@@ -29,6 +29,7 @@ class Table:
     role: Role = "embedding"
     rows: int
     dim: int
+    dtype: str = "float32"
     fields: tuple[int, ...]
     """The fields that read it, numbered through `Batch.keys` and on through `Batch.lists`."""
     optimizer: SparseOptimizer
@@ -71,6 +72,16 @@ class Stack:
     @property
     def widths(self) -> dict[str, int]:
         return self.like.optimizer.widths(self.like.dim)
+
+    @property
+    def dtypes(self) -> dict[str, np.dtype]:
+        return dict.fromkeys(self.widths, np.dtype("float32")) | {
+            "weights": np.dtype(self.like.dtype)
+        }
+
+    @property
+    def row_bytes(self) -> dict[str, int]:
+        return {name: width * self.dtypes[name].itemsize for name, width in self.widths.items()}
 
     @property
     def partition(self) -> PartitionSpec:
@@ -150,7 +161,9 @@ def stack_tables(
     for table in tables:
         table = dataclasses.replace(table, placement=_placement(table, nodes, local))
         replicated = table.placement == "replicated"
-        groups[table.role, table.dim, table.optimizer, table.l2, replicated].append(table)
+        groups[table.role, table.dim, table.dtype, table.optimizer, table.l2, replicated].append(
+            table
+        )
     return tuple(
         stack for group in groups.values() for stack in _stacks(group, first_list, nodes * local)
     )

@@ -58,10 +58,10 @@ def _stack_to_devices(
 ) -> dict[str, Array]:
     sharding, arrays = NamedSharding(mesh, stack.partition), {}
     for name, like in host[stack.like.name].items():
-        shape = stack.shards * stack.shard_rows, like.shape[1]
-        array = jax.jit(functools.partial(jnp.zeros, shape, like.dtype), out_shardings=sharding)()
+        shape, dtype = (stack.shards * stack.shard_rows, like.shape[1]), stack.dtypes[name]
+        array = jax.jit(functools.partial(jnp.zeros, shape, dtype), out_shardings=sharding)()
         for addresses, pieces in _chunks(stack, in_use):
-            chunk = np.zeros((len(addresses), like.shape[1]), like.dtype)
+            chunk = np.zeros((len(addresses), like.shape[1]), dtype)
             for table, rows, places in pieces:
                 chunk[places] = host[table.name][name][rows]
             # Waiting keeps chunks from piling up on the device.

@@ -138,7 +138,9 @@ def _scaled_for_routing(own: Gradients, rule: Rule, loss_scale: Array) -> tuple[
     sizes = jnp.abs(own.values).max(axis=1).astype(jnp.float32)[own.sources]
     sizes = sizes if own.weights is None else sizes * jnp.abs(own.weights)
     shrink = shrink_to_fit(jax.lax.psum(sizes.sum(where=own.rows >= 0), AXES))
-    unscaling = Rule(lambda sums, *rows: rule.formula(sums / (loss_scale * shrink), *rows))
+    unscaling = Rule(
+        lambda sums, *rows: rule.formula(sums / (loss_scale * shrink), *rows), step=rule.step
+    )
     return _times(own, shrink), unscaling
 
 

@@ -10,6 +10,7 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat
 
 from jctr._settings import Settings
 from jctr.kernels.row_update import Fused, Rule
+from jctr.precision import rounding
 
 Rows = Float[Array, "rows dim"]
 Decay = Annotated[float, Field(ge=0, lt=1)]
@@ -97,7 +98,8 @@ def rule(
         "adam": [1 - config.beta1, 1 - config.beta2, epsilon],
     }.get(config.name)
     fusable = own is not None and config.clip_norm is None and config.update == "touched"
-    return Rule(formula, Fused(config.name, [l2, rate, *own]) if fusable else None)  # type: ignore[misc]
+    fused = Fused(config.name, [l2, rate, *own]) if fusable else None  # type: ignore[misc]
+    return Rule(formula, fused, step)
 
 
 def sweep(
@@ -122,7 +124,7 @@ def sweep(
         change = state[0] * (config.momentum if config.name == "nesterov" else 1)
         decays = [config.momentum]
     decayed = (x * jnp.where(skipped, 1, decay) for x, decay in zip(state, decays, strict=True))
-    return weights - jnp.where(skipped, 0, change), *decayed
+    return rounding.stored(weights - jnp.where(skipped, 0, change), weights.dtype, step), *decayed
 
 
 def _before_sweep(

@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int32, PRNGKeyArray, UInt32
 
 from jctr.embedding.layout import MAX_ADDRESS, Layout, Stack, Table
+from jctr.precision.rounding import mix
 from jctr.routing.mesh import WHOLE
 
 StackArrays = dict[str, Float[Array, "rows width"]]
@@ -30,7 +31,7 @@ def _init_stack(layout: Layout, stack: Stack, seed: UInt32[Array, ""]) -> StackA
         row = (here - table["start"]) * table["spread"] + table["first_row"]
         noise = uniform(mix(seed ^ table["name"]), row.astype(jnp.uint32), stack.like.dim)
         zeros = {name: jnp.zeros((len(here), width)) for name, width in stack.widths.items()}
-        return zeros | {"weights": noise * table["scale"][:, None]}
+        return zeros | {"weights": (noise * table["scale"][:, None]).astype(stack.like.dtype)}
 
     create = jax.shard_map(
         shard,
@@ -71,18 +72,12 @@ def first_values(
     for field, placed in stack.readers.items():
         salts[field], scales[field] = _salt(placed.table), placed.table.init_scale
     seeds = mix(mix(seed ^ jnp.asarray(salts)[fields]) ^ keys[:, 1])
-    return uniform(seeds, keys[:, 0], stack.like.dim) * jnp.asarray(scales)[fields, None]
+    noise = uniform(seeds, keys[:, 0], stack.like.dim)
+    return (noise * jnp.asarray(scales)[fields, None]).astype(stack.like.dtype)
 
 
 def _salt(table: Table) -> int:
     return zlib.crc32(f"{table.role}/{table.name}".encode())
-
-
-def mix(x: UInt32[Array, "*n"]) -> UInt32[Array, "*n"]:
-    """MurmurHash3's 32-bit finaliser."""
-    x = (x ^ (x >> 16)) * jnp.uint32(0x85EBCA6B)
-    x = (x ^ (x >> 13)) * jnp.uint32(0xC2B2AE35)
-    return x ^ (x >> 16)
 
 
 def uniform(

@@ -10,6 +10,7 @@ from jaxtyping import Array, Float, Int32
 
 from jctr.kernels import launch
 from jctr.kernels.gather import take
+from jctr.precision import rounding
 
 _WARPS = 4
 _AHEAD = 4
@@ -40,6 +41,8 @@ class Rule(NamedTuple):
     formula: Callable[..., Sequence[Array]]
     """From the summed gradients and those rows of each array, to their new values."""
     fused: Fused | None = None
+    step: Int32[Array, ""] | int = 0
+    """This seeds the rounding of bfloat16 weights."""
 
 
 def sort_rows(rows: Int32[Array, " n"]) -> tuple[Int32[Array, " n"], Int32[Array, " n"]]:
@@ -85,17 +88,18 @@ def update_rows(
 ) -> tuple[Array, ...]:
     """Applies `rule` to the touched rows of a table's weights and optimizer state."""
     if target is not None and rule.fused is not None:
-        return _launch(arrays, gradients, rule.fused, target)
+        return _launch(arrays, gradients, rule.fused, target, rule.step)
     rows, places = number_distinct(gradients.rows)
     sums = sum_rows(gradients._replace(rows=places), len(rows), target=target)
-    updated = rule.formula(sums, *(take(array, rows) for array in arrays))
+    weights, *state = rule.formula(sums, *(take(a, rows).astype(jnp.float32) for a in arrays))
+    updated = rounding.stored(weights, arrays[0].dtype, rule.step), *state
     # Without the barrier XLA fuses one array's read into another's write, and copies the table.
-    updated = jax.lax.optimization_barrier(tuple(updated))
+    updated = jax.lax.optimization_barrier(updated)
     return tuple(put(array, rows, new) for array, new in zip(arrays, updated, strict=True))
 
 
 def _launch(
-    arrays: Sequence[Array], gradients: Gradients, fused: Fused, target: int
+    arrays: Sequence[Array], gradients: Gradients, fused: Fused, target: int, step: ArrayLike = 0
 ) -> tuple[Array, ...]:
     """Launches the kernel on the entries, then on its partial sums until none can be left."""
     rows, sources, weights, values = gradients
@@ -113,6 +117,7 @@ def _launch(
             sources if weights is None else weights,
             values,
             coefficients,
+            rounding.mix(jnp.full(1, step).astype(jnp.uint32)),
             len(rows),
             updated=arrays,
             outputs=[

@@ -12,6 +12,7 @@ import rich.progress
 
 from jctr._console import is_primary, note
 
+_NOTABLE_WAIT = 0.2
 _LOG_SECONDS = 15
 """Away from a terminal, the time between lines that stand in for the bar."""
 
@@ -63,11 +64,12 @@ def describe_metrics(metrics: Mapping[str, Any]) -> str:
 
 
 def describe_record(record: Mapping[str, Any]) -> str:
-    shown = "auc", "logloss", "average_loss"
+    shown, waiting = ("auc", "logloss", "average_loss"), record["waiting_for_data"]
     valid = {key: value for key, value in record.get("valid", {}).items() if key in shown}
     return (
         f"epoch {record['epoch']:.3g}  step {record['step']:,}  loss {record['loss']:.4f}  "
         f"{record['samples_per_second']:,.0f} samples/s"
+        + (f" ({waiting:.0%} of the time waiting for data)" if waiting > _NOTABLE_WAIT else "")
         + (f"  valid {describe_metrics(valid)}" if valid else "")
         + (f"  {record['extra_rounds']:,} extra rounds" if record["extra_rounds"] else "")
         + (f"  {record['skipped']:,} steps overflowed" if record["skipped"] else "")

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
 from jctr import _atomic
@@ -30,6 +31,11 @@ class InMemory:
         assert self.best is not None
         return snapshot.restore(spec, self.best, "The best model")
 
+    def wait(self) -> None:
+        pass
+
+    check = wait
+
     def log(self, progress: Progress) -> None:
         pass
 
@@ -44,17 +50,32 @@ class OnDisk:
     folder: Path
     manifest: Manifest
     encoding: Encoding
+    _writing: Future[None] | None = None
 
     def save(self, spec: Spec, state: State, progress: Progress, kept_step: int) -> None:
+        """Copies the state to the host, and writes that copy while training goes on."""
+        self.wait()
         arrays = snapshot.take(spec, state)
         if is_primary():
             manifest = self.manifest.model_copy(
                 update={"progress": progress, "kept_step": kept_step}
             )
-            checkpoints.save(self.folder / "checkpoints", manifest, self.encoding, arrays)
-        barrier()
+            writer, folder = ThreadPoolExecutor(1, "jctr-checkpoint"), self.folder / "checkpoints"
+            self._writing = writer.submit(checkpoints.save, folder, manifest, self.encoding, arrays)
+            writer.shutdown(wait=False)
+
+    def wait(self) -> None:
+        """Returns once this process's last save is on disk, or raises its error."""
+        writing, self._writing = self._writing, None
+        if writing:
+            writing.result()
+
+    def check(self) -> None:
+        if self._writing and self._writing.done():
+            self.wait()
 
     def load(self, spec: Spec, step: int) -> tuple[Spec, State]:
+        barrier()  # the process that wrote it has finished
         return checkpoints.read_state(self.folder / "checkpoints" / str(step), spec)
 
     def log(self, progress: Progress) -> None:

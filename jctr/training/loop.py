@@ -67,7 +67,10 @@ def train(
     try:
         spec, state, progress = _to_the_end(start, data, config, keeper, watcher)
     except stretch.Halt as halt:
+        keeper.wait()
         raise Error(f"{halt}{keeper.last_good()}") from None
+    finally:
+        keeper.wait()
     if progress.best and progress.best.step != progress.step:
         growth.release(state)
         spec, state = keeper.load(spec, progress.best.step)
@@ -104,6 +107,7 @@ def _to_the_end(
                 debug=config.mode == "debug",
                 interrupted=lambda: alone and bool(caught),
             )
+            keeper.check()
             stopped = watcher.paused(spec, state, step)
             judged = progress = progress.model_copy(update={"step": step, "stopped": stopped})
             planned = progress.done % eval_every == 0
@@ -125,6 +129,7 @@ def _to_the_end(
                 keeper.save(spec, state, progress, judged.best.step if judged.best else step)
                 saved_at = time.monotonic()
             if signal:
+                keeper.wait()
                 note(f"Saved step {step:,}, and stopped. Run again with this output to go on.")
                 interrupts.resume(signal)
     return Model(spec, state, judged)

@@ -32,7 +32,7 @@ class Needs(NamedTuple):
 def needs(spec: Spec, batch_size: int) -> Needs:
     layout, state = spec.layout, init.eval_shape(spec, jax.random.key(0))
     samples = -(-batch_size // layout.mesh.size)
-    weights = sum(4 * stack.shard_rows * stack.like.dim for stack in layout.stacks)
+    weights = sum(stack.shard_rows * stack.row_bytes["weights"] for stack in layout.stacks)
     dense = state.params, state.params, state.average, state.optimizer, state.collections
     keys = state.ids and (
         _bytes(state.ids.directories) // layout.mesh.size + 4 * layout.sketch_size
@@ -52,7 +52,7 @@ def needs(spec: Spec, batch_size: int) -> Needs:
 
 def stack_bytes(stack: Stack) -> int:
     """One device's share of a stack, with its optimizer's state."""
-    return 4 * stack.shard_rows * sum(stack.widths.values())
+    return stack.shard_rows * sum(stack.row_bytes.values())
 
 
 def check(spec: Spec, batch_size: int) -> Needs:
@@ -68,6 +68,8 @@ def check(spec: Spec, batch_size: int) -> Needs:
             f"lower `dim` or `rows`, or raise `min_count` (the largest table is {largest.name!r}, "
             f"{largest.rows:,} x {largest.dim})"
         )
+        if largest.dtype == "float32":
+            remedies.append("use embedding.dtype=bfloat16")
         if spec.layout.mesh.size > 1 and largest.placement != "rows":
             remedies.append("use embedding.placement=rows")
     if found.table_optimizers > found.tables / 2:

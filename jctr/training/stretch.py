@@ -34,6 +34,7 @@ class Tally:
     steps: int = 0
     loss: float = 0.0
     seconds: float = 0.0
+    waiting: float = 0.0
     extra_rounds: int = 0
     skipped: int = 0
     learning_rate: float = 0.0
@@ -54,6 +55,7 @@ class Tally:
             "loss": self.loss / self.steps,
             "learning_rate": self.learning_rate,
             "samples_per_second": self.steps * batch_size / self.seconds,
+            "waiting_for_data": self.waiting / self.seconds,
             "extra_rounds": self.extra_rounds,
             "skipped": self.skipped,
         }
@@ -83,7 +85,10 @@ def run(
 
     def dispatched() -> Iterator[Info]:
         nonlocal state
-        for step, batch in zip(steps, batches, strict=False):
+        for step in steps:
+            asked = time.perf_counter()
+            batch = next(batches)
+            tally.waiting += time.perf_counter() - asked
             if debug:
                 state, info = _debug_step(spec, state, batch, step)
             else:

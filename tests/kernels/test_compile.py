@@ -59,8 +59,10 @@ def test_the_interaction_reads_the_table_and_nothing_else_of_its_size_is_made(ta
     )
     table = "tensor<100000x128xf32>"
     assert sum(table in line.rpartition(" -> ")[0] for line in launches(text)) == 3
-    makers = re.findall(rf"= stablehlo\.(\w+).*(?:->|:) {table}$", text, re.MULTILINE)
-    assert makers == ["custom_call"]
+    makers = re.findall(
+        rf'= "?stablehlo\.(\w+).*(?:-> (?:\(.*)?|: ){table}\)?$', text, re.MULTILINE
+    )
+    assert makers == ["custom_call"] * 2  # the update's two launches, which work in place
 
 
 @pytest.mark.parametrize("route", ["flat", "rail", "three_hop"])
@@ -84,6 +86,33 @@ def test_the_sharded_step_compiles_with_kernels_in_each_shard(route):
     # stack's sum and update, and the sharded one's source, relay and owner.
     assert len(launches(text)) == 3 + (4 if route == "flat" else 5)
     assert "all_to_all" in text
+
+
+@pytest.mark.parametrize(("target", "optimizer"), [(80, "adam"), (90, "sgd")])
+def test_bfloat16_tables_compile(target, optimizer):
+    text = lowered_for_cuda(
+        target,
+        model={"name": "dlrm"},
+        features={"categorical": ["user", TAGS]},
+        embedding={"dim": 128, "optimizer": optimizer, "dtype": "bfloat16"},
+        precision={"compute": "bfloat16"},
+    )
+    assert len(launches(text)) == 4
+
+
+@pytest.mark.parametrize("local", [1, 2])
+def test_the_step_on_dynamic_tables_compiles(local):
+    if jax.device_count() < local:
+        pytest.skip("needs two devices")
+    embedding = {"dim": 128, "optimizer": "sgd", "ids": "dynamic", "min_count": 2}
+    text = lowered_for_cuda(90, model={"name": "dlrm"}, embedding=embedding, mesh={"local": local})
+    static = lowered_for_cuda(
+        90,
+        model={"name": "dlrm"},
+        embedding=embedding | {"ids": "hash", "placement": "rows"},
+        mesh={"local": local},
+    )
+    assert text.count("triton_kernel_call") > static.count("triton_kernel_call")
 
 
 def test_an_older_gpu_gets_the_twins():

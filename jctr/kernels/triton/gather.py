@@ -30,6 +30,7 @@ def pool(
     for n in range(tl.max(length)):
         row = tl.load(ids + start + n, n < length, -1).to(tl.int64)[:, None]
         values = tl.load(table + row * DIM + column, (row >= 0) & (column < DIM), 0.0)
+        values = values.to(tl.float32)
         if WEIGHTED:
             total += values * tl.load(weights + start + n, n < length, 0.0)[:, None]
         else:

@@ -10,19 +10,31 @@ import triton.language as tl
 
 
 @triton.jit
+def _stochastic_bfloat16(values: tl.tensor, seed: tl.tensor) -> tl.tensor:
+    """Bit for bit as `precision.rounding.stored`."""
+    bits = values.to(tl.uint32, bitcast=True)
+    noise = bits ^ seed
+    noise = (noise ^ (noise >> 16)) * 0x85EBCA6B
+    noise = (noise ^ (noise >> 13)) * 0xC2B2AE35
+    rounded = ((bits + (noise >> 16)) >> 16).to(tl.uint16).to(tl.bfloat16, bitcast=True)
+    return tl.where(values == values, rounded, values.to(tl.bfloat16))
+
+
+@triton.jit
 def _apply(
     arrays: tl.tensor,
     place: tl.tensor,
     gradient: tl.tensor,
     mask: tl.tensor,
     coefficients: tl.tensor,
+    seed: tl.tensor,
     RULE: tl.constexpr,
 ) -> None:
     """`coefficients` holds the L2 factor and the step size, then the rule's own numbers."""
     if RULE == "store":
         tl.store(arrays[0] + place, gradient, mask)
     else:
-        weights = tl.load(arrays[0] + place, mask)
+        weights = tl.load(arrays[0] + place, mask).to(tl.float32)
         gradient += tl.load(coefficients) * weights
         if RULE == "adagrad":
             squares = tl.load(arrays[1] + place, mask) + gradient * gradient
@@ -36,7 +48,11 @@ def _apply(
             tl.store(arrays[1] + place, mean, mask)
             tl.store(arrays[2] + place, squares, mask)
             gradient = mean / (tl.sqrt(squares) + tl.load(coefficients + 4))
-        tl.store(arrays[0] + place, weights - tl.load(coefficients + 1) * gradient, mask)
+        weights -= tl.load(coefficients + 1) * gradient
+        if arrays[0].dtype.element_ty == tl.bfloat16:
+            tl.store(arrays[0] + place, _stochastic_bfloat16(weights, tl.load(seed)), mask)
+        else:
+            tl.store(arrays[0] + place, weights, mask)
 
 
 @triton.jit
@@ -51,6 +67,7 @@ def sum_and_apply(
     weights: tl.tensor,
     values: tl.tensor,
     coefficients: tl.tensor,
+    seed: tl.tensor,
     entries: tl.tensor,
     arrays: tl.tensor,
     partial_rows: tl.tensor,
@@ -90,7 +107,9 @@ def sum_and_apply(
             else:
                 total += terms[n].to(tl.float32)
             place = row.to(tl.int64) * DIM + column
-            _apply(arrays, place, total, inside & ends & (row != taken_over), coefficients, RULE)
+            _apply(
+                arrays, place, total, inside & ends & (row != taken_over), coefficients, seed, RULE
+            )
             tl.store(partial, total, inside & ends & (row == taken_over))
             total = tl.where(ends, 0.0, total)
 
