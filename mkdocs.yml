@@ -51,6 +51,7 @@ plugins:
           paths: [.]
           options:
             filters: ["!^_", "^__(call|getitem)__$"]
+            inherited_members: true
             members_order: __all__
             separate_signature: true
             show_if_no_docstring: true
