@@ -43,10 +43,8 @@ def main() -> None:
             }
             for name, arguments in commands.items():
                 seconds, peak = measured(name, *arguments)
-                print(
-                    f"{rows:>12,} rows  {name:9}{1e6 * seconds / rows:7.2f} us a row  {peak:.2f} GiB",
-                    flush=True,
-                )
+                pace = 1e6 * seconds / rows
+                print(f"{rows:>12,} rows  {name:9}{pace:7.2f} us a row  {peak:.2f} GiB", flush=True)
 
 
 if __name__ == "__main__":

@@ -19,4 +19,5 @@ def test_every_baseline_has_the_loss_of_jctr_and_is_timed(tmp_path, workload, ab
     assert helpers.python(SCRIPT, workload, "--tiny", "--json", tmp_path / "out.json").wait() == 0
     times = json.loads((tmp_path / "out.json").read_text())[workload]
     contenders = "jctr", "jctr_from_file", "torch_tuned", "torch_eager", "xla"
+    assert all(times.get(name) for name in ("jctr_dynamic", "huge_ctr")) == (workload == "dlrm")
     assert [name for name in contenders if not times.get(name)] == absent

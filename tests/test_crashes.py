@@ -1,6 +1,5 @@
 """Runs that are killed, interrupted, short of disk or started twice."""
 
-import resource
 import shutil
 import signal
 import subprocess
@@ -89,10 +88,8 @@ def test_a_signal_saves_the_step_and_stops(unbroken, tmp_path, number):
 def test_a_write_that_fails_is_an_error_and_leaves_the_last_checkpoint(unbroken, tmp_path):
     jctr.fit(unbroken[0], overrides={"output": tmp_path, "train.steps": 10})
 
-    def limit():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (4000, 4000))
-
-    with start(unbroken[0], f"output={tmp_path}", preexec_fn=limit) as process:
+    small_files = "sh", "-c", 'ulimit -f 8 && exec "$@"', "sh"
+    with start(unbroken[0], f"output={tmp_path}", launcher=small_files) as process:
         said = process.stderr.read()
     assert process.returncode == 2, said
     assert "checkpoints/12 can't be written" in said and "Traceback" not in said

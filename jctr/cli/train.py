@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import logging
 from collections.abc import Iterator, Sequence
 from typing import Annotated
 
@@ -48,6 +49,9 @@ def train_hugectr(path: str, overrides: Sequence[str]) -> Run:
 def _with_folder(config: Config) -> Iterator[Config]:
     """Joins the job, and yields `config` with a new folder under `runs/` if it names none."""
     _fit.join_job(config)
+    for name in "absl", "asyncio", "concurrent.futures":
+        # Orbax's threads log a traceback each for a failed write, which is reported once anyway.
+        logging.getLogger(name).setLevel(logging.CRITICAL)
     made = None
     if config.output is None:
         made = _run_folder.new_folder(config.model.name) if is_primary() else None

@@ -10,7 +10,7 @@ from jctr._console import is_primary
 from jctr._storage import Arrays
 from jctr.data.encoding import Encoding
 from jctr.routing.processes import barrier
-from jctr.training import checkpoints, snapshot
+from jctr.training import checkpoints, snapshot, tensorboard
 from jctr.training.checkpoints import Manifest
 from jctr.training.progress import Progress
 from jctr.training.state import Spec, State
@@ -45,7 +45,7 @@ class InMemory:
 
 @dataclasses.dataclass
 class OnDisk:
-    """Writes a run's `checkpoints/` and `history.jsonl`."""
+    """Writes a run's `checkpoints/`, `history.jsonl` and TensorBoard events."""
 
     folder: Path
     manifest: Manifest
@@ -82,6 +82,7 @@ class OnDisk:
         if is_primary():
             lines = (f"{json.dumps(record)}\n" for record in progress.history)
             _atomic.write_text(self.folder / "history.jsonl", "".join(lines))
+            tensorboard.write_events(self.folder, progress.history)
 
     def last_good(self) -> str:
         saved = checkpoints.steps(self.folder / "checkpoints")
