@@ -4,6 +4,7 @@ import importlib.resources
 import json
 import os
 import re
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, ClassVar
@@ -16,21 +17,28 @@ from jctr.errors import Error, show, suggest
 
 ConfigLike = Config | Mapping[str, Any] | str | os.PathLike[str]
 
+MAX_BYTES = 4 << 20
+MAX_DEPTH = 32
+MAX_ITEMS = 500_000
+"""Keys and values, with each YAML alias counted as all that it stands for."""
+
 _BUILT_IN = importlib.resources.files("jctr.configs")
+_TOO_DEEP = f"nested more than {MAX_DEPTH} levels deep"
+_TOO_MANY = f"more than {MAX_ITEMS:,} keys and values, with any aliases written out"
+_TAGS = None, "tag:yaml.org,2002:str", "tag:yaml.org,2002:float"
 
 
-class _Loader(yaml.SafeLoader):
+class _Loader(yaml.CSafeLoader):
     """YAML with JSON's scalars: `1e-3` is a number, while `no` and `007` are text."""
 
     yaml_implicit_resolvers: ClassVar[dict[Any, Any]] = {}  # type: ignore[misc]
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        keys = [key.value for key, _ in node.value]
-        for at, (key, _) in enumerate(node.value):
-            if key.value in keys[:at]:
-                raise yaml.MarkedYAMLError(
-                    None, None, f"{key.value} is given twice", key.start_mark
-                )
+        seen = set()
+        for key in (key for key, _ in node.value if isinstance(key, yaml.ScalarNode)):
+            if key.value in seen:
+                raise _mistake(f"{key.value} is given twice", key.start_mark)
+            seen.add(key.value)
         return super().construct_mapping(node, deep)
 
 
@@ -53,6 +61,7 @@ def load_config(config: ConfigLike, overrides: Mapping[str, Any] | None = None) 
         where, tree = os.fspath(config), _read(os.fspath(config))
     if not isinstance(tree, Mapping):
         raise Error(f"{where} must map keys such as `data` and `features` to their settings.")
+    check_size(where, tree, overrides)
     # A section with nothing under it is an empty section.
     tree = {key: {} if v is None and key != "output" else v for key, v in tree.items()}
     for key, value in (overrides or {}).items():
@@ -74,10 +83,49 @@ def parse_overrides(arguments: Iterable[str]) -> dict[str, Any]:
             )
         try:
             structured = text.startswith(("[", "{", "'", '"')) or re.fullmatch(r"[\w.+~-]*", text)
-            overrides[key] = yaml.load(text, _Loader) if structured and text != "-" else text
-        except yaml.YAMLError:
+            overrides[key] = _parse_yaml(text) if structured and text != "-" else text
+        except (yaml.YAMLError, ValueError):
             overrides[key] = text
     return overrides
+
+
+def read_json(path: str) -> Any:
+    """The contents of a JSON config, whether jctr's or HugeCTR's."""
+
+    def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        if len(found := dict(pairs)) < len(pairs):
+            ((key, _),) = Counter(key for key, _ in pairs).most_common(1)
+            raise Error(f"{path}: {show(key)} is given twice. Keep one.")
+        return found
+
+    try:
+        return json.loads(_read_bytes(path), object_pairs_hook=without_repeats)
+    except json.JSONDecodeError as error:
+        near = error.doc[error.pos :][:30].partition("\n")[0]
+        raise Error(
+            f"{path}, line {error.lineno}: {error.msg.removesuffix(' at')} at {show(near)}. Mend "
+            "the JSON, which allows no comments and no comma after a last item."
+        ) from None
+    except RecursionError:
+        raise Error(f"{path}: {_TOO_DEEP}. Simplify it.") from None
+    except ValueError as error:
+        raise Error(f"{path} can't be read: {error}. Save it as JSON in UTF-8.") from None
+
+
+def check_size(where: str, tree: Any, overrides: Mapping[str, Any] | None = None) -> None:
+    """Refuses what is too deep or too large to walk, such as a list that holds itself."""
+    pending = [(tree, 1), *((v, key.count(".") + 2) for key, v in (overrides or {}).items())]
+    count = 0
+    while pending:
+        value, depth = pending.pop()
+        nested = isinstance(value, Mapping | list | tuple)
+        if depth > MAX_DEPTH + (not nested):
+            raise Error(f"{where}: {_TOO_DEEP}. Simplify it.")
+        if nested:
+            items = [*value, *value.values()] if isinstance(value, Mapping) else value
+            if (count := count + len(items)) > MAX_ITEMS:
+                raise Error(f"{where}: {_TOO_MANY}. Simplify it.")
+            pending += ((item, depth + 1) for item in items)
 
 
 def to_yaml(tree: Any) -> str:
@@ -100,19 +148,66 @@ def _read(name: str) -> Any:
         for file in _BUILT_IN.iterdir()
         if file.name.endswith(".yaml")
     }
-    if not Path(name).is_file() and name not in built_in:
+    if not Path(name).is_file():
+        if name in built_in:
+            return _parse_yaml(built_in[name].read_bytes())
         raise Error(
             f"No config file at {name}, and none built in. {suggest(name, sorted(built_in))}"
         )
+    if name.lower().endswith(".json"):
+        return read_json(name)
+    data = _read_bytes(name)
     try:
-        data = (Path(name) if Path(name).is_file() else built_in[name]).read_bytes()
-        return json.loads(data) if name.endswith(".json") else yaml.load(data, _Loader)
-    except (OSError, ValueError, yaml.YAMLError, RecursionError) as error:
-        if isinstance(error, yaml.MarkedYAMLError) and error.problem_mark:
+        return _parse_yaml(data)
+    except (ValueError, yaml.YAMLError) as error:
+        if isinstance(error, yaml.MarkedYAMLError) and (mark := error.problem_mark):
+            # Quoting the line shows up a tab or a no-break space, which an editor hides.
+            text = b"".join(data.splitlines()[mark.line :][:1]).decode(errors="replace")
             raise Error(
-                f"{name}, line {error.problem_mark.line + 1}: {error.problem}. Mend it."
+                f"{name}, line {mark.line + 1}: {error.problem}, in {show(text)}. Mend it."
             ) from None
-        raise Error(f"{name} can't be read as a config: {str(error).splitlines()[0]}.") from None
+        reason = str(error).splitlines()[0]
+        raise Error(f"{name} can't be read: {reason}. Save it as YAML in UTF-8.") from None
+
+
+def _read_bytes(path: str) -> bytes:
+    try:
+        with Path(path).open("rb") as file:
+            data = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise Error(f"{path} can't be read: {error.strerror}. Give the path of a config.") from None
+    if len(data) > MAX_BYTES:
+        raise Error(
+            f"{path} is larger than {MAX_BYTES >> 20} MiB, the limit for a config. If it holds "
+            "data, name it in a config instead."
+        )
+    return data
+
+
+def _parse_yaml(text: str | bytes) -> Any:
+    """Measures a document before building it, since a few lines of aliases can fill any memory."""
+    count, unclosed = 0, list[tuple[str | None, int]]()
+    sizes: dict[str | None, int] = {}
+    for event in yaml.parse(text, _Loader):
+        if isinstance(event, yaml.AliasEvent):
+            count += sizes.get(event.anchor, 1)
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, before = unclosed.pop()
+            sizes[anchor] = count - before
+        elif isinstance(event, yaml.ScalarEvent | yaml.CollectionStartEvent):
+            if event.tag not in _TAGS or (event.tag and getattr(event, "value", None) == ""):
+                raise _mistake(f"the tag {show(event.tag)} can't be used", event.start_mark)
+            if isinstance(event, yaml.CollectionStartEvent):
+                unclosed.append((event.anchor, count))
+                sizes[event.anchor] = MAX_ITEMS  # an alias within its own anchor has no end
+            count += 1
+        if count > MAX_ITEMS or len(unclosed) > MAX_DEPTH:
+            raise _mistake(_TOO_MANY if count > MAX_ITEMS else _TOO_DEEP, event.start_mark)
+    return yaml.load(text, _Loader)
+
+
+def _mistake(problem: str, mark: Any) -> yaml.MarkedYAMLError:
+    return yaml.MarkedYAMLError(None, None, problem, mark)
 
 
 def _with(tree: Mapping[str, Any], path: list[str], value: Any) -> dict[str, Any]:

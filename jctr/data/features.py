@@ -12,6 +12,11 @@ from jctr.errors import suggest
 MAX_TABLE_ROWS = 2**31 - 2**16
 """Rows are numbered in int32, with room left for the missing and rare rows and for padding."""
 
+MAX_COLUMNS = 10_000
+MAX_LIST_IDS = 1 << 16
+MAX_MAGNITUDE = 2.0**31
+"""Of a weight or a dense input. Models multiply them, and larger ones overflow float32."""
+
 Ids = Literal["vocabulary", "hash", "identity", "dynamic"]
 Pooling = Literal["sum", "mean", "attention", "gru", "conv"]
 
@@ -159,7 +164,9 @@ class FeaturesConfig(Settings):
     @pydantic.field_validator("categorical")
     @classmethod
     def _link_candidates(cls, columns: tuple[Categorical, ...] | None) -> Any:
-        return columns and tuple(_with_candidate(column, columns) for column in columns)
+        plain = (c for c in columns or () if not (c.separator or c.pooling or c.candidate))
+        singles = {column.name: column.table_name for column in plain}
+        return columns and tuple(_with_candidate(column, singles) for column in columns)
 
     @pydantic.model_validator(mode="after")
     def _one_role_a_column(self) -> Self:
@@ -172,11 +179,8 @@ class FeaturesConfig(Settings):
         return self
 
 
-def _with_candidate(column: Categorical, columns: tuple[Categorical, ...]) -> Categorical:
+def _with_candidate(column: Categorical, singles: dict[str, str]) -> Categorical:
     """`column` with its candidate's table, or, for attention, with the candidate of its table."""
-    singles = {
-        c.name: c.table_name for c in columns if not (c.separator or c.pooling or c.candidate)
-    }
     if column.candidate is None and column.pooling == "attention":
         sharing = [name for name, table in singles.items() if table == column.table_name]
         if len(sharing) != 1:

@@ -1,16 +1,16 @@
 """Reads a HugeCTR config's JSON, and words what is wrong with it."""
 
 import copy
-import json
 import os
-import pathlib
 import typing
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import pydantic
 
+from jctr._config_files import check_size, read_json
 from jctr._settings import Settings
+from jctr.data.features import MAX_COLUMNS
 from jctr.errors import Error, show, suggest
 from jctr.hugectr import overrides as overriding
 from jctr.hugectr import spellings
@@ -33,10 +33,13 @@ def load(
 ) -> Parsed:
     """A config from a file or a dict. `Config.graph` checks that its layers fit together."""
     if isinstance(source, Mapping):
-        where, tree = "The config", copy.deepcopy(dict(source))
+        where, tree = "The config", dict(source)
     else:
-        where, tree = os.fspath(source), _read(os.fspath(source))
-    changes = copy.deepcopy(dict(overrides or {}))
+        where, tree = os.fspath(source), read_json(os.fspath(source))
+    if not isinstance(tree, dict):
+        raise Error(f"{where} must hold one JSON object, with solver, optimizer and layers.")
+    check_size(where, tree, overrides)
+    tree, changes = copy.deepcopy(tree), copy.deepcopy(dict(overrides or {}))
     changed = [overriding.apply(tree, key, value) for key, value in changes.items()]
     unknown: dict[Path, str] = {}
     try:
@@ -50,19 +53,6 @@ def load(
             raise Error(f"The override {_shown(path)} is unknown. {hint or 'Remove it.'}")
     lines = (f"{where}: {_shown(p)} is unknown, and ignored. {hint}" for p, hint in unknown.items())
     return Parsed(config, tuple(line.rstrip() for line in lines))
-
-
-def _read(path: str) -> dict[str, Any]:
-    try:
-        tree = json.loads(pathlib.Path(path).read_bytes())
-    except json.JSONDecodeError as error:
-        raise Error(f"{path}, line {error.lineno}: {error.msg}. Mend the JSON.") from None
-    except (OSError, ValueError, RecursionError) as error:
-        reason = getattr(error, "strerror", error)
-        raise Error(f"{path} can't be read: {reason}. Give the path of a JSON config.") from None
-    if not isinstance(tree, dict):
-        raise Error(f"{path} must hold one JSON object, with solver, optimizer and layers.")
-    return tree
 
 
 def _parse(tree: dict[str, Any], unknown: dict[Path, str]) -> Config:
@@ -161,7 +151,14 @@ def _shown(path: Path) -> str:
 
 
 def _check_references(config: Config) -> None:
-    solver, inputs = config.solver, config.data.slots
+    data = config.data
+    columns = data.label.label_dim + data.dense.dense_dim + sum(s.slot_num for s in data.sparse)
+    if columns > MAX_COLUMNS:
+        raise Error(
+            f"layers[0] describes {columns:,} columns, and the limit is {MAX_COLUMNS:,}. Check "
+            "label_dim, dense_dim and slot_num."
+        )
+    solver, inputs = config.solver, data.slots
     for embedding in config.embeddings:
         title, bottom = f"embedding {embedding.name or embedding.top!r}", embedding.bottom
         if bottom not in inputs:
