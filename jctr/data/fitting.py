@@ -3,12 +3,12 @@
 import functools
 import operator
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from jctr.data import cells, labels, numeric, vocabulary
+from jctr.data import cells, labels, numeric, tally, vocabulary
 from jctr.data.block import Block
 from jctr.data.encoding import Encoding, derived_keys
 from jctr.data.features import MAX_TABLE_ROWS, Categorical, FeaturesConfig, IdSettings, Label
@@ -46,7 +46,8 @@ def fit_encoding(
     source.require(features.needed)
     _check_label_is_no_input(source, features)
     lists, weighted = _list_columns(source, columns)
-    singles = [column for column in columns if column.name not in {c.name for c in lists}]
+    listed = {column.name for column in lists}
+    singles = [column for column in columns if column.name not in listed]
     _check_crosses(features, lists)
     _check_candidates(columns, lists)
 
@@ -77,11 +78,10 @@ def fit_encoding(
     rules = {**rules, **buckets}
     counted = [field for field in drafts if rules[field.table].ids == "vocabulary"]
     known = earlier.vocabularies if earlier else {}
+    counts = _count(source, counted, numbers, features.missing)
     vocabularies = {
-        name: vocabulary.extended(known.get(name), counts.most_common(rules[name].min_count))[
-            : rules[name].rows
-        ]
-        for name, counts in _count(source, counted, numbers, features.missing).items()
+        name: vocabulary.extended(known.get(name), keys)[: rules[name].rows]
+        for name, keys in tally.vocabularies(counts, rules).items()
     }
     unsized = [f for f in drafts if rules[f.table].ids == "identity" and not rules[f.table].rows]
     needed = _identity_rows(source, unsized, rules, features.missing)
@@ -247,20 +247,17 @@ def _present(
 
 def _count(
     source: Source, fields: Sequence[Field], numbers: Sequence[Number], missing: Sequence[str]
-) -> dict[str, Counts]:
-    """The vocabulary pass: by table, the counts of its keys."""
+) -> Iterator[tuple[str, Counts]]:
+    """The vocabulary pass: for each chunk and field, its table and the counts of its keys."""
     if not fields:
-        return {}
+        return
 
     def count(_: int, block: Block) -> list[Counts]:
         return [Counts.of(_present(block, field, numbers, missing)[0]) for field in fields]
 
     names = list(dict.fromkeys(column for field in fields for column in field.columns))
-    parts: dict[str, list[Counts]] = defaultdict(list)
     for counts in source.map(count, names):
-        for field, fresh in zip(fields, counts, strict=True):
-            parts[field.table] = vocabulary.add(parts[field.table], fresh)
-    return {name: vocabulary.merged(counts) for name, counts in parts.items()}
+        yield from zip((field.table for field in fields), counts, strict=True)
 
 
 def _identity_rows(

@@ -25,11 +25,6 @@ class Counts(NamedTuple):
     def of(cls, keys: np.ndarray) -> Self:
         return cls(*np.unique(keys.astype(np.int64), return_counts=True))
 
-    def most_common(self, min_count: int) -> np.ndarray:
-        """A vocabulary. The most frequent ids come first, so that hot rows lie together."""
-        common = self.counts >= min_count
-        return self.keys[common][np.argsort(-self.counts[common], kind="stable")]
-
 
 def extended(known: np.ndarray | None, keys: np.ndarray) -> np.ndarray:
     """A vocabulary that starts as `known` does."""
