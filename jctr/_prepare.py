@@ -11,7 +11,7 @@ import pyarrow as pa
 from jctr._config_files import ConfigLike, load_config, to_yaml
 from jctr._console import note
 from jctr.config import Categorical, Config, Dense
-from jctr.data import inference, synthetic
+from jctr.data import inference, suspects, synthetic
 from jctr.data.config import Synthetic
 from jctr.data.dataset import Dataset
 from jctr.data.encoding import Encoding
@@ -76,6 +76,8 @@ def open_splits(config: Config, given: Mapping[str, Any]) -> Opened:
         if not source.rows:
             raise Error(f"{source.files[0].name} has no rows. Give {name} data that has some.")
     config = _with_features(config, splits["train"])
+    for finding in suspects.findings(splits["train"], config.features):
+        note(f"warning: {finding}")
     if config.train.mode == "validation":
         splits = {name: dataclasses.replace(source, cores=1) for name, source in splits.items()}
     if held_out := "valid" not in splits:
@@ -138,13 +140,14 @@ def _with_features(config: Config, train: Source) -> Config:
         f"# {name!r} looks like lists. If so, write {{name: {name}, separator: '{separator}'}}\n"
         for name, separator in guess.separators.items()
     )
-    hints += "".join(
-        f"# {name!r} looks like numbers but for {show(value)}. If that means missing, list it "
-        "under features.missing\n"
-        for name, value in guess.almost_numbers.items()
-    )
     shown = to_yaml({"features": stated})
     note(f"Guessed the columns' roles. To change one, paste this into the config:\n{shown}{hints}")
+    for name, value in guess.almost_numbers.items():
+        note(
+            f"warning: column {show(name)} looks like numbers, but is read as ids because of "
+            f"{show(value)}. If that means missing, list it under features.missing. Otherwise "
+            "write numbers as 1234.5, with no decimal comma, thousands separator or unit."
+        )
     columns = {
         "dense": tuple(map(Dense.model_validate, stated["dense"])),
         "categorical": tuple(map(Categorical.model_validate, stated["categorical"])),

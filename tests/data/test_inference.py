@@ -51,6 +51,12 @@ def test_columns_that_are_almost_numbers_are_pointed_out():
     assert guess.almost_numbers == {"comma": "1,5", "money": "$3", "dirty": "#DIV/0!"}
 
 
+def test_a_decimal_comma_gets_a_warning(write, capsys):
+    jctr.prepare({"features": {"label": "y"}}, train=write("a.csv", "y;price\n1;2,5\n0;3\n"))
+    err = capsys.readouterr().err
+    assert "warning: column 'price' looks like numbers, but is read as ids because of '2,5'" in err
+
+
 def test_unused_columns():
     features = FeaturesConfig(label="Y", ignore="note", dense="price", crosses=[["site", "C14"]])
     unused = inference.unused_columns(source(FRAME), features)
