@@ -6,6 +6,7 @@ from typing import Any, Self, TypeVar
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from jctr.data import cells
 from jctr.errors import Error, show
@@ -59,7 +60,10 @@ class Block:
 
     def error(self, row: int, name: str, problem: str) -> Error:
         """An error that gives a cell's place and value, followed by `problem`."""
-        value = self.column(name)[row].as_py()
+        column = self.column(name)[row : row + 1]
+        if cells.is_list(column.type):  # of any length, and only its start is shown
+            column = pc.list_slice(column, 0, 80, return_fixed_size_list=False)
+        value = column[0].as_py()
         if isinstance(value, bytes):
             value = value.decode(errors="replace")
         shown = "a missing value" if value in (None, "") else show(value)

@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy import uint64
 
+from jctr.data.features import MAX_LIST_IDS
 from jctr.data.hashing import compiled, xxh64
 
 WEIGHTED_ID = pa.struct([("id", pa.int64()), ("weight", pa.float32())])
@@ -77,6 +78,9 @@ def text(column: pa.Array, missing: Sequence[str]) -> pa.Array:
     if pa.types.is_timestamp(column.type):
         # The same instant must give the same text whichever unit a file stores it in.
         words = pc.replace_substring_regex(words, r"(\.\d*[1-9])0*|\.0+", r"\1")
+        if column.type.tz:  # as pandas writes an offset
+            words = pc.replace_substring(words, "Z", "+0000")
+            words = pc.replace_substring_regex(words, r"(\d\d)$", r":\1")
     words = pc.ascii_trim_whitespace(words)
     absent = pc.is_in(words, pa.array(["", *missing], words.type))
     return pc.if_else(absent, None, words) if absent.true_count else words
@@ -87,8 +91,7 @@ def numbers(column: pa.Array, missing: Sequence[str]) -> np.ndarray:
     if is_number(column.type) or pa.types.is_boolean(column.type):
         parsed = pc.cast(column, pa.float64(), safe=False)
     else:
-        remedy = "Correct it, add it to features.missing, or list the column as categorical."
-        parsed = _cast(text(column, missing), pa.float64(), f"is not a number. {remedy}")
+        parsed = _numbers_of_words(text(column, missing), missing)
     values = parsed.to_numpy(zero_copy_only=False)
     if marks := list(sentinels(*missing).values()):
         return np.where(np.isin(values, marks), np.nan, values)
@@ -114,6 +117,7 @@ def key_lists(column: pa.Array, separator: str | None, missing: Sequence[str]) -
         column = pc.split_pattern(text(column, missing), separator)
     if is_list(column.type):
         lengths = pc.list_value_length(column).fill_null(0).to_numpy()
+        refuse(lengths > MAX_LIST_IDS, f"holds more than {MAX_LIST_IDS:,} ids. Shorten the list.")
         items, rows = pc.list_flatten(column), np.repeat(np.arange(len(column)), lengths)
     else:
         items, rows = column, np.arange(len(column))
@@ -129,6 +133,20 @@ def key_lists(column: pa.Array, separator: str | None, missing: Sequence[str]) -
 
 def _nulls(column: pa.Array) -> np.ndarray:
     return column.is_null().to_numpy(zero_copy_only=False)
+
+
+def _numbers_of_words(words: pa.Array, missing: Sequence[str]) -> pa.Array:
+    """Also reads booleans, as a typed column would have them, and `missing` in any letter case."""
+    with contextlib.suppress(pa.ArrowInvalid):
+        return pc.cast(words, pa.float64())
+    words = text(pc.ascii_lower(words), [word.lower() for word in missing])
+    for word, number in ("false", "0"), ("true", "1"):
+        words = pc.if_else(pc.equal(words, word), number, words)
+    remedy = (
+        "Correct it (write 1234.5, with no decimal comma, thousands separator or unit), add it to "
+        "features.missing, or list the column as categorical."
+    )
+    return _cast(words, pa.float64(), f"is not a number. {remedy}")
 
 
 def _uuid_text(column: pa.Array) -> pa.Array:

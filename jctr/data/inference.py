@@ -17,7 +17,7 @@ _ID_WORDS = "id|ids|key|code|zip|zipcode|hash|idx|uid|user|item|movie|product|ad
 _ID_NAME = re.compile(rf"(^|_)({_ID_WORDS})(_?\d+)?$|^id_|^c_?\d+$|(user|item|movie)id$")
 _SEPARATORS = "|,;"
 _WRITTEN_NUMBER = r"^[-+(\x{2212}]?\p{Sc}?\d+([.,'\pZ]\d{3})*([.,]\d+)?\pZ?[-)%\p{Sc}]?$"
-_INDEX_NAMES = "", "unnamed: 0", "__index_level_0__"
+_INDEX_NAMES = "", "Unnamed: 0", "__index_level_0__"
 """What pandas calls its row index in a CSV, in a frame read from that, and in Parquet."""
 
 
@@ -32,7 +32,7 @@ class Guess(NamedTuple):
 
 def unused_columns(source: Source, features: FeaturesConfig) -> list[str]:
     """The columns of the first file that `features` gives no role, but for a saved row index."""
-    used = {*_INDEX_NAMES, *map(plain, [*features.needed, *features.ignore])}
+    used = set(map(plain, [*_INDEX_NAMES, *features.needed, *features.ignore]))
     return [name for name in source.files[0].columns if plain(name) not in used]
 
 
@@ -73,9 +73,14 @@ def _role(column: pa.Array, name: str, missing: tuple[str, ...]) -> Dense | Cate
     if (values != np.round(values)).any():
         return Dense(name=name)
     # An empty column may turn out to hold anything, and only ids can be anything.
-    if _named_like_id(name) or not len(values) or pa.types.is_boolean(column.type):
+    if _named_like_id(name) or not len(values) or _is_boolean(column, missing):
         return Categorical(name=name)
     return Dense(name=name, transform="bucket")
+
+
+def _is_boolean(column: pa.Array, missing: tuple[str, ...]) -> bool:
+    words = cells.text(column, missing)
+    return bool(pc.match_substring_regex(words, "^(true|false)$", ignore_case=True).true_count)
 
 
 def _named_like_id(name: str) -> bool:

@@ -7,10 +7,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from jctr.data import cells
+from jctr.data.features import MAX_MAGNITUDE
 
 _CLICKED = {"1": 1, "true": 1, "yes": 1, "0": 0, "-1": 0, "false": 0, "no": 0}
 _WHOLE = r"^\+?(-?\d+)(\.0*)?$"
-_REMEDY = "Use 0/1, -1/1, true/false or yes/no, or set features.label.positive."
+_REMEDY = (
+    "Use 0/1, -1/1, true/false or yes/no, or set features.label.positive. Remove any row that "
+    "isn't data, such as a second header or a spreadsheet's empty row."
+)
 
 
 def spellings(column: pa.Array) -> tuple[list[str | None], np.ndarray]:
@@ -53,8 +57,8 @@ def soft_labels(column: pa.Array) -> np.ndarray:
 
 
 def weights(column: pa.Array, missing: Sequence[str]) -> np.ndarray:
-    """Sample weights, each finite and not negative."""
+    """Sample weights, none negative or huge."""
     values = cells.numbers(column, missing)
-    usable = (values >= 0) & (values <= np.finfo(np.float32).max)
-    cells.refuse(~usable, "is not a weight. Give every row a finite weight of 0 or more.")
+    usable = (values >= 0) & (values <= MAX_MAGNITUDE)
+    cells.refuse(~usable, "is not a weight. Give every row a weight from 0 to 2^31.")
     return values.astype(np.float32)

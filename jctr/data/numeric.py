@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from jctr.data.block import Block
-from jctr.data.features import Dense
+from jctr.data.features import MAX_MAGNITUDE, Dense
 from jctr.data.hashing import compiled
 from jctr.data.schema import Number
 
@@ -58,9 +58,12 @@ def dense(block: Block, values: np.ndarray, numbers: Sequence[Number]) -> np.nda
     """The dense inputs among `numbers`, whose raw values are the columns of `values`."""
     plan = [(at, n.log, n.shift, n.scale) for at, n in enumerate(numbers) if n.dense]
     inputs = _transform(values, np.array(plan, np.float64).reshape(-1, 4))
-    if any(n.scale < 1 for n in numbers) and (overflowed := np.isinf(inputs)).any():
-        row, column = np.argwhere(overflowed)[0]
-        problem = "is too far from the training values to standardise. Use `transform: log`."
+    if max(inputs.max(initial=0), -inputs.min(initial=0)) > MAX_MAGNITUDE:
+        row, column = np.argwhere(np.abs(inputs) > MAX_MAGNITUDE)[0]
+        problem = (
+            "is too far from the usual values: the model would get an input beyond 2^31. "
+            "Correct it, or train with `transform: log`."
+        )
         raise block.error(row, numbers[plan[column][0]].name, problem)
     return inputs
 

@@ -81,7 +81,7 @@ def test_weights_count_only_with_labels():
     assert encode({"a": [1, 2]}, encoding, labelled=False).weights.tolist() == [1, 1]
 
 
-@pytest.mark.parametrize("weight", ["-1", "inf", "1e39", "", "NA"])
+@pytest.mark.parametrize("weight", ["-1", "inf", "1e30", "1e39", "", "NA"])
 def test_a_bad_weight(weight):
     message = refusal(encode, table([0, 1], w=["1", weight]), weight="w")
     assert "row 2, column 'w'" in message

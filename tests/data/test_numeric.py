@@ -32,8 +32,9 @@ def standard(x):
     ],
 )
 def test_transforms(transform, formula):
-    batch = encode(table(VALUES), dense=column(transform))
-    np.testing.assert_allclose(batch.dense[:, 0], np.nan_to_num(formula(VALUES)), rtol=1e-6)
+    values = np.minimum(VALUES, 2**31) if transform == "none" else VALUES
+    batch = encode(table(values), dense=column(transform))
+    np.testing.assert_allclose(batch.dense[:, 0], np.nan_to_num(formula(values)), rtol=1e-6)
     assert batch.keys.shape[1] == (transform == "auto")
 
 
@@ -57,6 +58,14 @@ def test_a_value_beyond_float32(value):
 def test_a_value_that_standardising_would_make_infinite():
     encoding = fitted(source(table([0, 1e-9])), dense=column("standard"))
     assert "row 2, column 'x': 1e+35 is too far" in refusal(encode, table([0, 1e35]), encoding)
+
+
+@pytest.mark.parametrize("transform", ["none", "standard"])
+@pytest.mark.parametrize("value", [1e30, -1e10])
+def test_a_finite_value_that_would_overflow_a_model(transform, value):
+    encoding = fitted(source(table([0, 1])), dense=column(transform))
+    message = refusal(encode, table([0, value]), encoding)
+    assert f"row 2, column 'x': {value} is too far" in message
 
 
 def test_buckets_keep_order_and_single_out_frequent_values():

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import hashlib
+import unicodedata
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
@@ -12,7 +13,7 @@ import pyarrow.fs
 
 from jctr.data import cells
 from jctr.data.block import Block
-from jctr.data.features import Categorical, Dense
+from jctr.data.features import MAX_COLUMNS, Categorical, Dense
 from jctr.data.samples import slot_offsets
 from jctr.errors import Error, show, suggest
 
@@ -47,6 +48,9 @@ class File:
     empty_columns: tuple[str, ...] = ()
     """Columns that a sparse file never mentions, and which read as empty."""
 
+    def __post_init__(self) -> None:
+        check_width(self.name, len(self.columns))
+
 
 def single_chunk(rows: int, parse: Callable[..., Block], *args: object) -> Part:
     """A part of one chunk, which `parse(*args, names)` reads."""
@@ -62,7 +66,7 @@ def even_chunks(rows: int, parse: Callable[[int, int, Sequence[str]], Block]) ->
 def find_columns(
     file: str, columns: Sequence[str], names: Sequence[str], hint: str = ""
 ) -> list[int]:
-    """The position of each name. Letter case and surrounding spaces count only to break a tie."""
+    """The position of each name. Letter case and spaces count only to break a tie."""
     exact, loose = _positions(tuple(columns))
     positions = []
     for name in names:
@@ -87,7 +91,16 @@ def _positions(columns: tuple[str, ...]) -> tuple[dict[str, list[int]], dict[str
 
 
 def plain(name: str) -> str:
-    return name.strip().casefold()
+    """A name without what varies in the typing of it: `User ID ` is `user_id`."""
+    return "_".join(unicodedata.normalize("NFC", name).casefold().split())
+
+
+def check_width(place: str, columns: int) -> None:
+    if columns > MAX_COLUMNS:
+        raise Error(
+            f"{place}: more than {MAX_COLUMNS:,} columns. Leave out those that aren't needed, or "
+            "give many sparse ones as one column of lists."
+        )
 
 
 def key_offsets(file: str, slots: Sequence[str], sizes: Sequence[int] | None) -> dict[str, int]:

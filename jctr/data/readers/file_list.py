@@ -1,38 +1,42 @@
 """HugeCTR's file lists: a count, then that many paths, one a line."""
 
+import codecs
 import posixpath
 import re
 import warnings
 
 import pyarrow.fs
 
-from jctr.data.readers import base
+from jctr.data.readers import base, lines
 from jctr.errors import Error
 
-MAX_BYTES = 64 << 20
-_COUNT = rb"[ \t]*(\d{1,18})[ \t]*(?:\r?\n|\Z)"
+_MAX_PATH_BYTES = 4096
+_COUNT = rb"\s*\d{1,18}[ \t]*(?:[\r\n]|\Z)"
+_PATH = rb"[^\r\n]*\.(data|parquet)[ \t]*([\r\n]|\Z)"
 
 
 def looks_like_list(head: bytes, *, strictly: bool) -> bool:
     """Whether a file starts with a count, and `strictly`, then names a Norm or Parquet file."""
-    return bool(re.match(_COUNT + (rb".*\.(data|parquet)\s*(\n|\Z)" if strictly else b""), head))
+    pattern = _COUNT + (rb"\s*+" + _PATH if strictly else b"")
+    return bool(re.match(pattern, head.removeprefix(codecs.BOM_UTF8)))
 
 
 def read(path: str) -> list[str]:
     """The files that a list names."""
-    with base.reading(path), base.open_seekable(path) as file:
-        first, *lines = file.read(min(file.size(), MAX_BYTES)).decode(errors="replace").split("\n")
-    count = int(first)
-    named = [(number, line.strip()) for number, line in enumerate(lines, 2) if line.strip()]
-    if not 0 < count <= len(named):
+    rows = ((number, line.strip()) for number, line in lines.numbered(path) if line.strip())
+    (first, stated), *named = rows
+    if not 0 < (count := int(stated) if stated.isdigit() else 0) <= len(named):
         raise Error(
-            f"{path}, line 1: the count is {count:,}, and {len(named):,} paths follow. "
+            f"{path}, line {first}: the count is {count:,}, and {len(named):,} paths follow. "
             "A list needs at least one, and as many as it counts."
         )
     if count < len(named):
         message = f"{path} counts {count:,} of its {len(named):,} paths, so the rest aren't read."
         warnings.warn(message, stacklevel=2)
-    return [_find(path, number, name) for number, name in named[:count]]
+    return [
+        _find(path, number, name[:_MAX_PATH_BYTES].decode(errors="replace"))
+        for number, name in named[:count]
+    ]
 
 
 def _find(path: str, number: int, name: str) -> str:

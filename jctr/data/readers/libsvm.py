@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from jctr.data import cells
 from jctr.data.block import Block
-from jctr.data.features import Categorical
+from jctr.data.features import MAX_LIST_IDS, MAX_MAGNITUDE, Categorical
 from jctr.data.readers import base, lines
 from jctr.errors import Error, show
 
@@ -65,18 +65,23 @@ def _entries(chunk: lines.Lines, with_fields: bool) -> _Entries:
         )
     # Rows that are only to be scored may come without a label.
     words = pc.ascii_split_whitespace(pc.replace_substring_regex(rows, r"^[^\s:]*:", r" \0"))
+    if (long := pc.list_value_length(words).to_numpy() > 1 + MAX_LIST_IDS).any():
+        raise Error(
+            f"{chunk.locate(int(long.argmax()))}: more than {MAX_LIST_IDS:,} entries. Shorten "
+            "the row."
+        )
     tails = pc.list_slice(words, 1)
     entries, parents = pc.list_flatten(tails), pc.list_parent_indices(tails).to_numpy()
     parts = pc.extract_regex(
         entries, r"^(?P<field>\d{1,3}):" + _ENTRY if with_fields else "^" + _ENTRY
     )
     weights = pc.cast(pc.struct_field(parts, "value"), pa.float32())
-    if (bad := ~np.isfinite(weights.to_numpy(zero_copy_only=False))).any():
+    if (bad := ~(np.abs(weights.to_numpy(zero_copy_only=False)) <= MAX_MAGNITUDE)).any():
         at = int(bad.argmax())
         form = f"field:id:value, with a field below {MAX_FIELDS}" if with_fields else "id:value"
         raise Error(
             f"{chunk.locate(parents[at])}: {show(entries[at].as_py())} is not of the form {form}. "
-            "Mend the line, or set data.format."
+            "Mend the line, keep values within 2^31, or set data.format."
         )
     ids = cells.keys(parts.field("id"), ()).values
     items = pa.StructArray.from_arrays([ids, weights], fields=list(cells.WEIGHTED_ID))

@@ -17,6 +17,8 @@ from jctr.errors import Error
 CHUNK_BYTES = 8 << 20
 MAX_LINE_BYTES = 16 << 20
 COMPRESSED = (".gz", ".bz2", ".zst", ".lz4")
+_BREAK = re.compile(rb"[\r\n]")
+_ROW_OR_BREAK = re.compile(rb"([^\r\n]+)|\r\n?|\n")
 _ONLY_SPACES = re.compile(rb"(?<![^\r\n]) +(?![^\r\n])")
 
 
@@ -30,8 +32,12 @@ class Lines:
 
     def numbered(self) -> Iterator[tuple[int, bytes]]:
         """Each row with its line number. Slow: for headers and error messages."""
-        lines = enumerate(self.data.splitlines(), self.first_line)
-        return ((number, line) for number, line in lines if line)
+        number = self.first_line
+        for match in _ROW_OR_BREAK.finditer(self.data):
+            if row := match[1]:
+                yield number, row
+            else:
+                number += 1
 
     def last(self) -> bytes:
         """The last row, found without copying the others."""
@@ -71,6 +77,11 @@ def head(path: str, skip_lines: int) -> Lines:
     return first
 
 
+def numbered(path: str) -> Iterator[tuple[int, bytes]]:
+    """Each row of a small file, with its line number."""
+    return (row for lines, _ in _scan(path, 0) for row in lines.numbered())
+
+
 def index(path: str, skip_lines: int, parse: ParseLines) -> tuple[base.Part, ...]:
     """Reads through a file once to count its rows and to note where each chunk lies."""
     spans = [span for _, span in _scan(path, skip_lines) if span.rows]
@@ -106,12 +117,13 @@ def _scan(path: str, skip_lines: int) -> Iterator[tuple[Lines, _Span]]:
         while data := rest + (fresh := stream.read(CHUNK_BYTES)):
             # A final carriage return may be half of a CRLF, so it doesn't end a chunk.
             end = max(data.rfind(b"\n"), data.rfind(b"\r", 0, -1)) + 1 if fresh else len(data)
-            data, rest = data[:end], data[end:]
-            if len(rest) > MAX_LINE_BYTES:
+            # Only the first line can be longer than one read.
+            if len(data) > MAX_LINE_BYTES and not _BREAK.search(data, 0, MAX_LINE_BYTES + 1):
                 raise Error(
                     f"{path}, line {line}: longer than {MAX_LINE_BYTES >> 20} MiB. "
                     "Check that this is a text file with one row a line."
                 )
+            data, rest = data[:end], data[end:]
             if offset == 0:
                 data = data.removeprefix(codecs.BOM_UTF8)
             if line <= skip_lines:

@@ -8,12 +8,12 @@ import pyarrow as pa
 
 from jctr.data import norm_records
 from jctr.data.config import NormLayout
+from jctr.data.features import MAX_COLUMNS
 from jctr.data.norm_records import HEADER, Decoded, Header, Stop
 from jctr.data.readers import base
 from jctr.data.samples import KEY_TYPES
 from jctr.errors import Error
 
-MAX_COLUMNS = 1 << 16
 FIRST_BYTES = 1 << 16
 CHUNK_BYTES = 32 << 20
 STEP_BYTES = 1 << 20

@@ -18,6 +18,7 @@ from jctr.data.samples import Columns
 from jctr.errors import Error
 
 METADATA = "_metadata.json"
+_MAX_METADATA_BYTES = 64 << 20
 
 
 class _Column(pydantic.BaseModel):
@@ -68,7 +69,7 @@ def open_set(paths: Sequence[str], slot_sizes: Sequence[int] | None, label: str)
 def _read_metadata(path: str) -> _Metadata:
     try:
         with base.open_seekable(path) as file:
-            return _Metadata.model_validate_json(file.read())
+            return _Metadata.model_validate_json(file.read(min(file.size(), _MAX_METADATA_BYTES)))
     except OSError:
         raise Error(
             f"{path} can't be read. A list of Parquet files needs it, to give the columns their "

@@ -64,6 +64,7 @@ def column_names(dense: int, slots: int) -> tuple[tuple[str, ...], tuple[str, ..
 
 def open_raw(path: str, config: DataConfig, label: str, split: str) -> base.File:
     layout = config.raw
+    base.check_width(f"{path}, by data.raw", layout.labels + layout.dense + layout.slots)
     columns = Columns.numbered(layout.labels, layout.dense, layout.slots, label)
     names, offsets = columns.names, base.key_offsets(path, columns.slots, config.slot_sizes)
     shifts = np.array([offsets.get(name, 0) for name in names]) if offsets else None

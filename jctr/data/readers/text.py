@@ -2,6 +2,8 @@
 
 import csv
 import functools
+import itertools
+import re
 from collections.abc import Sequence
 
 import pyarrow as pa
@@ -9,10 +11,13 @@ import pyarrow.csv
 
 from jctr.data.block import Block
 from jctr.data.config import DataConfig
+from jctr.data.features import MAX_COLUMNS
 from jctr.data.readers import base, lines
 from jctr.errors import Error
 
 _DELIMITERS = "\t,;|"
+_HEAD_ROWS = 50
+_NUMBER = re.compile(r"[-+]?[\d.]+")
 _HINT = (
     " The names were read from line {}. If the file has no header, list them in data.columns;"
     " if a title comes first, set data.skip_lines."
@@ -20,12 +25,14 @@ _HINT = (
 
 
 def open_text(path: str, config: DataConfig, label: str) -> base.File:
-    """Opens delimited text. The first line is a header unless `config.columns` names them."""
-    number, first = next(lines.head(path, config.skip_lines).numbered())
-    if b"\0" in first:
+    """Opens delimited text. It has a header, perhaps under a title, or else `config.columns`."""
+    head = list(itertools.islice(lines.head(path, config.skip_lines).numbered(), _HEAD_ROWS))
+    if b"\0" in head[0][1]:
         raise Error(f"{path} is not UTF-8 text. Save it as UTF-8, or set data.format.")
-    delimiter = config.delimiter or _delimiter(first, config.columns)
+    number, first = _under_title(head, config, label) or head[0]
+    delimiter = _delimiter(first, config)
     fields = _fields(first, delimiter)
+    base.check_width(f"{path}, line {number}", len(fields))
     if config.columns is None or _is_header(fields, config.columns):
         columns, skip, hint = tuple(fields), number, _HINT.format(number)
     else:
@@ -37,22 +44,47 @@ def open_text(path: str, config: DataConfig, label: str) -> base.File:
     return base.File(path, columns, parts, functools.partial(base.fingerprint, path), hint)
 
 
+def _under_title(
+    head: Sequence[tuple[int, bytes]], config: DataConfig, label: str
+) -> tuple[int, bytes] | None:
+    """The first line that is as wide as the rows without being padded out, if it can be a header.
+
+    Columns are found by name, so a wrong choice ends in an error and not in a misreading.
+    """
+    for at, (number, line) in enumerate(head):
+        delimiter = _delimiter(line, config)
+        fields = _fields(line, delimiter)
+        if len(fields) > MAX_COLUMNS or (
+            at == 0 and len(fields) > 1 and base.plain(label) in map(base.plain, fields)
+        ):
+            return None
+        below = (_fields(row, delimiter) for _, row in (*head[at + 1 : at + 2], head[-1]))
+        padded = not fields[-1] and 2 * fields.count("") >= len(fields)
+        if len(fields) > 1 and not padded and all(len(row) == len(fields) for row in below):
+            if config.columns is not None:
+                return (number, line) if _is_header(fields, config.columns) else None
+            is_row = at + 1 == len(head) or any(map(_NUMBER.fullmatch, fields))
+            return None if is_row else (number, line)
+    return None
+
+
 def _fields(line: bytes, delimiter: str) -> list[str]:
+    """The fields of a line, of which no more are kept than it takes to pass the limit."""
     try:
         fields = next(csv.reader([line.decode(errors="replace")], delimiter=delimiter))
     except csv.Error:  # a field beyond the module's size limit
-        fields = line.decode(errors="replace").split(delimiter)
-    return [field.strip() for field in fields]
+        fields = line.decode(errors="replace").split(delimiter, MAX_COLUMNS + 1)
+    return [field.strip() for field in fields[: MAX_COLUMNS + 2]]
 
 
-def _delimiter(line: bytes, columns: Sequence[str] | None) -> str:
-    """The delimiter that gives as many fields as there are `columns`, or else the most."""
+def _delimiter(line: bytes, config: DataConfig) -> str:
+    """The one stated, or that which gives as many fields as `config.columns`, or else the most."""
 
     def merit(delimiter: str) -> tuple[bool, int]:
-        count = len(_fields(line, delimiter))
-        return columns is not None and count == len(columns), count
+        count = len(_fields(line, delimiter)) if delimiter.encode() in line else 1
+        return config.columns is not None and count == len(config.columns), count
 
-    return max(_DELIMITERS, key=merit)
+    return config.delimiter or max(_DELIMITERS, key=merit)
 
 
 def _is_header(fields: Sequence[str], columns: Sequence[str]) -> bool:
@@ -99,12 +131,14 @@ def _leaves_quote_open(line: bytes, delimiter: str) -> bool:
 def _malformed(chunk: lines.Lines, delimiter: str, expected: int) -> Error:
     """Finds the line that Arrow refused, or that it joined to the next."""
     for number, line in chunk.numbered():
+        count = len(_fields(line, delimiter))
+        base.check_width(f"{chunk.path}, line {number}", count)
         if _leaves_quote_open(line, delimiter):
             return Error(
                 f"{chunk.path}, line {number}: a quote is left open. Close it, and remove any "
                 "line break from inside the value."
             )
-        if (count := len(_fields(line, delimiter))) != expected:
+        if count != expected:
             return Error(
                 f"{chunk.path}, line {number}: {count} fields where {expected} were "
                 f"expected, split at {delimiter!r}. Mend the line, quote values that hold the "

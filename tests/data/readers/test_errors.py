@@ -78,7 +78,11 @@ def test_a_fault_far_into_parquet(small_chunks, tmp_path, encoding):
         ("a.csv", b"\n\r\n", "is empty"),
         ("a.csv", b"y,xx,a\n1,1,1\n", "has no column 'x'. Did you mean 'xx'?"),
         ("a.csv", b"1,2,3\n1,1,1\n", "If the file has no header, list them in data.columns"),
-        ("a.csv", b"Clicks\ny,x,a\n1,1,1\n", "if a title comes first, set data.skip_lines"),
+        (
+            "a.csv",
+            b"Clicks, May, UK\ny,x,a\n1,1,1\n",
+            "if a title comes first, set data.skip_lines",
+        ),
         ("a.csv", b"y,x,a,x\n1,1,1,1\n", "has 2 columns named 'x'"),
         ("a.csv", "y,x,a\n1,1,1\n".encode("utf-16"), "is not UTF-8 text"),
         ("a.csv.gz", gzip.compress(b"y,x,a\n" + b"1,1,1\n" * 99, mtime=0)[:-9], "can't be read"),

@@ -30,6 +30,12 @@ def test_paths_start_at_the_working_directory_or_else_beside_the_list(tmp_path, 
     assert read_back(write("set/list.txt", "2\r\nb.data\r\n./a.data")) == beside + here
 
 
+@pytest.mark.parametrize("form", ["\ufeff1\r\n{}\r\n", "1\r{}\r", "\n 1 \n\n {} \n\n"])
+def test_a_list_as_editors_save_it(write, form):
+    path = write("list.txt", form.format(write("a.data", norm(samples := draw(2)))))
+    assert read_back(path) == samples
+
+
 def test_a_list_of_files_with_any_name_needs_the_format(write):
     path = write("list", f"1\n{write('part', norm(samples := draw(2)))}\n")
     assert read_back(path, format="norm") == samples

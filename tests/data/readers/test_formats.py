@@ -8,7 +8,16 @@ import pyarrow.parquet as pq
 import pytest
 
 from jctr.data.config import Holdout
-from tests.data.helpers import assert_same, dataset, encode, fitted, refusal, source
+from tests.data.helpers import (
+    assert_same,
+    dataset,
+    encode,
+    fitted,
+    identity,
+    plain,
+    refusal,
+    source,
+)
 
 ROWS = {
     "y": [1, 0, 0, 1, 0] * 12,
@@ -55,6 +64,10 @@ TEXTS = {
     "quoted.csv": FLAT.to_csv(index=False, quoting=1),
     "missing.csv": FLAT.to_csv(index=False, na_rep="NULL"),
     "reordered.csv": FLAT.assign(extra="x").iloc[:, ::-1].to_csv(),
+    "title.csv": "Clicks, by day\n\n" + CSV,
+    "sheet.csv": "Report,2024,,,\n,,,,\n" + CSV,
+    "comments.csv": "# Exported: 2024-05-01\n# Target: y\n" + CSV,
+    "sep.csv": "sep=;\n" + FLAT.to_csv(index=False, sep=";"),
     "floats.csv": FLAT.astype({"y": float}).to_csv(index=False),
 }
 
@@ -137,6 +150,60 @@ def test_a_folder_a_glob_and_a_list_of_files_that_differ_in_format(tmp_path, wri
     write("logs/.cache/a.csv", CSV)
     for data in tmp_path / "logs", f"{tmp_path}/logs/", (tmp_path / "logs").as_uri():
         assert_same(encode(data, **FEATURES), want)
+
+
+def test_a_title_is_passed_over_in_a_file_without_the_label(write, want):
+    path = write("a.csv", "To be scored\n" + FLAT.drop(columns="y").to_csv(index=False))
+    assert_same(encode(path, fitted(source(ROWS), **FEATURES), labelled=False).keys, want.keys)
+
+
+@pytest.mark.parametrize(
+    ("text", "config", "rows"),
+    [
+        (",a\n0,news\n1,shop\n2,news\n", {}, 3),
+        ("a\nx|y\nx\nx|y|z\n", {}, 3),
+        ("1,\nyes,shop\nno,news\n", {"columns": ["y", "a"]}, 3),
+    ],
+    ids=["unnamed index", "one column", "no header"],
+)
+def test_a_sparse_first_line_is_no_title(write, text, config, rows):
+    assert source(write("a.csv", text), **config).rows == rows
+
+
+def test_names_match_however_they_are_spaced_or_accented(write):
+    path = write("a.csv", "y,User  ID,Cafe\u0301\n1,3,5\n")
+    batch = encode(path, categorical=[identity("user_id"), identity("caf\xe9")])
+    assert batch.keys.tolist() == [[3, 5]]
+
+
+def test_typed_columns_read_as_the_text_that_pandas_writes(tmp_path):
+    times = pd.to_datetime(["2024-02-01 10:00:30", None, "2024-07-01 00:00:00"] * 5)
+    ids = {
+        "time": times,
+        "utc": times.tz_localize("UTC"),
+        "zoned": times.tz_localize("Europe/Paris"),
+        "day": times.date,
+        "mobile": pd.array([True, None, False] * 5),
+    }
+    frame = pd.DataFrame({"y": [True, False, True] * 5, "paid": ids["mobile"], **ids})
+    frame.to_csv(tmp_path / "a.csv")
+    frame.to_parquet(tmp_path / "a.parquet")
+    encoding = fitted(source(frame), dense=[plain("paid")], categorical=list(ids))
+    want = encode(frame, encoding)
+    assert want.dense[:3, 0].tolist() == [1, 0, 0]
+    assert not encoding.count_unseen(want).any()
+    for name in "a.csv", "a.parquet":
+        assert_same(encode(tmp_path / name, encoding), want)
+
+
+def test_a_column_that_changes_type_late_or_between_files(tmp_path, write):
+    first = write("a.csv", "y,user,n\n" + "1,7,2\n" * 99 + "0.0,7.0,2.5\n0,a7,Null\n")
+    second = tmp_path / "b.parquet"
+    pq.write_table(pa.table({"n": ["3"], "user": [7.0], "y": [True]}), second)
+    batch = encode([first, second], dense=[plain("n")], categorical=["user"])
+    assert batch.labels[-4:].tolist() == [1, 0, 0, 1]
+    assert batch.keys[-4:, 0].tolist() == [0, 0, 2, 0]
+    assert batch.dense[-4:, 0].tolist() == [2, 2.5, 0, 3]
 
 
 def test_rows_without_header_or_label_can_be_scored(write, want):
