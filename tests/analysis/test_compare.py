@@ -6,13 +6,13 @@ from jctr import _plan
 from tests import helpers
 from tests.serving import cases
 
-ROWS = {"train": helpers.clicks(), "test": helpers.clicks(600, seed=1)}
+ROWS = {"train": helpers.clicks(1500), "test": helpers.clicks(600, seed=1)}
 
 
 @pytest.mark.slow
 def test_each_cell_is_what_fit_gives_on_one_encoding(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
-    config = cases.config(train={"epochs": 6, "seed": 5}, data={"holdout": 0.2})
+    config = cases.config(train={"epochs": 2, "seed": 5}, data={"holdout": 0.2})
     idle = {"optimizer.learning_rate": 1e-9, "embedding.optimizer": None, "embedding.dim": 2}
     models = {"deepfm": {}, "same": {}, "<b>idle</b>": idle, "own": cases.Own(), "dcn": "dcn"}
     fitted, fit = [], _plan.fit

@@ -112,9 +112,9 @@ def test_the_command_prints_slices(run, command, tmp_path, monkeypatch):
     assert len(others) == 10
 
 
-def assert_vectors_are_those_read(run, table, column):
+def assert_vectors_are_those_read(run, table, column, source=None):
     """Each id's vector is the row of its table that scoring the id reads."""
-    rows = TRAIN[: len(table)].assign(**{column: table["id"].to_pylist()})
+    rows = TRAIN[: len(table)].assign(**{source or column: table["id"].to_pylist()})
     spec, state, encoding = freezing.frozen(run.spec, run.state, run._encoding)
     block = run._open(rows, labelled=False).first_block(encoding.schema.columns(labelled=False))
     batch = encoding.encode(block, labelled=False)
@@ -143,15 +143,23 @@ def test_embeddings_come_by_raw_id(run):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("ids", ["hash", "identity", "dynamic"])
-def test_a_saved_sharded_run_gives_embeddings_in_every_id_mode(tmp_path, ids):
+def test_a_saved_sharded_run_gives_embeddings_in_every_id_mode(tmp_path):
     TRAIN.to_csv(tmp_path / "train.csv", index=False)
-    columns = ["user", {"name": "item", "ids": ids, "rows": 400, "placement": "rows"}]
-    features = {"label": MARKUP, "categorical": columns}
-    config = cases.config(features=features, mesh={"local": 2}, output=str(tmp_path / "run"))
+    modes = "hash", "identity", "dynamic"
+    columns = [{"name": ids, "column": "item", "ids": ids, "rows": 400} for ids in modes]
+    config = cases.config(
+        features={"label": MARKUP, "categorical": columns},
+        embedding={"placement": "rows"},
+        mesh={"local": 2},
+        output=str(tmp_path / "run"),
+    )
     trained = jctr.fit(config, train=tmp_path / "train.csv")
-    items = jctr.load(tmp_path / "run", overrides={"mesh.local": 1}).embeddings("item")
-    assert sorted(items["id"].to_pylist()) == list(range(11))
-    assert not any(items["rare"].to_pylist())
-    assert items == trained.embeddings("item")
-    assert_vectors_are_those_read(trained, items, "item")
+    loaded = jctr.load(tmp_path / "run", overrides={"mesh.local": 1})
+    for ids in modes:
+        items = loaded.embeddings(ids)
+        assert sorted(items["id"].to_pylist()) == list(range(11))
+        assert not any(items["rare"].to_pylist())
+        assert items == trained.embeddings(ids)
+        assert_vectors_are_those_read(trained, items, ids, "item")
+    with pytest.raises(jctr.Error, match="holds '400', but its ids are the integers from 0 to 399"):
+        loaded.embeddings("identity", data={"item": [400]})

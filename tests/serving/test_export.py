@@ -1,13 +1,18 @@
+import json
 import re
+from pathlib import Path
 
 import flax.linen as nn
 import jax
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
+from sklearn import metrics
 
 import jctr
 from tests import helpers
+from tests.data.readers import hugectr_bytes
+from tests.hugectr import configs
 from tests.serving import cases
 
 IDS = {"vocabulary": None, "hash": 50, "identity": 100, "dynamic": None}
@@ -72,9 +77,9 @@ def test_every_model_and_id_mode_matches_in_a_new_process(tmp_path):
 def test_graphs_meshes_sequences_and_own_models_match_in_a_new_process(tmp_path):
     def runs():
         yield "graph", fit(config(), model=cases.graph())
-        yield "own", cases.untrained(config(data={"negative_sampling": 0.1}), model=cases.Own())
+        yield "own", cases.untrained(config(data={"negative_sampling": 0.5}), model=cases.Own())
         placed = [
-            {"name": "user", "placement": "rows", "ids": "dynamic"},
+            {"name": "user", "placement": "rows"},
             {"name": "item", "placement": "table", "dim": 6},
             cases.TAGS | {"placement": "rows"},
         ]
@@ -105,6 +110,39 @@ def test_weighted_lists_and_headerless_files_need_no_config(tmp_path):
     assert run._encoding.schema.weighted_lists
     got = jctr.load(run.export(tmp_path / "model")).predict(file)
     np.testing.assert_allclose(got, run.predict(file), rtol=0, atol=1e-6)
+
+
+@pytest.mark.slow
+def test_a_hugectr_run_with_two_labels_exports_from_its_folder(tmp_path, monkeypatch, command):
+    monkeypatch.chdir(tmp_path)
+    rng, job = np.random.default_rng(0), configs.small()
+    job["solver"] |= {"gpu": [0], "max_iter": 8}
+    job["layers"][0]["label"]["label_dim"] = 2
+    job["layers"][-3:] = [
+        configs.layer("Concat", ["cross", "linear"], "both"),
+        configs.layer("InnerProduct", "both", "fc2", fc_param={"num_output": 2}),
+        configs.layer("MultiCrossEntropyLoss", ["fc2", "label"], "loss", target_weight=[1, 1]),
+    ]
+    Path("job.json").write_text(json.dumps(job))
+    samples = [
+        (
+            rng.integers(-1, 2, 2).astype(float).tolist(),  # -1 is no label
+            rng.random(2).tolist(),
+            [(4 * rng.integers(0, 9, n) + slot).tolist() for slot, n in enumerate([1, 2, 1, 1])],
+        )
+        for _ in range(64)
+    ]
+    Path("rows.data").write_bytes(hugectr_bytes.norm(samples))
+    for name in "train.txt", "val.txt":
+        Path(name).write_text("1\nrows.data\n")
+    assert command("train", "job.json", "output=run")[0] == 0
+    assert command("export", "run", "model")[0] == 0
+
+    run, model = jctr.load("run", overrides={"mesh.local": 1}), jctr.load("model")
+    scores, labels = run.predict("val.txt"), np.array([sample[0][0] for sample in samples])
+    np.testing.assert_allclose(model.predict("val.txt"), scores, rtol=0, atol=1e-5)
+    want = metrics.log_loss(labels[labels >= 0], scores[labels >= 0])
+    assert model.evaluate("val.txt")["logloss"] == pytest.approx(want, abs=1e-5)
 
 
 def products(folder):

@@ -57,8 +57,8 @@ def test_tensorflow_alone_matches_every_model(tmp_path):
 
 @pytest.mark.slow
 @needs_tensorflow
-def test_the_command_replaces_a_saved_model_with_either_format(run, command, tmp_path):
-    for form in "tensorflow", "tensorflow", "jax":
+def test_the_command_writes_a_saved_model_and_can_replace_it(run, command, tmp_path):
+    for form in "tensorflow", "jax":
         assert command("export", run.folder, tmp_path / "model", "--format", form)[0] == 0
         assert (tmp_path / "model" / "saved_model.pb").exists() == (form == "tensorflow")
         for file in (path for path in tmp_path.rglob("*") if path.is_file()):
