@@ -14,6 +14,7 @@ from jctr.analysis import plots, slices
 from jctr.data.config import DataConfig
 from jctr.data.encoding import Encoding
 from jctr.data.source import Source
+from jctr.errors import Error, show
 from jctr.serving import drift, predictions
 from jctr.training import metrics
 
@@ -88,7 +89,10 @@ class Scorer(abc.ABC):
                 values, and `groups`, the number of them that hold both classes.
         """
         source, missing = self._open(data, labelled=True), self._encoding.schema.missing
-        source.require([name for name in (by, group) if name is not None])
+        for name in (name for name in (by, group) if name is not None):
+            if not isinstance(name, str):
+                raise Error(f"by= and group= each take the name of one column, not {show(name)}.")
+            source.require([name])
         scored, unseen = self._collect(source)
         found: dict[str, Any] = metrics.summarise(*scored) | {"rows": source.rows, "unseen": unseen}
         if group is not None:

@@ -97,6 +97,8 @@ def test_slices_and_grouped_auc_match_scikit_learn(run):
     assert (nothing["slices"], nothing["grouped_auc"]) == ([], None)
     with pytest.raises(jctr.Error, match="Did you mean 'item'"):
         run.evaluate(rows, by="itm")
+    with pytest.raises(jctr.Error, match="the name of one column"):
+        run.evaluate(rows, by=["item", "user"])
 
 
 def test_the_command_prints_slices(run, command, tmp_path, monkeypatch):

@@ -98,6 +98,8 @@ def test_rows_may_be_dicts_or_columns_and_ids_may_be_text(run, predictor):
         ([{"user": 1, "item": 2, "price": "cheap", "tags": ""}], "row 1, column 'price': 'cheap'"),
         ([{"user": 1, "item": 1e30, "price": 1, "tags": ""}], "row 1, column 'item': 1e\\+30"),
         ({"user": "ab", "item": "cd", "price": "12", "tags": "34"}, "list of one dict"),
+        ([{"user": "\ud800", "item": 2, "price": 1, "tags": ""}], "'user': .* is not UTF-8"),
+        (pd.Series({"user": 1, "item": 2}), "is a Series"),
         ([1, 2], "a list of dicts"),
     ],
 )

@@ -86,7 +86,7 @@ def open_table(data: Any, name: str) -> base.File:
     elif isinstance(data, list | tuple) and all(isinstance(row, Mapping) for row in data):
         keys = dict.fromkeys(key for row in data for key in row)
         named = [(str(key), [row.get(key) for row in data]) for key in keys]
-    elif hasattr(data, "__arrow_c_stream__"):
+    elif hasattr(data, "__arrow_c_stream__") and not hasattr(data, "dtype"):  # as one column has
         table = pa.table(data)
         named = list(zip(table.column_names, table.columns, strict=True))
     else:
@@ -147,21 +147,21 @@ def _to_arrow(values: Any) -> pa.Array | pa.ChunkedArray:
     try:
         done = isinstance(values, pa.Array | pa.ChunkedArray)
         column = values if done else pa.array(values, from_pandas=True)
-    except (pa.ArrowException, OverflowError):
+    except (pa.ArrowException, OverflowError, UnicodeError):
         column = _mixed_as_text(values)
     plain = base.without_views(kind := column.type)
     return column if plain is kind else column.cast(plain)
 
 
 def _mixed_as_text(values: Any) -> pa.Array:
-    """Mixed Python objects, such as 7 beside "a7", as their text, like a CSV's."""
+    """Mixed Python objects, such as 7 beside "a7", as the bytes of their text, like a CSV's."""
 
-    def text(value: Any) -> str | None:
-        return (
-            None if value is None or (isinstance(value, float) and value != value) else str(value)
-        )
+    def text(value: Any) -> bytes | None:
+        if value is None or (isinstance(value, float) and value != value):
+            return None
+        return str(value).encode(errors="surrogatepass")  # refused where the cell is read
 
     if not any(isinstance(value, _LISTS) for value in values):
-        return pa.array(map(text, values), pa.large_string())
+        return pa.array(map(text, values), pa.large_binary())
     lists = (value if isinstance(value, _LISTS) else [value] for value in values)
-    return pa.array([list(map(text, items)) for items in lists], pa.large_list(pa.large_string()))
+    return pa.array([list(map(text, items)) for items in lists], pa.large_list(pa.large_binary()))
