@@ -6,12 +6,15 @@ from typing import Any
 
 from jctr.data.schema import Schema
 
+MIN_ROWS = 100
+"""A small request is often one user's, so its ids are new all together."""
+
 
 def warnings(
     schema: Schema, unseen: Mapping[str, int], rows: int, valid: Mapping[str, Any] | None
 ) -> Iterator[str]:
     """A sentence for each column with far more unseen ids a row than `valid`'s metrics record."""
-    if not valid or not valid["rows"]:
+    if rows < MIN_ROWS or not valid or not valid["rows"]:
         return
     for name, count in unseen.items():
         share, usual = count / rows, valid["unseen"].get(name, 0) / valid["rows"]

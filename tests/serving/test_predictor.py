@@ -153,8 +153,10 @@ def test_ids_in_another_format_are_warned_of(request, capsys, which):
 @pytest.mark.parametrize(
     ("usual", "share", "rows", "warns"),
     [
-        (0.0, 1.0, 1, False),
-        (0.0, 1.0, 20, True),
+        (0.0, 1.0, 99, False),
+        (0.0, 1.0, 100, True),
+        (0.0, 0.15, 100, False),
+        (0.0, 0.15, 10_000, True),
         (0.01, 0.05, 100_000, False),
         (0.3, 0.45, 100_000, False),
         (0.3, 0.7, 100_000, True),
