@@ -13,6 +13,8 @@ nav:
       - data.md
       - models.md
       - training.md
+      - notebook.md
+      - serving.md
       - daily.md
       - dynamic.md
       - sequences.md
