@@ -63,7 +63,10 @@ class Block:
         column = self.column(name)[row : row + 1]
         if cells.is_list(column.type):  # of any length, and only its start is shown
             column = pc.list_slice(column, 0, 80, return_fixed_size_list=False)
-        value = column[0].as_py()
+        try:
+            value = column[0].as_py()
+        except (OverflowError, ValueError):  # a date or time zone that Python doesn't have
+            value = str(column.type)
         if isinstance(value, bytes):
             value = value.decode(errors="replace")
         shown = "a missing value" if value in (None, "") else show(value)

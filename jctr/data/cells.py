@@ -74,7 +74,10 @@ def text(column: pa.Array, missing: Sequence[str]) -> pa.Array:
         raise BadCell(int(_nulls(column).argmin()), f"is not a single value. {remedy}")
     if pa.types.is_boolean(column.type):
         column = pc.if_else(column, "True", "False")
-    words = _cast(column, pa.large_string(), "is not UTF-8 text. Save the file as UTF-8.")
+    problem = "is not UTF-8 text. Save the file as UTF-8."
+    if pa.types.is_temporal(column.type):
+        problem = "can't be written as text. Store the column as text or as numbers."
+    words = _cast(column, pa.large_string(), problem)
     if pa.types.is_timestamp(column.type):
         # The same instant must give the same text whichever unit a file stores it in.
         words = pc.replace_substring_regex(words, r"(\.\d*[1-9])0*|\.0+", r"\1")
@@ -161,6 +164,8 @@ def _cast(column: pa.Array, kind: pa.DataType, problem: str) -> pa.Array:
     """Casts the column, or bisects it to name the first value that won't go."""
     try:
         return pc.cast(column, kind)
+    except pa.ArrowNotImplementedError:
+        raise BadCell(0, problem) from None
     except pa.ArrowInvalid:
         low, high = 0, len(column)
         while high - low > 1:

@@ -69,12 +69,14 @@ def _under_title(
 
 
 def _fields(line: bytes, delimiter: str) -> list[str]:
-    """The fields of a line, of which no more are kept than it takes to pass the limit."""
+    """The fields of a line, or if its first MiB already has too many, those."""
+    if len(line) > 1 << 20 and len(first := _fields(line[: 1 << 20], delimiter)) > MAX_COLUMNS + 1:
+        return first
     try:
         fields = next(csv.reader([line.decode(errors="replace")], delimiter=delimiter))
     except csv.Error:  # a field beyond the module's size limit
         fields = line.decode(errors="replace").split(delimiter, MAX_COLUMNS + 1)
-    return [field.strip() for field in fields[: MAX_COLUMNS + 2]]
+    return [field.strip() for field in fields]
 
 
 def _delimiter(line: bytes, config: DataConfig) -> str:

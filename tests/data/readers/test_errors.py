@@ -117,6 +117,20 @@ def test_a_column_of_records(values):
     assert "is not a single value" in message
 
 
+@pytest.mark.parametrize(
+    ("values", "role", "problem"),
+    [
+        (pa.array([2**62], pa.timestamp("us")), "dense", "is not a number"),
+        (pa.array([0], pa.timestamp("us", "No/Where")), "categorical", "can't be written as text"),
+        (pa.array([(1, 2, 3)], pa.month_day_nano_interval()), "categorical", "can't be written"),
+    ],
+)
+def test_a_time_that_cannot_be_used(values, role, problem):
+    message = refusal(encode, pa.table({"y": [1], "a": values}), **{role: ["a"]})
+    assert "row 1, column 'a'" in message
+    assert problem in message
+
+
 def test_a_line_beyond_the_limit(small_chunks, monkeypatch, write):
     monkeypatch.setattr(lines, "MAX_LINE_BYTES", 400)
     assert "line 3: longer than" in refusal(source, write("a.csv", "y\n1\n" + "1" * 999 + "\n"))

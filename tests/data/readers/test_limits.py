@@ -24,6 +24,7 @@ def test_the_number_of_columns(write, tmp_path):
     problem = "more than 10,000 columns"
     assert f"line 1: {problem}" in refusal(source, write("a.csv", ",".join(names)))
     assert f"line 3: {problem}" in refusal(encode, write("a.csv", "y,a\n1,a\n" + "," * 10_000))
+    assert f"line 2: {problem}" in refusal(encode, write("a.csv", "y,a\n" + "ab," * 2**19))
     table = pa.table([pa.nulls(1)] * len(names), names=names)
     pq.write_table(table, tmp_path / "a.parquet")
     assert f"the train table: {problem}" in refusal(source, table)
