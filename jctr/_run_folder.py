@@ -14,11 +14,11 @@ from jctr._config_files import to_yaml
 from jctr._console import note
 from jctr.config import Config
 from jctr.errors import Error, show
-from jctr.training import checkpoints
+from jctr.training import checkpoints, tensorboard
 from jctr.training.checkpoints import Manifest
 
 _MARK = "# The settings of a jctr run, with every default.\n"
-_FILES = "config.yaml", "history.jsonl", "metrics.json", "checkpoints"
+_FILES = "config.yaml", "history.jsonl", "metrics.json", "checkpoints", tensorboard.FILE_NAME
 _MAY_DIFFER = (
     *("data.train", "data.valid", "data.test"),  # their contents are compared instead
     *("train.epochs", "train.steps", "train.patience", "train.eval_every"),

@@ -2,6 +2,8 @@
 
 import contextlib
 import json
+import re
+import zlib
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -34,10 +36,11 @@ def save(folder: Path, arrays: Arrays, document: Mapping[str, Any]) -> None:
             node[leaf] = array
     # Orbax refuses an array with no elements.
     empty = [[path, a.shape, str(a.dtype)] for path, a in arrays.items() if not a.size]
+    checksums = {"/".join(path): _checksum(array) for path, array in arrays.items()}
     chunked = tree.map(lambda _: ocp.SaveArgs(chunk_byte_size=_CHUNK_BYTES), nested)
     items = ocp.args.Composite(
         arrays=ocp.args.PyTreeSave(nested, save_args=chunked),
-        document=ocp.args.JsonSave({**document, "empty_arrays": empty}),
+        document=ocp.args.JsonSave({**document, "empty_arrays": empty, "checksums": checksums}),
     )
     with writing(folder):
         folder.parent.mkdir(parents=True, exist_ok=True)
@@ -45,7 +48,8 @@ def save(folder: Path, arrays: Arrays, document: Mapping[str, Any]) -> None:
             with _manager(folder) as manager:
                 manager.save(int(folder.name), args=items, force=True)
         except ValueError as error:  # how TensorStore reports a failed write
-            raise OSError(_first_line(error)) from None
+            cause = re.search(r"\[OS error \d+: (.*?)\]", str(error))
+            raise OSError(cause[1] if cause else _first_line(error)) from None
 
 
 def read_document(folder: Path) -> dict[str, Any]:
@@ -60,16 +64,27 @@ def read_arrays(folder: Path, wanted: Callable[[tuple[str, ...]], bool]) -> Arra
     def names(path: tuple[Any, ...]) -> tuple[str, ...]:
         return tuple(unquote(entry.key) for entry in path)
 
-    empty = read_document(folder)["empty_arrays"]
+    document = read_document(folder)
     with _reading(folder), _manager(folder) as manager:
         stored = manager.item_metadata(int(folder.name))["arrays"].tree
         chosen = tree.map_with_path(lambda p, _: 0 if wanted(names(p)) else ocp.PLACEHOLDER, stored)
         options = tree.map(lambda _: ocp.RestoreArgs(restore_type=np.ndarray), stored)
         items = ocp.args.Composite(arrays=ocp.args.PyTreeRestore(chosen, restore_args=options))
         restored = manager.restore(int(folder.name), args=items)["arrays"]
-    arrays = {tuple(path): np.zeros(shape, dtype) for path, shape, dtype in empty}
-    arrays |= {names(path): array for path, array in tree.leaves_with_path(restored)}
-    return {path: np.asarray(array) for path, array in arrays.items() if wanted(path)}
+        arrays = {
+            tuple(path): np.zeros(shape, kind) for path, shape, kind in document["empty_arrays"]
+        }
+        arrays |= {names(path): array for path, array in tree.leaves_with_path(restored)}
+        arrays = {path: np.asarray(array) for path, array in arrays.items() if wanted(path)}
+        for path, array in arrays.items():
+            if _checksum(array) != document["checksums"][name := "/".join(path)]:
+                raise ValueError(f"{name} is not as it was written")
+    return arrays
+
+
+def _checksum(array: np.ndarray) -> int:
+    """Orbax checks none of an array's bytes, so a changed bit would load."""
+    return zlib.crc32(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
 
 
 def _manager(folder: Path) -> Any:

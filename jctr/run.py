@@ -153,7 +153,7 @@ def load(
     *,
     model: nn.Module | None = None,
     overrides: Mapping[str, Any] | None = None,
-) -> Run | Any:
+) -> Run | Predictor:
     """Opens an export, or the best model in a run's folder, to score on the devices that are here.
 
     An export gives a `Predictor`. A `Run` comes without optimizer state: to go on training, call

@@ -92,7 +92,8 @@ def test_a_write_that_fails_is_an_error_and_leaves_the_last_checkpoint(unbroken,
     with start(unbroken[0], f"output={tmp_path}", launcher=small_files) as process:
         said = process.stderr.read()
     assert process.returncode == 2, said
-    assert "checkpoints/12 can't be written" in said and "Traceback" not in said
+    assert "checkpoints/12 can't be written: " in said and "File too large" in said
+    assert "Traceback" not in said
     assert_resumes_exactly(unbroken, tmp_path)
 
 

@@ -97,6 +97,23 @@ def test_a_checkpoint_that_lacks_a_table_is_refused_by_name(copy):
         jctr.load(copy)
 
 
+@pytest.mark.parametrize("damage", ["flip", "cut", "remove"])
+def test_a_damaged_checkpoint_is_named(copy, damage):
+    # Orbax packs an array this large as it is, where the test can find it.
+    weights, folder = np.arange(2000, dtype=np.float32), copy / "checkpoints" / "20"
+    arrays, document = helpers.saved(copy, 20), _storage.read_document(folder)
+    shutil.rmtree(folder)
+    _storage.save(folder, {**arrays, ("params", "large"): weights}, document)
+    (path, data), *_ = [item for item in contents(folder).items() if weights.tobytes() in item[1]]
+    at = data.index(weights.tobytes()) + 100
+    flipped = data[:at] + bytes([data[at] ^ 1]) + data[at + 1 :]
+    path.write_bytes(flipped if damage == "flip" else data[:at])
+    if damage == "remove":
+        path.unlink()
+    with pytest.raises(jctr.Error, match="checkpoints/20 is damaged"):
+        jctr.load(copy)
+
+
 def test_a_newer_format_is_refused_by_name(copy):
     rewrite(copy, format_version=2)
     with pytest.raises(jctr.Error, match=r"format version 2.*Upgrade jctr"):

@@ -12,7 +12,7 @@ from jctr.cli._columns import aligned
 from jctr.data import readers
 from jctr.data.writers import write_tables
 from jctr.errors import Error
-from jctr.run import Run, load
+from jctr.run import Run, load_run
 
 app = typer.Typer(no_args_is_help=True, help="Look after a run's dynamic tables.")
 
@@ -34,7 +34,7 @@ def count(
     max_norm: Norm = None,
 ) -> None:
     """Count the ids that meet every condition."""
-    model = load(run)
+    model = load_run(run)
     counts = dynamic.count(model, **_conditions(model, table, stale, since, max_norm))
     print(printable(aligned(list(counts.items()), labels=1)))
 
@@ -51,7 +51,7 @@ def erase(
     """Copy a run without the ids that meet every condition."""
     if stale is None and since is None and max_norm is None:
         raise Error("Nothing says which ids to erase. Give --stale, --since or --max-norm.")
-    model = load(run)
+    model = load_run(run)
     left = dynamic.erase(model, output=output, **_conditions(model, table, stale, since, max_norm))
     held, kept = (sum(dynamic.count(each).values()) for each in (model, left))
     print(f"Erased {held - kept:,} of {held:,} ids, and wrote {output}")
@@ -69,7 +69,7 @@ def export(
     """Write the keys and rows of the ids that meet every condition."""
     if readers.format_of(output.name) != "parquet":
         raise Error(f"--output is {output}. Name a .parquet file.")
-    model = load(run)
+    model = load_run(run)
     rows = dynamic.export(model, **_conditions(model, table, stale, since, max_norm))
     write_tables(output, [rows])
     note(f"Wrote {len(rows):,} ids, as of step {int(model.state.step):,}, to {output}")

@@ -36,7 +36,7 @@ class SparseOptimizer(Settings):
         "adagrad"
     )
     learning_rate: NonNegativeFloat | None = None
-    """None is 0.001 for Adam, and 0.02 for the others."""
+    """None is 0.001 for Adam, 0.05 for Adagrad on embeddings, and otherwise 0.02."""
     clip_norm: PositiveFloat | None = None
     """The longest that one row's summed gradient may be."""
     momentum: Decay = 0.9

@@ -84,10 +84,9 @@ def replacing(folder: Path) -> Iterator[Path]:
 def write(folder: Path, contents: Contents) -> None:
     parts = {"weights": contents.weights, "vocabularies": contents.encoding.vocabularies}
     arrays: _storage.Arrays = {(kind, n): a for kind in parts for n, a in parts[kind].items()}
-    manifest = contents.manifest.model_copy(
-        update={"checksums": _checksums(contents.program, arrays)}
-    )
     _storage.save(folder / _ARRAYS / "0", arrays, {})
+    checksums = _checksums(folder, contents.program)
+    manifest = contents.manifest.model_copy(update={"checksums": checksums})
     for mark in folder.rglob("commit_success.txt"):
         mark.write_text("")  # Orbax puts the path in it, which whoever gets the export needn't see
     (folder / _PROGRAM).write_bytes(contents.program)
@@ -104,7 +103,7 @@ def read(folder: Path) -> Contents:
         raise _damaged(folder, f"{_PROGRAM} can't be read ({error.strerror})") from None
     except Error:
         raise _damaged(folder, f"the folder {_ARRAYS} can't be read") from None
-    found = _checksums(program, arrays)
+    found = _checksums(folder, program)
     for name in manifest.checksums | found:
         if manifest.checksums.get(name) != found.get(name):
             raise _damaged(folder, f"{name} is not as it was written")
@@ -136,11 +135,10 @@ def _read_manifest(folder: Path) -> Manifest:
         raise _damaged(folder, f"{place} is wrong in {_MANIFEST}") from None
 
 
-def _checksums(program: bytes, arrays: _storage.Arrays) -> dict[str, int]:
-    sums = {
-        "/".join(path): zlib.crc32(array.ravel().view("u1").data) for path, array in arrays.items()
-    }
-    return {_PROGRAM: zlib.crc32(program), **sums}
+def _checksums(folder: Path, program: bytes) -> dict[str, int]:
+    """The arrays check themselves. In the manifest, their sums tie them to this program."""
+    of_arrays = _storage.read_document(folder / _ARRAYS / "0")["checksums"]
+    return {_PROGRAM: zlib.crc32(program), **of_arrays}
 
 
 def _damaged(folder: Path, finding: str) -> Error:

@@ -27,7 +27,7 @@ def summarise(logits: Values, labels: Values, weights: Values) -> dict[str, floa
     """Every metric. One that the data leaves undefined is None."""
     logits, weights = logits.astype(np.float64), weights.astype(np.float64)
     total, clicks, others = weights.sum(), weights @ labels, weights @ (1 - labels)
-    loss = weights @ np.logaddexp(0, np.where(labels > 0, -logits, logits))
+    loss = weights @ (labels * np.logaddexp(0, -logits) + (1 - labels) * np.logaddexp(0, logits))
     entropy = -sum(part * np.log(part / total) for part in (clicks, others) if part)
     return {
         "auc": auc(logits, labels, weights),

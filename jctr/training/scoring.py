@@ -79,7 +79,7 @@ def summarise(
         np.concatenate([getattr(part, name) for part in parts])
         for name in ("logits", "labels", "weights", "losses")
     )
-    restored = weights * np.select([labels < 0, labels == 0], [0, 1 / negatives_kept], 1)
+    restored = metrics.counted(labels, weights, negatives_kept)
     summary: dict[str, Any] = metrics.summarise(logits, labels, restored)
     if with_loss:
         penalty = float(spec.penalty(state.params)) if spec.penalty else 0

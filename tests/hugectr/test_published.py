@@ -22,7 +22,7 @@ def scaled_down(tree):
     solver.pop("num_epochs", None)
     solver |= {"max_iter": 3, "display": 1, "eval_interval": 2, "eval_batches": 1}
     solver |= {"batchsize": 64, "batchsize_eval": 64, "snapshot_prefix": "./"}
-    data |= {"source": "train", "eval_source": "val"}
+    data |= {"source": "train.txt", "eval_source": "val.txt"}
     if data.get("format") == "Raw":
         data |= {"num_samples": 192, "eval_num_samples": 64}
     for part in data, *(layer.get("sparse_embedding_hparam", {}) for layer in tree["layers"]):
