@@ -10,7 +10,7 @@ import flax.linen as nn
 import jax
 import optax
 
-from jctr import _plan, _prepare, _run_folder, _warm_start
+from jctr import _own_models, _plan, _prepare, _run_folder, _warm_start
 from jctr._config_files import ConfigLike
 from jctr._console import is_primary, note
 from jctr._prepare import Data, Opened
@@ -177,6 +177,7 @@ def _train(
         barrier()  # every process has read the folder before one changes it
         if is_primary():
             _run_folder.begin(keeper.folder, data.config, fresh=stored is None)
+            _own_models.remember(data.config.model.name)
         keeper.log(start.progress)
     driver.starting(data, start.progress)
     return loop.train(start, data, settings, keeper, driver)

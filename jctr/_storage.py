@@ -37,10 +37,11 @@ def save(folder: Path, arrays: Arrays, document: Mapping[str, Any]) -> None:
     # Orbax refuses an array with no elements.
     empty = [[path, a.shape, str(a.dtype)] for path, a in arrays.items() if not a.size]
     checksums = {"/".join(path): _checksum(array) for path, array in arrays.items()}
+    document = {**document, "empty_arrays": empty, "checksums": checksums}
     chunked = tree.map(lambda _: ocp.SaveArgs(chunk_byte_size=_CHUNK_BYTES), nested)
     items = ocp.args.Composite(
         arrays=ocp.args.PyTreeSave(nested, save_args=chunked),
-        document=ocp.args.JsonSave({**document, "empty_arrays": empty, "checksums": checksums}),
+        document=ocp.args.JsonSave(document | {"checksum": _own_checksum(document)}),
     )
     with writing(folder):
         folder.parent.mkdir(parents=True, exist_ok=True)
@@ -66,6 +67,8 @@ def read_arrays(folder: Path, wanted: Callable[[tuple[str, ...]], bool]) -> Arra
 
     document = read_document(folder)
     with _reading(folder), _manager(folder) as manager:
+        if document["checksum"] != _own_checksum(document):
+            raise ValueError("its document is not as it was written")
         stored = manager.item_metadata(int(folder.name))["arrays"].tree
         chosen = tree.map_with_path(lambda p, _: 0 if wanted(names(p)) else ocp.PLACEHOLDER, stored)
         options = tree.map(lambda _: ocp.RestoreArgs(restore_type=np.ndarray), stored)
@@ -85,6 +88,10 @@ def read_arrays(folder: Path, wanted: Callable[[tuple[str, ...]], bool]) -> Arra
 def _checksum(array: np.ndarray) -> int:
     """Orbax checks none of an array's bytes, so a changed bit would load."""
     return zlib.crc32(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
+
+
+def _own_checksum(document: Mapping[str, Any]) -> int:
+    return zlib.crc32(json.dumps({**document, "checksum": None}).encode())
 
 
 def _manager(folder: Path) -> Any:

@@ -12,7 +12,7 @@ import flax.linen as nn
 import numpy as np
 import pyarrow as pa
 
-from jctr import _plan, _prepare, _run_folder
+from jctr import _own_models, _plan, _prepare, _run_folder
 from jctr._config_files import load_config
 from jctr._console import note
 from jctr._prepare import Data
@@ -185,10 +185,14 @@ def load_run(
     manifest = checkpoints.read_manifest(latest)
     kept = latest.with_name(str(manifest.kept_step))
     config = load_config(manifest.config | {"mesh": {}}, overrides)
+    if model is None:
+        if {"model", "model.name"} & (overrides or {}).keys():
+            _own_models.remember(config.model.name)
+        else:
+            _own_models.check(config.model.name, folder)
+        model = models.build(config.model)
     encoding = checkpoints.read_encoding(kept)
-    spec = snapshot.for_scoring(
-        _plan.make_spec(config, encoding.schema, model or models.build(config.model))
-    )
+    spec = snapshot.for_scoring(_plan.make_spec(config, encoding.schema, model))
     spec, state = checkpoints.read_state(kept, spec)
     scores = folder / "metrics.json"
     return Run(

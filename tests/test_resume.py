@@ -111,7 +111,14 @@ def test_a_damaged_checkpoint_is_named(copy, damage):
     if damage == "remove":
         path.unlink()
     with pytest.raises(jctr.Error, match="checkpoints/20 is damaged"):
-        jctr.load(copy)
+        helpers.saved(copy, 20)
+
+
+def test_a_changed_digit_in_the_document_is_damage(copy):
+    path = copy / "checkpoints" / "20" / "document" / "metadata"
+    path.write_text(path.read_text().replace('"shift": 0.0', '"shift": 0.1'))
+    with pytest.raises(jctr.Error, match="checkpoints/20 is damaged: its document"):
+        helpers.saved(copy, 20)
 
 
 def test_a_newer_format_is_refused_by_name(copy):

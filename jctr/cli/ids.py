@@ -7,8 +7,10 @@ import jax.numpy as jnp
 import typer
 
 from jctr import dynamic
+from jctr._config_files import parse_overrides
 from jctr._console import note, printable
 from jctr.cli._columns import aligned
+from jctr.cli.train import Overrides
 from jctr.data import readers
 from jctr.data.writers import write_tables
 from jctr.errors import Error
@@ -28,13 +30,14 @@ Norm = Annotated[float | None, typer.Option(min=0, help="Only rows whose length 
 @app.command()
 def count(
     run: Folder,
+    overrides: Overrides = None,
     table: Table = None,
     stale: Stale = None,
     since: Since = None,
     max_norm: Norm = None,
 ) -> None:
     """Count the ids that meet every condition."""
-    model = load_run(run)
+    model = load_run(run, overrides=parse_overrides(overrides or ()))
     counts = dynamic.count(model, **_conditions(model, table, stale, since, max_norm))
     print(printable(aligned(list(counts.items()), labels=1)))
 
@@ -43,6 +46,7 @@ def count(
 def erase(
     run: Folder,
     output: Annotated[Path, typer.Option("--output", "-o", help="A new folder.")],
+    overrides: Overrides = None,
     table: Table = None,
     stale: Stale = None,
     since: Since = None,
@@ -51,7 +55,7 @@ def erase(
     """Copy a run without the ids that meet every condition."""
     if stale is None and since is None and max_norm is None:
         raise Error("Nothing says which ids to erase. Give --stale, --since or --max-norm.")
-    model = load_run(run)
+    model = load_run(run, overrides=parse_overrides(overrides or ()))
     left = dynamic.erase(model, output=output, **_conditions(model, table, stale, since, max_norm))
     held, kept = (sum(dynamic.count(each).values()) for each in (model, left))
     print(f"Erased {held - kept:,} of {held:,} ids, and wrote {output}")
@@ -61,6 +65,7 @@ def erase(
 def export(
     run: Folder,
     output: Annotated[Path, typer.Option("--output", "-o", help="A .parquet file.")],
+    overrides: Overrides = None,
     table: Table = None,
     stale: Stale = None,
     since: Since = None,
@@ -69,7 +74,7 @@ def export(
     """Write the keys and rows of the ids that meet every condition."""
     if readers.format_of(output.name) != "parquet":
         raise Error(f"--output is {output}. Name a .parquet file.")
-    model = load_run(run)
+    model = load_run(run, overrides=parse_overrides(overrides or ()))
     rows = dynamic.export(model, **_conditions(model, table, stale, since, max_norm))
     write_tables(output, [rows])
     note(f"Wrote {len(rows):,} ids, as of step {int(model.state.step):,}, to {output}")
