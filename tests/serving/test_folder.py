@@ -3,14 +3,10 @@ import json
 import shutil
 from pathlib import Path
 
-import numpy as np
-import pandas as pd
 import pytest
 
 import jctr
 from jctr import _storage
-
-VERSION_1 = Path(__file__).parent / "version_1"
 
 
 def listing(folder):
@@ -20,12 +16,6 @@ def listing(folder):
 def edit_manifest(folder, **changes):
     path = folder / "jctr_export.json"
     path.write_text(json.dumps(json.loads(path.read_text()) | changes))
-
-
-def test_an_export_of_format_version_1_scores_as_it_did():
-    rows = pd.read_csv(VERSION_1 / "rows.csv")
-    got = jctr.load(VERSION_1 / "export").predict(VERSION_1 / "rows.csv")
-    np.testing.assert_allclose(got, rows["probability"], rtol=0, atol=1e-6)
 
 
 def test_it_holds_weights_and_vocabularies_and_nothing_of_training(run, exported):

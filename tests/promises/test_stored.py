@@ -1,0 +1,34 @@
+"""What a release stored still opens. The fixtures are of synthetic rows, and are never remade."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import jctr
+from jctr import kv
+
+VERSION_1 = Path(__file__).with_name("version_1")
+
+
+@pytest.mark.parametrize("name", ["export", "run"])
+def test_a_model_scores_as_it_did(name):
+    rows = VERSION_1 / f"{name}_scores.csv"
+    model = jctr.load(VERSION_1 / name, overrides={"mesh.local": 1} if name == "run" else {})
+    np.testing.assert_allclose(model.predict(rows), pd.read_csv(rows)["probability"], atol=1e-6)
+
+
+def test_a_run_resumes_as_it_did(tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(VERSION_1, tmp_path / "copy"))
+    last = jctr.fit("job.yaml", overrides={"train.epochs": 3}).history[-1]
+    assert (last["step"], last["ids"]["user"]["size"]) == (9, 14)
+    assert (last["loss"], last["valid"]["logloss"]) == pytest.approx((0.593512, 0.69097), abs=1e-5)
+
+
+def test_a_hash_table_holds_what_it_did():
+    table, keys = kv.load(VERSION_1 / "table.kv"), np.array([0, -1, 2**40])
+    assert (table.capacity, table.strategy, int(kv.size(table))) == (128, "customized", 3)
+    np.testing.assert_array_equal(kv.find(table, keys)[0], [[1, 2], [3, 4], [5, 6]])
+    np.testing.assert_array_equal(np.asarray(kv.find_scores(table, keys)[0]), [7, 8, 2**50])
