@@ -1,16 +1,14 @@
 """Trains under a HugeCTR config."""
 
 import dataclasses
-import json
 import time
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import jax
 
 from jctr import _fit
-from jctr._config_files import load_config
+from jctr._config_files import load_config, read_json
 from jctr._console import note
 from jctr._prepare import Opened
 from jctr.config import Config as NativeConfig
@@ -36,8 +34,8 @@ class Job:
 def is_hugectr(path: str) -> bool:
     """Whether a file is a JSON object with HugeCTR's sections, which jctr's own configs lack."""
     try:
-        tree = json.loads(Path(path).read_bytes())
-    except (OSError, ValueError, RecursionError):
+        tree = read_json(path)
+    except Error:
         return False
     return isinstance(tree, dict) and bool({"solver", "layers"} & tree.keys())
 

@@ -1,9 +1,20 @@
-"""Exact, weighted metrics, computed on the host in float64."""
+"""Exact, weighted metrics, computed in float64 on all of the host's cores."""
+
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
 
 import numpy as np
 from jaxtyping import Float
 
+from jctr.data import threads
+from jctr.data.hashing import compiled
+
 Values = Float[np.ndarray, " rows"]
+T = TypeVar("T")
+
+PIECE_ROWS = 1 << 18
+"""About as many rows as a core's cache holds."""
 
 
 def probabilities(logits: Values) -> Values:
@@ -18,22 +29,31 @@ def counted(labels: Values, weights: Values, negatives_kept: float = 1) -> Value
 
 def auc(scores: Values, labels: Values, weights: Values) -> float | None:
     """The chance that a click outscores a non-click, a tie counting half. None with one class."""
-    clicks, others = _by_score(scores, labels, weights)
+    # Rows are dealt into ranges of score, each small enough to be sorted within a cache.
+    sample = np.sort(scores[:: PIECE_ROWS // 64])
+    edges = np.unique(sample[64::64])
+    dealt = list(_on_pieces(functools.partial(_deal, edges), scores, labels, weights))
+
+    def tally(at: int) -> tuple[float, float, float]:
+        parts = ([x[bounds[at] : bounds[at + 1]] for x in arrays] for bounds, *arrays in dealt)
+        clicks, others = _by_score(*map(np.concatenate, zip(*parts, strict=True)))
+        return clicks.sum(), others.sum(), (clicks * (np.cumsum(others) - others / 2)).sum()
+
+    clicks, others, wins = np.transpose(list(_in_parallel(tally, range(len(edges) + 1))))
     pairs = clicks.sum() * others.sum()
-    return float(clicks @ (np.cumsum(others) - others / 2) / pairs) if pairs else None
+    return float((wins.sum() + clicks @ (np.cumsum(others) - others)) / pairs) if pairs else None
 
 
 def summarise(logits: Values, labels: Values, weights: Values) -> dict[str, float | None]:
     """Every metric. One that the data leaves undefined is None."""
-    logits, weights = logits.astype(np.float64), weights.astype(np.float64)
-    total, clicks, others = weights.sum(), weights @ labels, weights @ (1 - labels)
-    loss = weights @ (labels * np.logaddexp(0, -logits) + (1 - labels) * np.logaddexp(0, logits))
+    clicks, others, loss, expected = np.sum(list(_on_pieces(_sums, logits, labels, weights)), 0)
+    total = clicks + others
     entropy = -sum(part * np.log(part / total) for part in (clicks, others) if part)
     return {
         "auc": auc(logits, labels, weights),
         "logloss": float(loss / total) if total else None,
         "normalized_entropy": float(loss / entropy) if clicks and others else None,
-        "calibration": float(weights @ probabilities(logits) / clicks) if clicks else None,
+        "calibration": float(expected / clicks) if clicks else None,
     }
 
 
@@ -75,6 +95,51 @@ def calibration(
     place = np.searchsorted(edges, predicted)
     sizes, expected, clicks = (np.bincount(place, weights * x) for x in (1, predicted, labels))
     return expected[sizes > 0] / sizes[sizes > 0], clicks[sizes > 0] / sizes[sizes > 0]
+
+
+def _sums(logits: Values, labels: Values, weights: Values) -> list[float]:
+    """The weighted sums of the clicks, the other rows, the log loss and the probabilities."""
+    logits, labels = logits.astype(np.float64), labels.astype(np.float64)
+    if_clicked = np.logaddexp(0, -logits)
+    losses = if_clicked + (1 - labels) * logits
+    return [(weights * x).sum() for x in (labels, 1 - labels, losses, np.exp(-if_clicked))]
+
+
+def _deal(edges: Values, scores: Values, *others: Values) -> list[np.ndarray]:
+    """Where each range between `edges` starts, and then the arrays grouped by range."""
+    bounds, order = _group(scores, np.append(edges, np.full(len(edges) + 1, np.inf, edges.dtype)))
+    return [bounds, *(array[order] for array in (scores, *others))]
+
+
+@compiled
+def _group(scores: np.ndarray, padded_edges: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A counting sort. Its bisection has no branches, which unsorted scores would mispredict."""
+    count = len(padded_edges) // 2
+    ranges, bounds = np.zeros(len(scores), np.uint32), np.zeros(count + 3, np.int64)
+    step = 1 << int(np.log2(count)) if count else 0
+    while step:
+        for row in range(len(scores)):
+            ranges[row] += step * (scores[row] > padded_edges[ranges[row] + np.uint32(step - 1)])
+        step //= 2
+    for at in ranges:
+        bounds[at + 2] += 1
+    bounds, order = np.cumsum(bounds), np.empty(len(scores), np.int64)
+    for row, at in enumerate(ranges):
+        order[bounds[at + 1]] = row
+        bounds[at + 1] += 1
+    return bounds, order
+
+
+def _on_pieces(work: Callable[..., T], *arrays: Values) -> Iterator[T]:
+    starts = range(0, max(len(arrays[0]), 1), PIECE_ROWS)
+    return _in_parallel(lambda at: work(*(x[at : at + PIECE_ROWS] for x in arrays)), starts)
+
+
+def _in_parallel(work: Callable[[Any], T], items: range) -> Iterator[T]:
+    if len(items) == 1:
+        return map(work, items)
+    tasks = (functools.partial(work, item) for item in items)
+    return threads.run_ahead(tasks, threads=threads.cores(), ahead=2 * threads.cores())
 
 
 def _by_score(scores: Values, labels: Values, weights: Values) -> tuple[Values, Values]:

@@ -7,7 +7,9 @@ from jctr.training import metrics
 
 @pytest.mark.parametrize("weighted", [False, True])
 @pytest.mark.parametrize("decimals", [0, 6])  # rounded to whole numbers, nearly all scores tie
-def test_metrics_match_scikit_learn(weighted, decimals):
+@pytest.mark.parametrize("piece", [64, 320, 1 << 18])
+def test_metrics_match_scikit_learn(monkeypatch, weighted, decimals, piece):
+    monkeypatch.setattr(metrics, "PIECE_ROWS", piece)
     rng = np.random.default_rng(0)
     logits = rng.normal(size=5000).round(decimals).astype(np.float32)
     chance = 1 / (1 + np.exp(-logits.astype(float)))
