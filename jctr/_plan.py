@@ -179,7 +179,7 @@ def _tables(
         )
         crossed = all(field.kind == "cross" for field in readers.values())
         if not crossed or getattr(model, "embed_crosses", True):
-            yield dataclasses.replace(table, optimizer=_for_embeddings(table.optimizer))
+            yield dataclasses.replace(table, optimizer=table.optimizer.for_embeddings())
         if getattr(model, "first_order", False):
             yield dataclasses.replace(
                 table,
@@ -190,12 +190,6 @@ def _tables(
                 l2=table.l2 if linear.l2 is None else linear.l2,
                 init_scale=0.0,
             )
-
-
-def _for_embeddings(optimizer: SparseOptimizer) -> SparseOptimizer:
-    """Products of embeddings start near zero, and need longer steps than a linear term does."""
-    unset = optimizer.name == "adagrad" and optimizer.learning_rate is None
-    return optimizer.model_copy(update={"learning_rate": 0.05}) if unset else optimizer
 
 
 def _following(dense: OptimizerConfig) -> SparseOptimizer:

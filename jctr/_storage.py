@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import re
 import zlib
 from collections.abc import Callable, Iterator, Mapping
@@ -49,8 +50,8 @@ def save(folder: Path, arrays: Arrays, document: Mapping[str, Any]) -> None:
             with _manager(folder) as manager:
                 manager.save(int(folder.name), args=items, force=True)
         except ValueError as error:  # how TensorStore reports a failed write
-            cause = re.search(r"\[OS error \d+: (.*?)\]", str(error))
-            raise OSError(cause[1] if cause else _first_line(error)) from None
+            code = re.search(r"os_error_code='(\d+)'", str(error))
+            raise OSError(os.strerror(int(code[1])) if code else _first_line(error)) from None
 
 
 def read_document(folder: Path) -> dict[str, Any]:

@@ -22,5 +22,9 @@ features:
   categorical: [C1, C2, C3, C4, C5, C6, C7, C8, C9, C10, C11, C12, C13,
                 C14, C15, C16, C17, C18, C19, C20, C21, C22, C23, C24, C25, C26]
 # Chosen on the validation rows of a sample of 123,000. A whole log needs less regularisation.
-embedding: {dim: 8, min_count: 10, l2: 0.002, optimizer: {learning_rate: 0.02}}
+embedding:
+  dim: 8
+  min_count: 10
+  l2: 0.002
+  optimizer: {learning_rate: 0.02, initial_accumulator: 1e-6}
 optimizer: {learning_rate: 0.003, weight_decay: 1.0}

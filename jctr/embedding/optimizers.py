@@ -36,11 +36,12 @@ class SparseOptimizer(Settings):
         "adagrad"
     )
     learning_rate: NonNegativeFloat | None = None
-    """None is 0.001 for Adam, 0.05 for Adagrad on embeddings, and otherwise 0.02."""
+    """None is 0.001 for Adam, 0.1 for Adagrad on embeddings, and otherwise 0.02."""
     clip_norm: PositiveFloat | None = None
     """The longest that one row's summed gradient may be."""
     momentum: Decay = 0.9
-    initial_accumulator: NonNegativeFloat = 1e-6
+    initial_accumulator: NonNegativeFloat | None = None
+    """None is 1e-4 for Adagrad on embeddings, and otherwise 1e-6."""
     beta1: Decay = 0.9
     beta2: Decay = 0.999
     epsilon: PositiveFloat = 1e-8
@@ -63,6 +64,17 @@ class SparseOptimizer(Settings):
         if self.learning_rate is not None:
             return self.learning_rate
         return 0.001 if self.name == "adam" else 0.02
+
+    @property
+    def start(self) -> float:
+        return 1e-6 if self.initial_accumulator is None else self.initial_accumulator
+
+    def for_embeddings(self) -> Self:
+        """With the defaults for vectors, whose products start near zero and need longer steps
+        than a linear term does. The larger accumulator keeps rare ids from taking them."""
+        defaults = {"learning_rate": 0.1, "initial_accumulator": 1e-4}
+        unset = {key: value for key, value in defaults.items() if getattr(self, key) is None}
+        return self.model_copy(update=unset) if self.name == "adagrad" else self
 
     def widths(self, dim: int) -> dict[str, int]:
         """The arrays that a table of width `dim` holds, and their widths. Weights come first."""
@@ -94,7 +106,7 @@ def rule(
 
     own = {
         "sgd": [],
-        "adagrad": [config.initial_accumulator, epsilon],
+        "adagrad": [config.start, epsilon],
         "adam": [1 - config.beta1, 1 - config.beta2, epsilon],
     }.get(config.name)
     fusable = own is not None and config.clip_norm is None and config.update == "touched"
@@ -184,7 +196,7 @@ def _descent(
             squares = state[0] + (
                 fresh if config.name == "adagrad" else fresh.mean(1, keepdims=True)
             )
-            root = jnp.sqrt(squares + config.initial_accumulator)
+            root = jnp.sqrt(squares + config.start)
             return rate * gradient / (root + epsilon), squares
         case "adam":
             mean = state[0] + (1 - config.beta1) * (gradient - state[0])
@@ -203,7 +215,7 @@ def _ftrl(
     schedule from rescaling the weights. A row's first value counts as its starting point.
     """
     linear, squares = state
-    old, new = (jnp.sqrt(n + config.initial_accumulator) for n in (squares, squares + gradient**2))
+    old, new = (jnp.sqrt(n + config.start) for n in (squares, squares + gradient**2))
     linear = jnp.where(squares == 0, -old * weights, linear)
     linear += rate * gradient - (new - old) * weights
     shrunk = jnp.sign(linear) * jnp.maximum(jnp.abs(linear) - rate * config.l1, 0)

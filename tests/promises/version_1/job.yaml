@@ -7,7 +7,8 @@ features:
     - {name: item, dtype: bfloat16}
     - {name: tags, separator: "|", ids: hash, rows: 16, optimizer: adam}
   crosses: [[user, item]]
-embedding: {dim: 4, min_count: 2, sketch_size: 256}
+embedding: {dim: 4, min_count: 2, sketch_size: 256,
+            optimizer: {learning_rate: 0.05, initial_accumulator: 1e-6}}
 model: {name: deepfm, hidden: [8], batch_norm: true, dropout: 0.1}
 train: {batch_size: 24, epochs: 2, patience: null}
 precision: {compute: float32}
