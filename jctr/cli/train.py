@@ -3,8 +3,9 @@
 import contextlib
 import dataclasses
 import logging
+import sys
 from collections.abc import Iterator, Sequence
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 import typer
@@ -49,9 +50,7 @@ def train_hugectr(path: str, overrides: Sequence[str]) -> Run:
 def _with_folder(config: Config) -> Iterator[Config]:
     """Joins the job, and yields `config` with a new folder under `runs/` if it names none."""
     _fit.join_job(config)
-    for name in "absl", "asyncio", "concurrent.futures":
-        # Orbax's threads log a traceback each for a failed write, which is reported once anyway.
-        logging.getLogger(name).setLevel(logging.CRITICAL)
+    _quieten_orbax()
     made = None
     if config.output is None:
         made = _run_folder.new_folder(config.model.name) if is_primary() else None
@@ -64,6 +63,18 @@ def _with_folder(config: Config) -> Iterator[Config]:
             with contextlib.suppress(OSError):
                 made.rmdir()  # goes only if the run failed before writing anything
                 made.parent.rmdir()
+
+
+def _quieten_orbax() -> None:
+    """Its threads print a traceback each for a failed write, which is reported once anyway."""
+    for name in "absl", "asyncio", "concurrent.futures":
+        logging.getLogger(name).setLevel(logging.CRITICAL)
+
+    def unless_a_late_write(unraisable: Any) -> None:
+        if str(unraisable.exc_value) != "Event loop is closed":
+            sys.__unraisablehook__(unraisable)
+
+    sys.unraisablehook = unless_a_late_write
 
 
 def _from_primary(text: str) -> str:

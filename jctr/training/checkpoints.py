@@ -40,11 +40,14 @@ def save(folder: Path, manifest: Manifest, encoding: Encoding, arrays: Arrays) -
     """Saves the step of `manifest`, then removes the checkpoints that it no longer refers to."""
     vocabularies: Arrays = {("vocabularies", n): keys for n, keys in encoding.vocabularies.items()}
     step, best = manifest.progress.step, manifest.progress.best
-    _storage.save(folder / str(step), {**arrays, **vocabularies}, manifest.model_dump(mode="json"))
-    for old in set(steps(folder)) - {step, manifest.kept_step, best and best.step}:
-        _atomic.remove(folder / str(old))
-    for leftover in (*folder.glob("*.orbax-checkpoint-tmp*"), *folder.glob(".removed-*")):
-        shutil.rmtree(leftover, ignore_errors=True)
+    document = manifest.model_dump(mode="json")
+    try:
+        _storage.save(folder / str(step), {**arrays, **vocabularies}, document)
+        for old in set(steps(folder)) - {step, manifest.kept_step, best and best.step}:
+            _atomic.remove(folder / str(old))
+    finally:
+        for leftover in (*folder.glob("*.orbax-checkpoint-tmp*"), *folder.glob(".removed-*")):
+            shutil.rmtree(leftover, ignore_errors=True)
 
 
 def read_manifest(checkpoint: Path) -> Manifest:
