@@ -65,11 +65,12 @@ def read(
 
 
 def gradients(
-    entries: Entries, own_lists: list[int], d_rows: Float[Array, "batch fields dim"]
+    entries: Entries, own_lists: list[int], d_rows: Float[Array, "batch fields dim"], *, group: bool
 ) -> Gradients:
-    """Each entry's share of `d_rows`, grouped by row. The reverse of `read`."""
+    """Each entry's share of `d_rows`, grouped by row if asked. The reverse of `read`."""
     (batch, fields, dim), singles = d_rows.shape, entries.singles.shape[1]
-    rows, order = sort_rows(entries.flat())
+    rows = entries.flat()
+    rows, order = sort_rows(rows) if group else (rows, jnp.arange(len(rows), dtype=jnp.int32))
     if entries.lists is None:
         return Gradients(rows, order, None, d_rows.reshape(-1, dim))
     ids, weights, offsets, _ = entries.lists

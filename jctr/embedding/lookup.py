@@ -120,13 +120,18 @@ def _update(
 ) -> StackArrays:
     arrays = tuple(named[name] for name in stack.widths)
     rule = optimizers.rule(stack.like.optimizer, stack.like.l2, step, rate_scale)
-    gradients = entries.gradients(own, stack.lists, d_rows)
+    dense = _has_dense_gradient(layout, stack, d_rows.shape[0] * d_rows.shape[1])
+    # Only the kernel needs a dense sum's entries grouped, and on a CPU sorting is most of a step.
+    gradients = entries.gradients(own, stack.lists, d_rows, group=not dense or bool(layout.target))
     if stack.shards > 1:
         if loss_scale is not None:
             gradients, rule = _scaled_for_routing(gradients, rule, loss_scale)
         arrays = routed.update(layout, stack, arrays, gradients, rule)
     else:
-        gradients = _from_all_replicas(layout, stack, gradients)
+        if dense:
+            gradients = _summed_over_replicas(layout, stack, gradients)
+        elif layout.mesh.size > 1:
+            gradients = _gathered_from_replicas(gradients)
         if loss_scale is not None:
             gradients = _times(gradients, 1 / loss_scale)
         arrays = update_rows(arrays, gradients, rule, target=layout.target)
@@ -149,20 +154,20 @@ def _times(gradients: Gradients, factor: Array) -> Gradients:
     return gradients._replace(weights=weights * factor)
 
 
-def _from_all_replicas(layout: Layout, stack: Stack, own: Gradients) -> Gradients:
-    """The whole batch's gradients: as a dense sum if that is smaller, or else entry by entry."""
-    devices = layout.mesh.size
-    if devices == 1:
-        return own
-    if sums_densely(stack, devices, len(own.values)):
-        every = jnp.arange(stack.shard_rows, dtype=jnp.int32)
-        touched = (
-            jnp.zeros(len(every)).at[own.rows].set(1, mode="drop", wrap_negative_indices=False)
-        )
-        sums, touched = jax.lax.psum(
-            (sum_rows(own, len(every), target=layout.target), touched), AXES
-        )
-        return Gradients(jnp.where(touched > 0, every, -1), every, None, sums)
+def _has_dense_gradient(layout: Layout, stack: Stack, vectors: int) -> bool:
+    """Whether a stack is small enough beside the batch to get a dense gradient, if that helps."""
+    helps = layout.mesh.size > 1 or layout.target is None
+    return helps and stack.shards == 1 and sums_densely(stack, layout.mesh.size, vectors)
+
+
+def _summed_over_replicas(layout: Layout, stack: Stack, own: Gradients) -> Gradients:
+    every = jnp.arange(stack.shard_rows, dtype=jnp.int32)
+    touched = jnp.zeros(len(every)).at[own.rows].set(1, mode="drop", wrap_negative_indices=False)
+    sums, touched = jax.lax.psum((sum_rows(own, len(every), target=layout.target), touched), AXES)
+    return Gradients(jnp.where(touched > 0, every, -1), every, None, sums)
+
+
+def _gathered_from_replicas(own: Gradients) -> Gradients:
     own = own._replace(sources=own.sources + jax.lax.axis_index(AXES) * len(own.values))
     rows, sources, weights, values = jax.lax.all_gather(own, AXES, tiled=True)
     rows, order = sort_rows(rows)

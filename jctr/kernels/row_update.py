@@ -48,9 +48,19 @@ class Rule(NamedTuple):
 def sort_rows(rows: Int32[Array, " n"]) -> tuple[Int32[Array, " n"], Int32[Array, " n"]]:
     """The rows ascending, with -1 last, and where each came from. Equal rows keep their order."""
     # Unsigned keys both put -1 last and let XLA use a radix sort on a GPU.
-    places = jnp.arange(len(rows), dtype=jnp.int32)
-    ordered, order = jax.lax.sort_key_val(rows.astype(jnp.uint32), places, is_stable=True)
+    keys, places = rows.astype(jnp.uint32), jnp.arange(len(rows), dtype=jnp.int32)
+    ordered, order = jax.lax.platform_dependent(
+        keys, places, cpu=_sort_packed, default=jax.lax.sort_key_val
+    )
     return ordered.astype(jnp.int32), order
+
+
+def _sort_packed(keys: Array, places: Array) -> tuple[Array, Array]:
+    """On a CPU, XLA sorts one array four times as fast as a pair."""
+    with jax.enable_x64():
+        packed = keys.astype(jnp.uint64) << 32 | places.astype(jnp.uint64)
+        packed = jax.lax.sort(packed, is_stable=False)
+        return (packed >> 32).astype(jnp.uint32), packed.astype(jnp.int32)
 
 
 def grouped(rows: Int32[Array, " n"], values: Float[Array, "n dim"]) -> Gradients:

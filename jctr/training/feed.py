@@ -53,6 +53,8 @@ def fetch_behind(results: Iterable[T]) -> Iterator[T]:
 def _put(mesh: Mesh, batch: Batch) -> Batch:
     if jax.process_count() > 1:
         return jax.make_array_from_process_local_data(split(mesh), batch)
+    if mesh.size == 1 and mesh.devices.flat[0].platform == "cpu":
+        return batch  # it is where it belongs, and `jit` takes it for far less than `device_put`
     return jax.device_put(batch, split(mesh))
 
 

@@ -1,6 +1,7 @@
 """What a step needs: a static `Spec`, and a `State` of arrays."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -43,6 +44,14 @@ class Spec:
     """From the dense weights to a term of the loss."""
     logit_offset: float = 0.0
     """What scoring adds to the model's logits, to undo negative sampling."""
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    @functools.cached_property
+    def _hash(self) -> int:
+        """`jit` hashes a spec at every call, which for 40 tables can take longer than the step."""
+        return hash(tuple(getattr(self, field.name) for field in dataclasses.fields(self)))
 
     @property
     def capability(self) -> int | None:

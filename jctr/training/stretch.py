@@ -1,6 +1,7 @@
 """Runs the steps between two pauses of the loop, and checks what each reports."""
 
 import dataclasses
+import functools
 import itertools
 import math
 import time
@@ -82,6 +83,7 @@ def run(
     interrupted: Callable[[], bool],
 ) -> tuple[State, int]:
     """Takes the numbered steps, or stops short if `interrupted`. Also gives the last one taken."""
+    spec = _first_equal(spec)
 
     def dispatched() -> Iterator[Info]:
         nonlocal state
@@ -115,6 +117,12 @@ def check_finite(state: State, step: int) -> None:
     """A step's loss predates its update, so a finite loss doesn't vouch for the weights."""
     if not _all_finite((state.params, state.collections, state.tables)):
         raise _diverged(f"The weights are not finite after step {step:,}", False)
+
+
+@functools.lru_cache(maxsize=64)
+def _first_equal(spec: Spec) -> Spec:
+    """`jit` compares a spec in full at every call, unless it is the one that was compiled for."""
+    return spec
 
 
 def _debug_step(spec: Spec, state: State, batch: Batch, step: int) -> tuple[State, Info]:
