@@ -15,6 +15,7 @@ pytestmark = pytest.mark.slow
 FOLDER = DATA / "hugectr-configs"
 _NOTES = (FOLDER / "SOURCE.md").read_text() if FOLDER.is_dir() else ""
 PUBLISHED = re.findall(r"^\| (v\S+) \|(?:[^|]*\|){4} (\d+) \|(.*)\|$", _NOTES, re.MULTILINE)
+GENERATE = {"Norm": "data 1000 1 1 192", "Parquet": "--files 1 --samples 192", "Raw": ""}
 
 
 def scaled_down(tree):
@@ -41,8 +42,7 @@ def test_each_trains_or_is_refused(huge_ctr, name, floats, remarks):
         assert (status, out) == (255, "") and re.search(r"layer '\w+' reads \w+ \[\d+, \d+\]", err)
         return
     Path("job.json").write_text(json.dumps(tree))
-    norm = tree["layers"][0].get("format", "Norm") == "Norm"
-    data_generator.main(["job.json", *(["data", "1000", "1", "1", "192"] if norm else [])])
+    data_generator.main(["job.json", *GENERATE[tree["layers"][0].get("format", "Norm")].split()])
     status, out, err = huge_ctr(tree, "mesh.local=1", "output=false")
     assert status == 0, err
     assert "Iter: 2" in out and "Evaluation, A" in out

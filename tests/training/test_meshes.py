@@ -76,10 +76,11 @@ def test_a_mesh_gives_one_devices_weights(shape, route, placements):
     ],
 )
 def test_a_batch_whose_keys_all_belong_to_one_device_loses_none(shape, route):
-    rows = helpers.clicks(960)
+    batch = 240  # so that a device's share is several times the least buffer
+    rows = helpers.clicks(20 * batch)
     # The first batch sizes the buffers, and is spread evenly. 24 divides by every device count.
-    rows["user"] = np.random.default_rng(0).integers(0, 200, 960) * 24
-    rows["user"][:48] = np.arange(48) % 24
+    rows["user"] = np.random.default_rng(0).integers(0, 200, 20 * batch) * 24
+    rows["user"][:batch] = np.arange(batch) % 24
 
     def run(nodes, local):
         config = helpers.config(
@@ -91,14 +92,14 @@ def test_a_batch_whose_keys_all_belong_to_one_device_loses_none(shape, route):
             },
             model={"name": "deepfm", "hidden": [8], "activation": "tanh"},
             optimizer={"name": "sgd", "learning_rate": 0.1},
-            train={"shuffle": False},
+            train={"shuffle": False, "batch_size": batch},
             mesh={"nodes": nodes, "local": local, "route": route},
         )
         return after_20_steps(config, rows)
 
     _, got, extra_rounds = run(*shape)
     helpers.assert_same_arrays(got, run(1, 1)[1], rtol=0, atol=1e-5)
-    assert extra_rounds > 0 or route == "flat"  # flat's least buffer holds a device's whole share
+    assert extra_rounds > 0
 
 
 @pytest.mark.parametrize("route", ROUTES)
