@@ -68,6 +68,8 @@ def open_norm(paths: Sequence[str], layout: NormLayout, label: str) -> list[base
     first = norm_index.index(paths[0], layout)
     _, _, labels, dense, slots = first.header
     layout = layout.model_copy(update={"labels": labels, "dense": dense, "slots": slots})
+    if first.has_keys:
+        layout = layout.model_copy(update={"key_type": first.key_type})
     tasks = (functools.partial(norm_index.index, path, layout) for path in paths[1:])
     indexes = [first, *threads.run_ahead(tasks, threads=threads.cores(), ahead=threads.cores())]
     columns = Columns.numbered(labels, dense, slots, label)

@@ -38,6 +38,11 @@ class Index:
     lists: np.ndarray
     """Which slots don't always hold one key."""
 
+    @property
+    def has_keys(self) -> bool:
+        """Without any, the file fits either key type."""
+        return any(span.size > span.rows * self.header.record_size(0) for span in self.spans)
+
 
 class _Fault(NamedTuple):
     progress: tuple[int, bool]
@@ -59,7 +64,6 @@ def index(path: str, layout: NormLayout) -> Index:
             tried[key_type] = found = _walk(path, file, header, key_type)
             if key_type == layout.key_type and isinstance(found, Index):
                 return found
-        keyless = file.size() == header.size + header.rows * header.record_size(0)
     fits = [found for found in tried.values() if isinstance(found, Index)]
     if not fits:
         faults = (found for found in tried.values() if isinstance(found, _Fault))
@@ -67,10 +71,10 @@ def index(path: str, layout: NormLayout) -> Index:
     if layout.key_type:
         raise Error(
             f"{path}, offset {header.size}: the key type is {fits[0].key_type}, but "
-            f"{layout.key_type} was expected. Correct data.norm.key_type, or in a HugeCTR config "
-            "solver.input_key_type."
+            f"{layout.key_type} was expected. Make all the files agree with each other, and with "
+            "data.norm.key_type or a HugeCTR config's solver.input_key_type."
         )
-    if len(fits) > 1 and not keyless:
+    if len(fits) > 1 and fits[0].has_keys:
         raise Error(f"{path} can be read with I32 keys or with I64. Set data.norm.key_type.")
     return fits[0]
 

@@ -139,6 +139,13 @@ def test_files_of_one_split_must_agree(write):
     assert f"{paths[1]}, offset 36: slot_num is 4, but 3" in refusal(source, paths)
 
 
+def test_a_split_has_its_first_files_key_type_unless_that_has_no_keys(write):
+    narrow, wide = (write(f"{name}.data", norm(draw(2), "Sum", name)) for name in KEY_TYPES)
+    assert f"{wide}, offset 69: the key type is I64, but I32" in refusal(source, [narrow, wide])
+    keyless = write("a.data", norm([([1], [0, 0], [[], [], []])]))
+    assert source([keyless, narrow]).rows == source([keyless, wide]).rows == 3
+
+
 def test_the_config_may_divide_the_floats_another_way(write):
     path = write("a.data", norm([([1], [0, 0.5], [[7]])]))
     assert read_back(path, norm={"labels": 2, "dense": 1}) == [([1, 0], [0.5], [[7]])]
