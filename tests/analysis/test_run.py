@@ -62,10 +62,11 @@ def test_roc_and_calibration_match_scikit_learn(run):
     scores = run.predict(TEST)
     false, true, _ = metrics.roc_curve(LABELS, scores, drop_intermediate=False)
     np.testing.assert_allclose(run.plot_roc(TEST).lines[1].get_xydata().T, [false, true])
+    # 8 doesn't divide the 399 gaps between scores, so no edge is left to rounding.
     observed, predicted = calibration.calibration_curve(
-        LABELS, scores, n_bins=7, strategy="quantile"
+        LABELS, scores, n_bins=8, strategy="quantile"
     )
-    drawn = run.plot_calibration(TEST, bins=7).lines[1].get_xydata().T
+    drawn = run.plot_calibration(TEST, bins=8).lines[1].get_xydata().T
     np.testing.assert_allclose(drawn, [predicted, observed])
     with pytest.raises(jctr.Error, match="both clicks and non-clicks"):
         run.plot_roc(TEST[LABELS == 1])

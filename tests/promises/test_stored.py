@@ -24,7 +24,7 @@ def test_a_run_resumes_as_it_did(tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(VERSION_1, tmp_path / "copy"))
     last = jctr.fit("job.yaml", overrides={"train.epochs": 3}).history[-1]
     assert (last["step"], last["ids"]["user"]["size"]) == (9, 14)
-    assert (last["loss"], last["valid"]["logloss"]) == pytest.approx((0.575304, 0.69912), abs=1e-5)
+    assert (last["loss"], last["valid"]["logloss"]) == pytest.approx((0.602077, 0.711839), abs=1e-5)
 
 
 def test_a_hash_table_holds_what_it_did():

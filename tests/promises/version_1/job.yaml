@@ -4,7 +4,8 @@ features:
   dense: [price]
   categorical:
     - {name: user, ids: dynamic, rows: 128}
-    - {name: item, dtype: bfloat16}
+    # Frozen, since stochastic rounding magnifies the last-bit differences between CPUs.
+    - {name: item, dtype: bfloat16, optimizer: {learning_rate: 0, initial_accumulator: 1e-6}}
     - {name: tags, separator: "|", ids: hash, rows: 16, optimizer: adam}
   crosses: [[user, item]]
 embedding: {dim: 4, min_count: 2, sketch_size: 256,

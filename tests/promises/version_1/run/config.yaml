@@ -32,8 +32,16 @@ features:
   categorical:
   - {ids: dynamic, rows: 128, name: user, column: null, separator: null, pooling: null, table: null,
     candidate: null, max_length: null}
-  - {dtype: bfloat16, name: item, column: null, separator: null, pooling: null, table: null, candidate: null,
-    max_length: null}
+  - dtype: bfloat16
+    optimizer: {name: adagrad, learning_rate: 0.0, clip_norm: null, momentum: 0.9, initial_accumulator: 1.0e-06,
+      beta1: 0.9, beta2: 0.999, epsilon: 1.0e-08, l1: 0.0, convention: standard, update: touched}
+    name: item
+    column: null
+    separator: null
+    pooling: null
+    table: null
+    candidate: null
+    max_length: null
   - optimizer: {name: adam, learning_rate: null, clip_norm: null, momentum: 0.9, initial_accumulator: null,
       beta1: 0.9, beta2: 0.999, epsilon: 1.0e-08, l1: 0.0, convention: standard, update: touched}
     ids: hash
