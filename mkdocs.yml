@@ -23,6 +23,7 @@ nav:
       - routing.md
       - kv.md
       - hugectr.md
+      - accuracy.md
       - performance.md
   - Reference:
       - config.md
