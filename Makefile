@@ -9,8 +9,9 @@ PYTEST := $(BIN)/python -m pytest -n 2 --dist worksteal
 demo: $(VENV)/has-jctr
 	$(BIN)/python -m jctr.train demo
 
+# These programs are tiny, and LLVM would spend longer optimising them than they run.
 test: $(VENV)/has-dev
-	$(PYTEST) -m "not slow"
+	JAX_DISABLE_MOST_OPTIMIZATIONS=1 $(PYTEST) -m "not slow"
 
 test-slow: $(VENV)/has-docs
 	$(PYTEST) -m slow

@@ -30,6 +30,15 @@ def room_to_compile():
         gc.collect()
 
 
+@pytest.fixture
+def quick_compiles():
+    """Skips LLVM's optimisations, as `make test` does, for a slow test that mostly compiles."""
+    before = jax.config.read(name := "jax_disable_most_optimizations")
+    jax.config.update(name, True)
+    yield
+    jax.config.update(name, before)
+
+
 @pytest.fixture(scope="session")
 def gpu():
     """The compute capability of a GPU that runs the kernels."""

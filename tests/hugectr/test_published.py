@@ -35,7 +35,7 @@ def scaled_down(tree):
 
 
 @pytest.mark.parametrize(("name", "floats", "remarks"), PUBLISHED, ids=[p[0] for p in PUBLISHED])
-def test_each_trains_or_is_refused(huge_ctr, name, floats, remarks):
+def test_each_trains_or_is_refused(quick_compiles, huge_ctr, name, floats, remarks):
     tree = scaled_down(json.loads((FOLDER / name).read_text()))
     if "invalid" in remarks:
         status, out, err = huge_ctr(tree)
@@ -60,6 +60,10 @@ def test_one_epoch_of_criteo(huge_ctr, command, real_data, name):
         "solver.max_iter": 193,
     }
     tree = json.loads((FOLDER / "v2.2" / f"{name}.json").read_text())
+    for layer in tree["layers"]:
+        # `global_update` passes over the whole table at every step, and the sample fills little.
+        if table := layer.get("sparse_embedding_hparam"):
+            table["max_vocabulary_size_per_gpu"] = 100_000
     assert huge_ctr(tree, "mesh.local=1", "output=run", changes=changes)[0] == 0
     valid = jctr.load("run").evaluate("norm/valid/_file_list.txt")
     print("AUC", name, valid["auc"])

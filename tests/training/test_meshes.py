@@ -12,6 +12,8 @@ import jctr
 from jctr.training import snapshot
 from tests import helpers
 
+pytestmark = pytest.mark.usefixtures("quick_compiles")
+
 MESHES = [(1, 4), (2, 2), (2, 4), (4, 2), (3, 2)]
 ROUTES = ["flat", "rail", "three_hop"]
 PLACEMENTS = ["replicated", "rows", "table"]
