@@ -27,7 +27,7 @@ from jctr.kernels.row_update import put
 from jctr.kv import index, words
 from jctr.kv.index import WIDTH, Index, Status
 from jctr.kv.words import Words
-from jctr.routing.mesh import AXES, SPLIT, WHOLE
+from jctr.routing.mesh import AXES, SPLIT, WHOLE, per_device
 
 _FRESH_AT_ONCE = 16384
 
@@ -107,9 +107,7 @@ def locate(layout: Layout, ids: Ids | None, batch: Batch) -> tuple[Batch, Int32[
 
     if ids is None:
         return batch, jnp.zeros(fields, jnp.int32)
-    return jax.shard_map(
-        shard, mesh=layout.mesh, in_specs=SPLIT, out_specs=(SPLIT, WHOLE), check_vma=False
-    )(ids.directories, batch)
+    return per_device(shard, layout.mesh, SPLIT, (SPLIT, WHOLE))(ids.directories, batch)
 
 
 def admit(
@@ -119,13 +117,8 @@ def admit(
     if ids is None:
         return ids, stacks, batch, None
     specs = PARTITION, tuple(stack.partition for stack in layout.stacks), SPLIT, WHOLE
-    return jax.shard_map(
-        functools.partial(_admit, layout),
-        mesh=layout.mesh,
-        in_specs=specs,
-        out_specs=specs,
-        check_vma=False,
-    )(ids, stacks, batch, step)
+    shard = functools.partial(_admit, layout)
+    return per_device(shard, layout.mesh, specs, specs)(ids, stacks, batch, step)
 
 
 def _admit(

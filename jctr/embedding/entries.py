@@ -40,7 +40,10 @@ def addresses(stack: Stack, rows: Array, device: Array, spread: Array, start: Ar
 def address(stack: Stack, keys: Int32[Array, "batch fields"], lists: Lists | None) -> Entries:
     """The address that each key and list id reads. Ids of other stacks' lists read nothing."""
     fields = [field for field in stack.readers if field < keys.shape[1]]
-    singles = addresses(stack, _columns(keys, fields), *jnp.asarray(stack.places(fields))[:, None])
+    singles = keys[:, :0]
+    if fields:
+        places = jnp.asarray(stack.places(fields))
+        singles = addresses(stack, _columns(keys, fields), *places[:, None])
     if lists is None or len(fields) == len(stack.readers):
         return Entries(singles, None)
     count = lists.offsets.shape[1] - 1

@@ -14,7 +14,7 @@ from jctr.embedding.layout import Layout, Stack
 from jctr.embedding.tables import StackArrays, Tables
 from jctr.kernels.row_update import Gradients, Rule, sort_rows, sum_rows, update_rows
 from jctr.precision.scaling import shrink_to_fit
-from jctr.routing.mesh import AXES, SPLIT, WHOLE
+from jctr.routing.mesh import AXES, SPLIT, WHOLE, per_device
 
 Rows = tuple[Float[Array, "batch fields dim"], ...]
 """For each stack, the vector of each field that reads it."""
@@ -32,12 +32,11 @@ def lookup(layout: Layout, tables: Tables, batch: Batch) -> tuple[Rows, Trace]:
     """Routes, gathers and pools the rows of a batch."""
     rows, traced, extra_rounds = [], [], jnp.int32(0)
     for stack, arrays in zip(layout.stacks, tables, strict=True):
-        found, own, rounds = jax.shard_map(
+        found, own, rounds = per_device(
             functools.partial(_lookup, layout, stack),
-            mesh=layout.mesh,
+            layout.mesh,
             in_specs=(stack.partition, SPLIT, SPLIT),
             out_specs=(SPLIT, SPLIT, WHOLE),
-            check_vma=False,
         )(arrays["weights"], batch.keys, batch.lists)
         rows.append(found)
         traced.append(own)
@@ -62,12 +61,11 @@ def update(
     # Layers may read the tables up to the end of the backward pass. Saying so spares XLA a copy.
     tables, d_rows = jax.lax.optimization_barrier((tables, d_rows))
     return tuple(
-        jax.shard_map(
+        per_device(
             functools.partial(_update, layout, stack),
-            mesh=layout.mesh,
+            layout.mesh,
             in_specs=(stack.partition, SPLIT, SPLIT, WHOLE, WHOLE, WHOLE),
             out_specs=stack.partition,
-            check_vma=False,
         )(tables[at], trace.entries[at], d_rows[at], step, rate_scale, loss_scale)
         for at, stack in enumerate(layout.stacks)
     )

@@ -116,7 +116,9 @@ def _line_up(newcomers: Newcomers) -> Int32[Array, " n"]:
         at = order[:count]
         bucket = jnp.where(at >= 0, buckets[at], -1).astype(jnp.uint32)
         best_first = [~word for word in _high_first(scores[at], keys[at])]
-        return order.at[:count].set(jax.lax.sort((bucket, *best_first, at), num_keys=5)[-1])
+        at = jax.lax.sort((bucket, *best_first, at), num_keys=5)[-1]
+        # On the whole array, `.at[:count]` makes an empty constant, which `per_device` forbids.
+        return jax.lax.dynamic_update_slice(order, at, (0,))
 
     if few < _CHUNK:
         return sort_first(len(order))

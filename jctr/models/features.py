@@ -1,8 +1,8 @@
 """What a model is given."""
 
 import functools
+from collections.abc import Callable
 
-import jax
 import jax.numpy as jnp
 from flax import struct
 from jax.sharding import Mesh
@@ -12,7 +12,7 @@ from jctr.errors import Error, suggest
 from jctr.kernels import interaction
 from jctr.precision import program
 from jctr.precision.policy import Level
-from jctr.routing.mesh import SPLIT, WHOLE
+from jctr.routing.mesh import SPLIT, WHOLE, per_device
 
 INTERACTION = "interaction"
 """The path by which a precision policy knows `Features.interact`."""
@@ -132,11 +132,11 @@ class Features:
         Zeros pad the result to a multiple of 8.
         """
         rows = self.embeddings if self.names else bottom[:, None][:, :0]
+        interact: Callable[..., Array]
         interact = functools.partial(interaction.interact, target=self._target, level=self._level)
         if self._target is not None:
+            assert self._mesh is not None
             specs = SPLIT, SPLIT, self._origin and interaction.Origin(WHOLE, SPLIT)  # type: ignore[arg-type]
-            interact = jax.shard_map(
-                interact, mesh=self._mesh, in_specs=specs, out_specs=SPLIT, check_vma=False
-            )
+            interact = per_device(interact, self._mesh, specs, SPLIT)
         with program.layer(INTERACTION):
             return interact(bottom, rows, self._origin)

@@ -1,9 +1,11 @@
 """The (node, local) mesh of devices. One device is a mesh of 1 x 1."""
 
+from collections.abc import Callable
 from numbers import Integral
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from pydantic import Field, NonNegativeInt, PositiveInt
@@ -67,3 +69,29 @@ def split(mesh: Mesh) -> NamedSharding:
 
 def whole(mesh: Mesh) -> NamedSharding:
     return NamedSharding(mesh, WHOLE)
+
+
+def per_device(
+    function: Callable[..., Any], mesh: Mesh, in_specs: Any, out_specs: Any
+) -> Callable[..., Any]:
+    """`shard_map` for arguments that may have no columns, which crash jax 0.11's compiler.
+
+    They go in with one, and lose it inside. `function` must not close over an empty array either.
+    """
+
+    def padded(array: Any) -> Any:
+        return array if np.size(array) else jnp.zeros(np.maximum(array.shape, 1), array.dtype)
+
+    def trimmed(part: Any, like: Any) -> Any:
+        return part if np.size(like) else part[tuple(slice(None if n else 0) for n in like.shape)]
+
+    def call(*arguments: Any) -> Any:
+        return jax.shard_map(
+            lambda *parts: function(*jax.tree.map(trimmed, parts, arguments)),
+            mesh=mesh,
+            in_specs=in_specs,
+            out_specs=out_specs,
+            check_vma=False,
+        )(*jax.tree.map(padded, arguments))
+
+    return call

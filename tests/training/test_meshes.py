@@ -125,3 +125,30 @@ def test_no_collective_moves_a_table(route):
         for dims in re.findall(r"\[([\d,]+)\]", types)
     ]
     assert max(sizes) < 1000
+
+
+LISTS = [{"name": "tags", "separator": "|"}]
+ONE_KIND = {
+    "lists": {"categorical": LISTS},
+    "a stack of lists": {"categorical": ["user", LISTS[0] | {"optimizer": "sgd"}]},
+    "dynamic lists": {"dense": [], "categorical": [LISTS[0] | {"ids": "dynamic"}]},
+    "dynamic ids": {"dense": [], "categorical": [{"name": "user", "ids": "dynamic"}]},
+    "dynamic ids and fixed lists": {"categorical": [{"name": "user", "ids": "dynamic"}, *LISTS]},
+    "fixed ids and dynamic lists": {"categorical": ["user", LISTS[0] | {"ids": "dynamic"}]},
+}
+
+
+@pytest.mark.parametrize("placement", ["rows", "replicated"])
+@pytest.mark.parametrize("features", ONE_KIND.values(), ids=ONE_KIND)
+def test_no_empty_array_enters_a_shard(features, placement):
+    """One would crash jax 0.11 as it compiled, with no message."""
+    config = helpers.config(
+        features=features, embedding={"placement": placement}, model="dcn", mesh={"local": 2}
+    )
+    spec, data = jctr.prepare(config, train=helpers.clicks())
+    state, batch = jctr.init.eval_shape(spec, jax.random.key(0)), next(data.batches("train"))
+    for function in jctr.train_step, jctr.apply:
+        program = function.lower(spec, state, batch).as_text()
+        inputs = re.findall(r"sdy\.manual_computation.*", program)
+        assert inputs
+        assert not re.findall(r"tensor<(?:\w*x)?0x\w*>", "".join(inputs))
