@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float32, Int32, UInt32
 
+from jctr.data import buffers
+
 Array = Any
 """A NumPy array as `data` yields it, or a JAX array once it is on a device."""
 
@@ -60,8 +62,12 @@ def take(batch: Batch, rows: np.ndarray) -> Batch:
         items = np.arange(lengths.sum()) + np.repeat(moved, lengths)
         lists = lists.map_ids(lambda array: array[items])
         lists = lists._replace(offsets=(offsets - moved[:, None]).astype(np.int32))
-    taken = _map(lambda array: np.take(array, rows, axis=0), *batch._replace(lists=None))
-    return Batch(*taken)._replace(lists=lists)
+
+    def taken(array: np.ndarray) -> np.ndarray:
+        room = buffers.empty((len(rows), *array.shape[1:]), array.dtype)
+        return np.take(array, rows, axis=0, out=room, mode="clip")  # `raise` would copy again
+
+    return Batch(*_map(taken, *batch._replace(lists=None)))._replace(lists=lists)
 
 
 def join(runs: Sequence[tuple[Batch, int, int]], size: int) -> Batch:
@@ -74,7 +80,8 @@ def join(runs: Sequence[tuple[Batch, int, int]], size: int) -> Batch:
         if isinstance(like, Lists):
             return _join_lists([(batch.lists, *run) for batch, *run in runs], padding)
         arrays = [getattr(batch, field)[start:stop] for batch, start, stop in runs]
-        return np.concatenate([*arrays, filler(like, padding)])
+        room = buffers.empty((size, *like.shape[1:]), like.dtype)
+        return np.concatenate([*arrays, filler(like, padding)], out=room)
 
     return Batch(*map(joined, Batch._fields))
 

@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 
 import numpy as np
+from numpy import uint64
 
+from jctr.data import buffers
 from jctr.data.block import Block
 from jctr.data.features import MAX_MAGNITUDE, Dense
 from jctr.data.hashing import compiled
@@ -20,8 +22,8 @@ _LOGS = np.log1p(np.arange(4096.0))
 def read(block: Block, names: Sequence[str], missing: Sequence[str]) -> np.ndarray:
     """The named columns as a matrix of values that float32 can hold, or NaN."""
     values = block.numbers(names, missing)
-    if values.dtype.kind == "f" and (huge := np.abs(values) > _FLOAT32_MAX).any():
-        row, column = np.argwhere(huge)[0]
+    if values.dtype.kind == "f" and _exceeds(values, _FLOAT32_MAX):
+        row, column = np.argwhere(np.abs(values) > _FLOAT32_MAX)[0]
         problem = "is infinite or beyond float32. Replace it, or leave it empty to mean missing."
         raise block.error(row, names[column], problem)
     return values
@@ -57,8 +59,16 @@ def _edges(values: np.ndarray, buckets: int) -> tuple[float, ...]:
 def dense(block: Block, values: np.ndarray, numbers: Sequence[Number]) -> np.ndarray:
     """The dense inputs among `numbers`, whose raw values are the columns of `values`."""
     plan = [(at, n.log, n.shift, n.scale) for at, n in enumerate(numbers) if n.dense]
-    inputs = _transform(values, np.array(plan, np.float64).reshape(-1, 4))
-    if max(inputs.max(initial=0), -inputs.min(initial=0)) > MAX_MAGNITUDE:
+    inputs = buffers.empty((len(values), len(plan)), np.float32)
+    # Binary formats have one of two plain transforms, which take a fifth of the time on their own.
+    if values.dtype.kind == "i" and plan == [(at, True, 0, 1) for at in range(values.shape[1])]:
+        _logs_of_counts(values, inputs)
+        return inputs
+    if values.dtype == "f4" and plan == [(at, False, 0, 1) for at in range(values.shape[1])]:
+        _zero_if_missing(values.ravel(), inputs.ravel())
+    else:
+        _transform(values, np.array(plan, np.float64).reshape(-1, 4), inputs)
+    if _exceeds(inputs, MAX_MAGNITUDE):
         row, column = np.argwhere(np.abs(inputs) > MAX_MAGNITUDE)[0]
         problem = (
             "is too far from the usual values: the model would get an input beyond 2^31. "
@@ -73,9 +83,35 @@ def buckets(values: np.ndarray, number: Number) -> np.ndarray:
     return np.searchsorted(np.array(number.edges, np.float32), values.astype(np.float32), "right")
 
 
+def _exceeds(values: np.ndarray, limit: float) -> bool:
+    return _any_beyond(values.ravel("K"), values.dtype.type(limit))
+
+
 @compiled
-def _transform(values: np.ndarray, plan: np.ndarray) -> np.ndarray:
-    result = np.empty((len(values), len(plan)), np.float32)
+def _any_beyond(values: np.ndarray, limit: float) -> bool:
+    found = False
+    for at in range(len(values)):
+        found |= abs(values[at]) > limit
+    return found
+
+
+@compiled
+def _zero_if_missing(values: np.ndarray, result: np.ndarray) -> None:
+    for at in range(len(values)):
+        result[at] = 0 if np.isnan(values[at]) else values[at]
+
+
+@compiled
+def _logs_of_counts(values: np.ndarray, result: np.ndarray) -> None:
+    for row in range(values.shape[0]):
+        for at in range(values.shape[1]):
+            x = np.int64(values[row, at])
+            small = uint64(x) < uint64(len(_LOGS))
+            result[row, at] = _LOGS[uint64(x)] if small else np.copysign(np.log1p(abs(1.0 * x)), x)
+
+
+@compiled
+def _transform(values: np.ndarray, plan: np.ndarray, result: np.ndarray) -> None:
     columns = plan[:, 0].astype(np.uint32)
     for row in range(len(values)):
         for at in range(len(plan)):
@@ -84,4 +120,3 @@ def _transform(values: np.ndarray, plan: np.ndarray) -> np.ndarray:
                 counted = 0 <= x < len(_LOGS) and np.int64(x) == x
                 x = _LOGS[np.int64(x)] if counted else np.copysign(np.log1p(abs(x)), x)
             result[row, at] = 0.0 if np.isnan(x) else (x - plan[at, 2]) / plan[at, 3]
-    return result

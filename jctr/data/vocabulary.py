@@ -6,6 +6,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy import uint64
 
+from jctr.data import buffers
 from jctr.data.batch import NO_ROW
 from jctr.data.cells import Keys
 from jctr.data.hashing import compiled, mix
@@ -71,7 +72,29 @@ class RowFinder(NamedTuple):
     def rows(self, keys: Keys, fields: Sequence[Field]) -> np.ndarray:
         """The row of each key, a field to a column. An identity id out of range gets `NO_ROW`."""
         rules = [(*self.rules[f.table], f.missing_row, f.rare_row or 0) for f in fields]
-        return _rows(*keys, np.array(rules, np.int64).reshape(-1, 6), self.slots)
+        table = np.array(rules, np.int64).reshape(-1, 6)
+        rows = buffers.empty(keys.values.shape, np.int32)
+        if (table[:, 0] == _IDENTITY).all() and not _any(keys.missing):
+            _identity_rows(keys.values, *table[:, 1:3].T.copy(), rows)
+        else:
+            _rows(*keys, table, self.slots, rows)
+        return rows
+
+
+def _any(flags: np.ndarray) -> bool:
+    """Binary formats give one False for all their keys, which NumPy would read once for each."""
+    return bool((flags if any(flags.strides) else flags[:1, :1]).any())
+
+
+@compiled
+def _identity_rows(
+    keys: np.ndarray, counts: np.ndarray, firsts: np.ndarray, rows: np.ndarray
+) -> None:
+    """`_rows` without its branches, for ids that need no more than a range check."""
+    for i in range(keys.shape[0]):
+        for j in range(keys.shape[1]):
+            row = np.int64(keys[i, j]) - firsts[j]
+            rows[i, j] = row if uint64(row) < uint64(counts[j]) else NO_ROW
 
 
 @compiled
@@ -92,9 +115,8 @@ def _insert(slots: np.ndarray, keys: np.ndarray) -> None:
 
 @compiled
 def _rows(
-    keys: np.ndarray, missing: np.ndarray, rules: np.ndarray, slots: np.ndarray
-) -> np.ndarray:
-    rows = np.empty(keys.shape, np.int32)
+    keys: np.ndarray, missing: np.ndarray, rules: np.ndarray, slots: np.ndarray, rows: np.ndarray
+) -> None:
     for i in range(keys.shape[0]):
         for j in range(keys.shape[1]):
             key, kind, id_rows = np.int64(keys[i, j]), rules[j, 0], rules[j, 1]
@@ -109,4 +131,3 @@ def _rows(
             else:
                 row = slots[_probe(slots, rules[j, 2], rules[j, 3], key), 1]
                 rows[i, j] = rules[j, 5] if row == NO_ROW else row
-    return rows

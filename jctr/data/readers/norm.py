@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
-from jctr.data import cells, norm_records, threads
+from jctr.data import buffers, cells, norm_records, threads
 from jctr.data.block import Block
 from jctr.data.config import NormLayout
 from jctr.data.readers import base, norm_index
@@ -77,7 +77,7 @@ def open_norm(paths: Sequence[str], layout: NormLayout, label: str) -> list[base
     features = columns.features(lists=[columns.slots[at] for at in np.flatnonzero(lists)])
 
     def parse(index: Index, span: Span, names: Sequence[str]) -> Block:
-        path, data = index.path, np.empty(span.size, np.uint8)
+        path, data = index.path, buffers.empty((span.size,), np.uint8)
         base.read_into(data, path, span.offset)
         decoded = norm_records.decode(data, index.header, KEY_TYPES[index.key_type], span.rows)
         if (len(decoded.samples), decoded.size) != (span.rows, span.size):

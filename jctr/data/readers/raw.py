@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
-from jctr.data import cells
+from jctr.data import buffers, cells
 from jctr.data.block import Block
 from jctr.data.config import DataConfig
 from jctr.data.readers import base
@@ -72,7 +72,7 @@ def open_raw(path: str, config: DataConfig, label: str, split: str) -> base.File
     rows = _count(path, record, dict(layout.samples).get(split))
 
     def parse(start: int, count: int, wanted: Sequence[str]) -> Block:
-        words = np.empty((count, len(names)), "<i4")
+        words = buffers.empty((count, len(names)), "<i4")
         base.read_into(words, path, start * record)
         return _Records(
             words,
