@@ -1,7 +1,8 @@
 """Sums each row's gradients over all its occurrences, and applies the sum once."""
 
+import itertools
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,10 +13,7 @@ from jctr.kernels import launch
 from jctr.kernels.gather import take
 from jctr.precision import rounding
 
-_WARPS = 4
-_AHEAD = 4
-_LONG = 32
-_SHORT = 16
+_MOST_SCANNED = 2**21
 
 
 class Gradients(NamedTuple):
@@ -48,11 +46,11 @@ class Rule(NamedTuple):
 def sort_rows(rows: Int32[Array, " n"]) -> tuple[Int32[Array, " n"], Int32[Array, " n"]]:
     """The rows ascending, with -1 last, and where each came from. Equal rows keep their order."""
     # Unsigned keys both put -1 last and let XLA use a radix sort on a GPU.
-    keys, places = rows.astype(jnp.uint32), jnp.arange(len(rows), dtype=jnp.int32)
+    keys, places = rows.view(jnp.uint32), jnp.arange(len(rows), dtype=jnp.int32)
     ordered, order = jax.lax.platform_dependent(
         keys, places, cpu=_sort_packed, default=jax.lax.sort_key_val
     )
-    return ordered.astype(jnp.int32), order
+    return ordered.view(jnp.int32), order
 
 
 def _sort_packed(keys: Array, places: Array) -> tuple[Array, Array]:
@@ -111,41 +109,50 @@ def update_rows(
 def _launch(
     arrays: Sequence[Array], gradients: Gradients, fused: Fused, target: int, step: ArrayLike = 0
 ) -> tuple[Array, ...]:
-    """Launches the kernel on the entries, then on its partial sums until none can be left."""
+    """Launches a kernel on the entries, then on its partial sums until none can be left."""
     rows, sources, weights, values = gradients
     dim, coefficients = values.shape[1], jnp.array(fused.coefficients, jnp.float32)
-    columns = launch.block(dim)
-    # Four values a thread, or one chunk a thread if rows are narrower than that.
-    side_by_side = 32 * _WARPS * min(columns, 4) // columns
-    chunk, first = _LONG if values.size > 2**24 else _SHORT, True
-    while True:
-        chunks = launch.blocks(len(rows), chunk)
+    rounds = arrays[0].dtype == jnp.bfloat16
+    seed = rounding.mix(jnp.full(1, step).astype(jnp.uint32)) if rounds else coefficients
+    for number in itertools.count():
+        kernel, sizes = _plan(len(rows), dim)
+        chunks = launch.blocks(len(rows), sizes["CHUNK"])
         *arrays, rows, values = launch.launch(
-            "row_update.sum_and_apply",
+            kernel,
             rows,
             sources,
             sources if weights is None else weights,
             values,
             coefficients,
-            rounding.mix(jnp.full(1, step).astype(jnp.uint32)),
+            seed,
             len(rows),
             updated=arrays,
             outputs=[
                 jax.ShapeDtypeStruct((2 * chunks,), jnp.int32),
                 jax.ShapeDtypeStruct((2 * chunks, dim), jnp.float32),
             ],
-            grid=(launch.blocks(chunks, side_by_side), launch.blocks(dim, columns)),
+            grid=(
+                launch.blocks(chunks, sizes.get("CHUNKS", 1)),
+                launch.blocks(dim, sizes["COLUMNS"]),
+            ),
             target=target,
-            warps=_WARPS,
             RULE=fused.name,
-            INDIRECT=first,
-            WEIGHTED=first and weights is not None,
+            INDIRECT=number == 0,
+            WEIGHTED=number == 0 and weights is not None,
             DIM=dim,
-            CHUNK=chunk,
-            CHUNKS=side_by_side,
-            COLUMNS=columns,
-            AHEAD=_AHEAD,
+            **sizes,
         )
         if chunks == 1:
-            return tuple(arrays)
-        chunk, first = _SHORT, False
+            break
+    return tuple(arrays)
+
+
+def _plan(entries: int, dim: int) -> tuple[str, dict[str, Any]]:
+    """The kernel for one launch and its sizes, as measured best on an H100."""
+    if entries * dim <= _MOST_SCANNED:
+        return "row_update.scan", {"warps": 8, "CHUNK": 256, "COLUMNS": launch.block(dim, most=4)}
+    columns, chunk = launch.block(dim), launch.block(entries * dim >> 20, least=16, most=64)
+    # Four values a thread, or one chunk a thread if rows are narrower than that.
+    side_by_side = 128 * min(columns, 4) // columns
+    sizes = {"CHUNK": chunk, "CHUNKS": side_by_side, "COLUMNS": columns, "AHEAD": 2}
+    return "row_update.walk", {"warps": 4, **sizes}
