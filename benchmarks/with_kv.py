@@ -29,7 +29,7 @@ _INSERTS = {
 
 
 class Bench:
-    """An LRU table of consecutive keys. `time` makes one call and checks its result."""
+    """An LRU table of consecutive keys."""
 
     def __init__(self, capacity: int, dim: int, batch: int) -> None:
         self.table, self.batch, self.issued = kv.create(capacity, dim), batch, 0
@@ -43,40 +43,54 @@ class Bench:
             self.table, _ = _INSERTS["insert_or_assign"](self.table, kv.keys(keys), self.rows)
         self.load, self.filled = load, self.issued
 
-    def time(self, operation: str) -> float:
+    def times(self, operation: str, calls: int) -> list[float]:
+        """Makes the calls in turn, each with keys of its own, and checks their results."""
         if operation in _INSERTS:
-            return self._insert(_INSERTS[operation])
-        return self._find() if operation == "find" else self._erase_if()
+            return self._insert(_INSERTS[operation], calls)
+        return self._find(calls) if operation == "find" else self._erase_if(calls)
 
-    def _find(self) -> float:
-        spent, (_, found) = _timed(kv.find, self.table, kv.keys(self._held(self.batch)))
-        _expect(found.all(), "find missed a key that is held")
-        return spent
+    def _find(self, calls: int) -> list[float]:
+        times, masks = [], []
+        for keys in [kv.keys(self._held(self.batch)) for _ in range(calls)]:
+            spent, (_, found) = _timed(kv.find, self.table, keys)
+            times.append(spent)
+            masks.append(found)
+        _expect(np.all(masks), "find missed a key that is held")
+        return times
 
-    def _insert(self, insert: Callable[..., Any]) -> float:
-        hits = round(HITS * self.batch)
-        new = self._new(self.batch - hits)
-        keys = kv.keys(self.rng.permutation(np.concatenate([self._held(hits), new])))
-        spent, (self.table, *_, status) = _timed(insert, self.table, keys, self.rows)
-        _expect((status == kv.Status.HIT).sum() == hits, "an insert had the wrong number of hits")
-        if self.load < 1:
-            self.table, _ = _erase(self.table, kv.keys(new))  # back to the load being measured
-        return spent
+    def _insert(self, insert: Callable[..., Any], calls: int) -> list[float]:
+        hits, times, statuses, batches = round(HITS * self.batch), [], [], []
+        for _ in range(calls):
+            new = self._new(self.batch - hits)
+            mixed = self.rng.permutation(np.concatenate([self._held(hits), new]))
+            batches.append((kv.keys(mixed), kv.keys(new)))
+        for keys, new in batches:
+            spent, (self.table, *_, status) = _timed(insert, self.table, keys, self.rows)
+            times.append(spent)
+            statuses.append(status)
+            if self.load < 1:
+                self.table, _ = _erase(self.table, new)  # back to the load being measured
+        counts = (np.array(statuses) == kv.Status.HIT).sum(axis=1)
+        _expect((counts == hits).all(), "an insert had the wrong number of hits")
+        return times
 
-    def _erase_if(self) -> float:
-        spent, (self.table, erased) = _timed(_erase_none, self.table)
-        _expect(erased == 0, "erase_if_v2 erased a row that doesn't match")
-        return spent
+    def _erase_if(self, calls: int) -> list[float]:
+        times = []
+        for _ in range(calls):
+            spent, (self.table, erased) = _timed(_erase_none, self.table)
+            _expect(erased.item() == 0, "erase_if_v2 erased a row that doesn't match")
+            times.append(spent)
+        return times
 
     def _new(self, count: int) -> np.ndarray:
         self.issued += count
         return np.arange(self.issued - count, self.issued)
 
     def _held(self, count: int) -> np.ndarray:
-        drawn = self.rng.choice(self.filled, 3 * self.batch, replace=False)
-        held = drawn[np.asarray(kv.contains(self.table, drawn))]
-        _expect(len(held) >= count, "too few of the keys inserted are still held")
-        return held[:count]
+        """Distinct keys from the newest quarter of the table's, which are too new to be evicted."""
+        stride = self.table.capacity // 4 // count
+        offsets = stride * self.rng.permutation(count) + self.rng.integers(stride, size=count)
+        return self.filled - 1 - offsets
 
 
 def run(*, tiny: bool) -> dict[str, Any]:
@@ -88,7 +102,7 @@ def run(*, tiny: bool) -> dict[str, Any]:
         for load in LOADS:
             bench.fill(load)
             for operation in ("find", *_INSERTS, "erase_if_v2"):
-                times = [bench.time(operation) for _ in range(1 + calls)]
+                times = bench.times(operation, 1 + calls)
                 results[name := f"{operation}/{dim}/{load}"] = statistics.median(times[1:])
                 print(f"{name}: {results[name]:.3f} ms", file=sys.stderr, flush=True)
         del bench  # before the next table is made

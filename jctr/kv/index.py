@@ -202,7 +202,8 @@ def carry_out(index: Index, plan: Plan) -> tuple[Index, Outcome]:
     found, last, (keys, scores, buckets, _), chosen, evicts = plan
     index = Index(put(index.keys, chosen, keys), put(index.scores, chosen, scores), index.digests)
     index = set_digests(index, chosen, digest_of(keys))
-    stayed = (found >= 0) & (take(index.keys, found) == keys).all(axis=1)
+    at_risk = jnp.where(evicts.any(), found, -1)  # mostly none, which spares a read of each hit
+    stayed = (found >= 0) & ((at_risk < 0) | (take(index.keys, at_risk) == keys).all(axis=1))
     own = _first_true(
         (evicts, Status.EVICTED), (chosen >= 0, Status.INSERTED), (buckets >= 0, Status.REFUSED)
     )
