@@ -28,7 +28,8 @@ CONTENDERS = {
     "torch_eager": "with_torch.eager",
     "xla": "with_xla.run",
 }
-NAMES = [*WORKLOADS, "kv"]
+OTHERS = {"kv": "with_kv.run", "text": "with_text.run", "auc": "auc.run", "start": "start.run"}
+NAMES = [*WORKLOADS, *OTHERS]
 
 
 def applies(contender: str, workload: Workload) -> bool:
@@ -100,18 +101,20 @@ def main() -> None:
     names, results = arguments.workloads or NAMES, {"device": None}
     contenders = [name for name in CONTENDERS if name not in arguments.skip]
     for name in names:
-        if name == "kv":
-            results[name] = call_apart("with_kv.run", tiny=arguments.tiny)
+        if name in OTHERS:
+            results[name] = call_apart(OTHERS[name], tiny=arguments.tiny)
         else:
             workload = workloads.shrunk(WORKLOADS[name]) if arguments.tiny else WORKLOADS[name]
             results[name] = measure(workload, contenders, arguments.profile)
-        results["device"] = results[name].pop("device")
+        results["device"] = results[name].pop("device", results["device"])
         if arguments.json:
             arguments.json.write_text(json.dumps(results, indent=2) + "\n")
     if steps := [name for name in names if name in WORKLOADS]:
         print_table(results, steps)
     if "kv" in names:
         print_kv(results["device"], results["kv"])
+    for name in (name for name in names if name in OTHERS and name != "kv"):
+        print(f"{name}:", ", ".join(f"{what} {value:.2f}" for what, value in results[name].items()))
 
 
 if __name__ == "__main__":

@@ -116,6 +116,8 @@ def make_spec(config: Config, schema: Schema, model: nn.Module, **own: Any) -> S
         precision=precision,
         loss_scale=precision.loss_scale,
         logit_offset=math.log(config.data.negative_sampling),
+        # Processes that timed for themselves could end up with different programs.
+        algorithm_search=config.train.algorithm_search and jax.process_count() == 1,
         **given,
     )
     try:

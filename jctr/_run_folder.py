@@ -22,7 +22,8 @@ _FILES = "config.yaml", "history.jsonl", "metrics.json", "checkpoints", tensorbo
 _MAY_DIFFER = (
     *("data.train", "data.valid", "data.test"),  # their contents are compared instead
     *("train.epochs", "train.steps", "train.patience", "train.eval_every"),
-    *("train.checkpoint_every", "train.kernels", "data.cache", "mesh", "output", "overwrite"),
+    *("train.checkpoint_every", "train.kernels", "train.algorithm_search"),
+    *("data.cache", "mesh", "output", "overwrite"),
 )
 
 

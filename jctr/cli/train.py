@@ -7,6 +7,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from typing import Annotated, Any
 
+import jax
 import numpy as np
 import typer
 
@@ -15,6 +16,7 @@ from jctr._config_files import load_config, parse_overrides
 from jctr._console import is_primary, note
 from jctr.config import Config
 from jctr.hugectr import training as hugectr
+from jctr.kernels.store import use_compilation_cache
 from jctr.routing.processes import from_all_processes
 from jctr.run import Run
 from jctr.training.display import describe_metrics
@@ -51,6 +53,8 @@ def _with_folder(config: Config) -> Iterator[Config]:
     """Joins the job, and yields `config` with a new folder under `runs/` if it names none."""
     _fit.join_job(config)
     _quieten_orbax()
+    if jax.default_backend() == "gpu":  # a CPU's programs are quick to make, and suit only that CPU
+        use_compilation_cache()
     made = None
     if config.output is None:
         made = _run_folder.new_folder(config.model.name) if is_primary() else None

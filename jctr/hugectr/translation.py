@@ -25,6 +25,7 @@ def native(config: Config, *, seed: int) -> dict[str, Any]:
         "train": {
             "batch_size": solver.batchsize,
             "steps": solver.max_iter,
+            "algorithm_search": solver.algorithm_search,
             "epochs": solver.num_epochs or 1,
             "seed": seed,
             "shuffle": config.data.format == "Raw",

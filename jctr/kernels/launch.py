@@ -2,13 +2,21 @@
 
 import importlib
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 
+from jctr.kernels import store
 from jctr.precision.config import AMPERE
 
 Target = int | None
+
+
+class Tiled(NamedTuple):
+    """An array that a kernel takes as a TMA descriptor, a tile of this shape at a time."""
+
+    array: jax.Array
+    tile: tuple[int, ...]
 
 
 def cuda_capability(device: Any) -> int | None:
@@ -37,7 +45,7 @@ def launch(
     target: int,
     warps: int,
     outputs: Sequence[jax.ShapeDtypeStruct] = (),
-    updated: Sequence[jax.Array] = (),
+    updated: Sequence[jax.Array | Tiled] = (),
     **constants: Any,
 ) -> tuple[jax.Array, ...]:
     """Runs `kernel`, named as `module.function` in `triton/`, and returns `updated + outputs`.
@@ -47,20 +55,30 @@ def launch(
     """
     import jax_triton  # an optional dependency, like the kernels' modules
 
+    def passed(given: Any, array: Any) -> Any:
+        tiled = isinstance(given, Tiled)
+        return jax_triton.TensorDescriptor.from_array(array, given.tile) if tiled else array
+
+    store.keep_compiled_kernels()
     module, name = kernel.split(".")
-    refs = tuple(map(jax.new_ref, updated))
+    refs = [jax.new_ref(_array(given)) for given in updated]
     results = jax_triton.triton_call(
-        *inputs,
-        *([refs] if refs else []),
+        *(passed(given, _array(given)) for given in inputs),
+        *([tuple(map(passed, updated, refs))] if refs else []),
         kernel=getattr(importlib.import_module(f"jctr.kernels.triton.{module}"), name),
         name=name,
         out_type=tuple(outputs),
         grid=grid,
         compute_capability=target,
         num_warps=warps,
+        backend_options={"enable_fp_fusion": True},  # the default changes in Triton 3.10
         **constants,
     )
     return *map(jax.freeze, refs), *results
+
+
+def _array(given: Any) -> Any:
+    return given.array if isinstance(given, Tiled) else given
 
 
 def block(size: int, *, least: int = 1, most: int = 128) -> int:

@@ -1,5 +1,6 @@
 """A model given as a list of layers that are joined by name, as in a HugeCTR config."""
 
+import collections
 import contextlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -12,6 +13,7 @@ from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
 from jctr._settings import Settings
 from jctr.errors import Error, suggest
+from jctr.models import fusion
 from jctr.models.features import Features
 from jctr.models.graph_layers import AnyLayer, Context, Layer, Misfit, Node, require
 from jctr.models.graph_loss import Loss
@@ -103,6 +105,7 @@ class Graph(nn.Module):
                 )
             tensors[top] = x
         summands = _summands(self.layers, self.loss.bottom[0])
+        runs = {} if self.is_initializing() else _relu_runs(self.named_layers(), summands)
         for name, layer in self.named_layers().items():
             bottoms = _bottoms(layer, layer.bottom, tensors)
             with _explained(layer, [x.shape for x in bottoms]):
@@ -110,6 +113,12 @@ class Graph(nn.Module):
                 require(len(bottoms) == wanted, f"bottom must name {wanted}.")
                 gives_logits, interact = set(layer.top) <= summands, fused.get(layer.bottom[-1])
                 made = _Step(layer, name=name)(bottoms, train, mask, gives_logits, interact)
+                if name in runs:
+                    source, names = runs[name]
+                    params = [self.variables["params"][each]["dense"] for each in names]
+                    # XLA then drops the layers that this replaces.
+                    if (whole := fusion.relu_layers(tensors[source], params)) is not None:
+                        made = [whole]
                 require(len(made) == len(layer.top), f"top must name {len(made)}.")
                 for top, y in zip(layer.top, made, strict=True):
                     require(top not in (*tensors, self.label.top), f"its top, {top!r}, is taken.")
@@ -143,6 +152,20 @@ def _summands(layers: Sequence[Layer], logits: str) -> set[str]:
         if layer.type == "Add" and found & set(layer.top):
             found |= set(layer.bottom)
     return found
+
+
+def _relu_runs(layers: Mapping[str, Layer], summands: set[str]) -> dict[str, tuple[str, list[str]]]:
+    """Chains of FusedInnerProducts that nothing else reads from. By the name of each one's last
+    layer: the tensor that it starts from, and the names of all its layers."""
+    readers = collections.Counter(name for layer in layers.values() for name in layer.bottom)
+    by_top: dict[str, tuple[str, list[str]]] = {}
+    for name, layer in layers.items():
+        if layer.type == "FusedInnerProduct" and not summands & set(layer.top):
+            (bottom,), (top,) = layer.bottom, layer.top
+            goes_on = bottom in by_top and readers[bottom] == 1
+            source, names = by_top.pop(bottom) if goes_on else (bottom, [])
+            by_top[top] = source, [*names, name]
+    return {names[-1]: (source, names) for source, names in by_top.values()}
 
 
 def _bottoms(node: Node, names: Sequence[str], tensors: Mapping[str, Array]) -> list[Array]:

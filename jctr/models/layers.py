@@ -10,6 +10,7 @@ from jaxtyping import Array, Bool, Float
 from pydantic import Field, PositiveInt
 
 from jctr._settings import Several
+from jctr.models import fusion
 
 Activation = Literal["relu", "gelu", "silu", "tanh"]
 Probability = Annotated[float, Field(ge=0, lt=1)]
@@ -44,6 +45,11 @@ class MLP(nn.Module):
     def __call__(
         self, x: Float[Array, "batch inputs"], mask: Bool[Array, " batch"], *, train: bool
     ) -> Float[Array, "batch outputs"]:
+        plain = self.activation == "relu" and not (self.batch_norm or (self.dropout and train))
+        if plain and not self.is_initializing():
+            params = [self.variables["params"][f"Dense_{n}"] for n in range(len(self.widths))]
+            if (fused := fusion.relu_layers(x, params)) is not None:
+                return fused
         for width in self.widths:
             x = nn.Dense(width, use_bias=not self.batch_norm, dtype=x.dtype)(x)
             if self.batch_norm:

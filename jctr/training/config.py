@@ -33,3 +33,5 @@ class TrainConfig(Settings):
     `debug` finishes and logs each step in turn, and traces a non-finite value to its layer."""
     kernels: bool = True
     """False runs the XLA twins on a GPU too."""
+    algorithm_search: bool = True
+    """Whether to time the ways to run each fused layer, once a machine. False uses fixed ones."""

@@ -8,6 +8,7 @@ from jctr.embedding.layout import Role
 from jctr.embedding.lookup import Rows, Trace
 from jctr.embedding.tables import Tables
 from jctr.kernels.interaction import Origin
+from jctr.kernels.launch import Target
 from jctr.models.features import INTERACTION, Features, Vectors
 from jctr.training.state import Spec
 
@@ -22,10 +23,14 @@ def features(spec: Spec, batch: Batch, rows: Rows, origin: Origin | None) -> Fea
         _vectors(spec, rows, "first_order") if linear else None,
         {s.name: batch.keys[:, slots.index(s.name) :][:, : s.length] >= 0 for s in spec.sequences},
         origin,
-        None if spec.precision.emulate else layout.target,  # a kernel can't emulate
+        model_target(spec),
         layout.mesh,
         spec.precision.resolve("matmul", INTERACTION),
     )
+
+
+def model_target(spec: Spec) -> Target:
+    return None if spec.precision.emulate else spec.layout.target  # a kernel can't emulate
 
 
 def blank_features(spec: Spec) -> Features:

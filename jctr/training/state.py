@@ -44,6 +44,8 @@ class Spec:
     """From the dense weights to a term of the loss."""
     logit_offset: float = 0.0
     """What scoring adds to the model's logits, to undo negative sampling."""
+    algorithm_search: bool = False
+    """Whether tracing a training step times the ways to run its fused layers."""
 
     def __hash__(self) -> int:
         return self._hash

@@ -13,6 +13,7 @@ from jctr.data.batch import Batch
 from jctr.embedding import dynamic, tables
 from jctr.embedding.lookup import Rows, lookup, sweep, update
 from jctr.errors import Error
+from jctr.models import fusion
 from jctr.models.features import Features
 from jctr.precision import program, scaling
 from jctr.routing.mesh import split, whole
@@ -122,15 +123,18 @@ def run_model(
     key: Array | None,
 ) -> tuple[Float[Array, "batch *labels"], dict[str, Any]]:
     """Runs the model, in training mode if it is given a key."""
-    train = key is not None
-    run = functools.partial(
-        spec.network.apply,
-        {"params": params, **collections},
-        features,
-        train=train,
-        rngs={"dropout": key} if key is not None else {},
-        mutable=list(collections) if train else [],
-    )
+    train, mesh, target = key is not None, spec.layout.mesh, inputs.model_target(spec)
+
+    def run() -> Any:
+        with fusion.offered(mesh, target, searching=train and spec.algorithm_search):
+            return spec.network.apply(
+                {"params": params, **collections},
+                features,
+                train=train,
+                rngs={"dropout": key} if key is not None else {},
+                mutable=list(collections) if train else [],
+            )
+
     logits, changed = program.obeying(spec.precision, spec.capability, run)
     shape = batch.labels.shape
     if getattr(logits, "shape", None) not in (shape, (*shape, 1)):

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
+from jctr.data import buffers, threads
 from jctr.data.block import Block
 from jctr.data.hashing import compiled
 from jctr.data.readers import base
@@ -16,6 +17,7 @@ from jctr.errors import Error
 
 CHUNK_BYTES = 8 << 20
 MAX_LINE_BYTES = 16 << 20
+_TAIL_BYTES = 64 << 10
 COMPRESSED = (".gz", ".bz2", ".zst", ".lz4")
 _BREAK = re.compile(rb"[\r\n]")
 _ROW_OR_BREAK = re.compile(rb"([^\r\n]+)|\r\n?|\n")
@@ -58,6 +60,7 @@ class _Span:
     size: int
     first_line: int
     rows: int
+    breaks: int
     indented: bool
     """Whether any line starts with a space, and so may be blank without being empty."""
 
@@ -84,7 +87,7 @@ def numbered(path: str) -> Iterator[tuple[int, bytes]]:
 
 def index(path: str, skip_lines: int, parse: ParseLines) -> tuple[base.Part, ...]:
     """Reads through a file once to count its rows and to note where each chunk lies."""
-    spans = [span for _, span in _scan(path, skip_lines) if span.rows]
+    spans = [span for span in _spans(path, skip_lines) if span.rows]
 
     def parse_at(span: _Span, names: Sequence[str]) -> Block:
         with base.reading(path), base.open_seekable(path) as file:
@@ -111,12 +114,45 @@ def changed(path: str) -> Error:
     return Error(f"{path} changed while it was being read. Run again on a finished file.")
 
 
+def _spans(path: str, skip_lines: int) -> Iterator[_Span]:
+    """The spans of `_scan`, found on all cores if the file can be read from anywhere."""
+    scanned = (span for _, span in _scan(path, skip_lines))
+    if (first := next(scanned, None)) is None:
+        return
+    yield first
+    if path.endswith(COMPRESSED) or not first.rows or not (cuts := _cuts(path)):
+        yield from scanned
+        return
+
+    def measured(start: int, stop: int) -> _Span:
+        base.read_into(data := buffers.empty((stop - start,), np.uint8), path, start)
+        return _measure(path, data, start, 0)
+
+    tasks = (functools.partial(measured, *bounds) for bounds in itertools.pairwise(cuts))
+    line = first.first_line + first.breaks
+    for span in threads.run_ahead(tasks, threads=threads.cores(), ahead=2 * threads.cores()):
+        yield dataclasses.replace(span, first_line=line)
+        line += span.breaks
+
+
+def _cuts(path: str) -> list[int] | None:
+    """Where each of `_scan`'s chunks ends. None if a long line is in the way."""
+    with base.reading(path), base.open_seekable(path) as file:
+        cuts, size = [], file.size()
+        for stop in (*range(CHUNK_BYTES, size, CHUNK_BYTES), size):
+            tail = min(_TAIL_BYTES, CHUNK_BYTES, stop)
+            if not (whole := _whole_lines(file.read_at(tail, stop - tail))):
+                return None
+            cuts.append(stop - tail + whole)
+    cuts.append(size)
+    return cuts if np.diff(cuts).max() <= MAX_LINE_BYTES else None
+
+
 def _scan(path: str, skip_lines: int) -> Iterator[tuple[Lines, _Span]]:
     offset, line, rest = 0, 1, b""
     with base.reading(path), base.open_stream(path) as stream:
         while data := rest + (fresh := stream.read(CHUNK_BYTES)):
-            # A final carriage return may be half of a CRLF, so it doesn't end a chunk.
-            end = max(data.rfind(b"\n"), data.rfind(b"\r", 0, -1)) + 1 if fresh else len(data)
+            end = _whole_lines(data) if fresh else len(data)
             # Only the first line can be longer than one read.
             if len(data) > MAX_LINE_BYTES and not _BREAK.search(data, 0, MAX_LINE_BYTES + 1):
                 raise Error(
@@ -129,13 +165,22 @@ def _scan(path: str, skip_lines: int) -> Iterator[tuple[Lines, _Span]]:
             if line <= skip_lines:
                 skipped = data.splitlines(keepends=True)[: skip_lines - line + 1]
                 data, line = data[sum(map(len, skipped)) :], line + len(skipped)
-            rows, breaks, indented = _count(np.frombuffer(data, np.uint8))
-            span = _Span(offset + end - len(data), len(data), line, rows, indented > 0)
-            lines = span.lines(path, data)
-            if len(lines.data) < len(data):
-                span = dataclasses.replace(span, rows=sum(1 for _ in lines.numbered()))
-            yield lines, span
-            offset, line = offset + end, line + breaks
+            span = _measure(path, np.frombuffer(data, np.uint8), offset + end - len(data), line)
+            yield span.lines(path, data), span
+            offset, line = offset + end, line + span.breaks
+
+
+def _whole_lines(data: bytes) -> int:
+    """A final carriage return may be half of a CRLF, so it doesn't end a line."""
+    return max(data.rfind(b"\n"), data.rfind(b"\r", 0, -1)) + 1
+
+
+def _measure(path: str, data: np.ndarray, offset: int, first_line: int) -> _Span:
+    rows, breaks, indented = _count(data)
+    span = _Span(offset, len(data), first_line, rows, breaks, indented > 0)
+    if indented and len((lines := span.lines(path, data.tobytes())).data) < len(data):
+        return dataclasses.replace(span, rows=sum(1 for _ in lines.numbered()))
+    return span
 
 
 @compiled

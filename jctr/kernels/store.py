@@ -1,0 +1,77 @@
+"""Keeps on disk what is slow to learn about kernels: their compiled code, and their times."""
+
+import contextlib
+import dataclasses
+import functools
+import hashlib
+import importlib.metadata
+import json
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from jctr import _atomic
+from jctr._version import __version__
+from jctr.data.cache import default_folder
+from jctr.errors import Error
+
+_CACHE = "jax_compilation_cache_dir"
+
+
+def use_compilation_cache() -> None:
+    """Has JAX keep its programs, unless the user has chosen where. This holds for the process."""
+    if not jax.config.values[_CACHE]:
+        with contextlib.suppress(OSError):
+            (own := _root()).mkdir(parents=True, exist_ok=True)
+            if os.access(own, os.W_OK):
+                jax.config.update(_CACHE, str(own))
+
+
+def _root() -> Path:
+    """JAX's compilation cache if it is on this machine, or else where jctr would put it."""
+    chosen = jax.config.values[_CACHE]
+    return Path(chosen) if chosen and "://" not in chosen else default_folder() / "compiled"
+
+
+def remembered(kind: str, question: str, answer: Callable[[], Any]) -> Any:
+    """`answer()`, which must suit JSON, or what it gave before under the same versions."""
+    digest = hashlib.sha256(f"{_versions()} {question}".encode()).hexdigest()
+    path = _root() / "kernels" / kind / f"{digest[:32]}.json"
+    with contextlib.suppress(OSError, ValueError):
+        return json.loads(path.read_bytes())
+    found = answer()
+    with contextlib.suppress(Error):  # training never fails for want of a cache
+        _atomic.write_text(path, json.dumps(found))
+    return found
+
+
+@functools.cache
+def keep_compiled_kernels() -> None:
+    """Gives jax-triton a cache. It bypasses Triton's own, and JAX's is only asked after lowering,
+    so each process would spend a second or so on each kernel."""
+    from jax_triton import triton_lib  # the extras pin it to one version
+
+    compile_afresh = triton_lib.compile_ttir_inplace
+
+    def compile_once(module: Any, backend: Any, options: Any, target: Any) -> Any:
+        def compiled() -> dict[str, Any]:
+            result = compile_afresh(module, backend, options, target)
+            return dataclasses.asdict(result) | {"ttgir": "", "llir": ""}
+
+        question = f"{module} {options.hash()} {target}"
+        return triton_lib.CompilationResult(**remembered("code", question, compiled))
+
+    triton_lib.compile_ttir_inplace = compile_once
+
+
+@functools.cache
+def _versions() -> str:
+    installed = (
+        each
+        for name in ("jaxlib", "triton")
+        for each in importlib.metadata.distributions(name=name)
+    )
+    return " ".join([__version__, *(each.version for each in installed)])
