@@ -31,27 +31,13 @@ def step(precision: dict[str, str], tiny: bool) -> dict[str, Any]:
     import jax
     import with_jctr
 
-    import jctr
-
     workload = workloads.WORKLOADS["dlrm"]
     workload = workloads.shrunk(workload) if tiny else workload
-    spec, data = jctr.prepare(
-        with_jctr.config(workload) | {"precision": precision},
-        train=with_jctr.table(workload, workloads.BATCHES),
-    )
-    state = jctr.init(spec, jax.random.key(0))
-    batches = jax.device_put(list(data.batches("train")), state.step.sharding)
-    in_place = jax.jit(jctr.train_step, static_argnums=0, donate_argnums=1)
-    skipped = []
-
-    def advance(number: int) -> None:
-        nonlocal state
-        state, info = in_place(spec, state, batches[number])
-        skipped.append(info.skipped)
-
-    time = workloads.milliseconds(workload, advance, lambda: jax.block_until_ready(state))
+    stepper = with_jctr.Stepper(workload, with_jctr.config(workload) | {"precision": precision})
+    time = stepper.milliseconds()
     # A skipped step updates no rows, so it would flatter float16.
-    return {"ms": time, "skipped": int(sum(skipped)), "device": jax.devices()[0].device_kind}
+    skipped = sum(int(info.skipped.sum()) for info in stepper.infos)
+    return {"ms": time, "skipped": skipped, "device": jax.devices()[0].device_kind}
 
 
 def aucs(precision: dict[str, str], criteo: Path | None, seeds: int, tiny: bool) -> list[float]:

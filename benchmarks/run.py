@@ -21,6 +21,7 @@ sys.path.append(str(Path(__file__).resolve().parents[1]))  # a checkout needn't 
 # jctr is first, since the others start from its weights.
 CONTENDERS = {
     "jctr": "with_jctr.step",
+    "jctr_singly": "with_jctr.singly",
     "jctr_from_file": "with_jctr.from_file",
     "jctr_dynamic": "with_jctr.dynamic",
     "huge_ctr": "with_hugectr_config.run",

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pyarrow as pa
 import workloads
@@ -19,6 +20,8 @@ from flax.traverse_util import flatten_dict
 from workloads import Workload
 
 import jctr
+
+_step_in_place = jax.jit(jctr.train_step, static_argnums=0, donate_argnums=1)
 
 
 def config(workload: Workload) -> dict[str, Any]:
@@ -62,35 +65,47 @@ def table(workload: Workload, batches: int) -> pa.Table:
     return pa.table(columns)
 
 
-class _Stepper:
-    """Takes `jctr.train_step` in place, on batches that are already on the device."""
+class Stepper:
+    """Trains in place, on batches that are already on the device."""
 
     def __init__(self, workload: Workload, settings: dict[str, Any]) -> None:
         rows = table(workload, workloads.BATCHES)
         self.spec, data = jctr.prepare(settings, train=rows, overrides={"train.shuffle": False})
-        self.state = jctr.init(self.spec, jax.random.key(0))
+        self.workload, self.state = workload, jctr.init(self.spec, jax.random.key(0))
         self.batches = jax.device_put(list(data.batches("train")), self.state.step.sharding)
-        self.in_place = jax.jit(jctr.train_step, static_argnums=0, donate_argnums=1)
+        self.stacked = jax.tree.map(lambda *arrays: jnp.stack(arrays), *self.batches)
+        self.infos: list[jctr.Info] = []
 
-    def __call__(self, number: int) -> jax.Array:
-        self.state, info = self.in_place(self.spec, self.state, self.batches[number])
-        return info.loss
+    def all_batches(self) -> None:
+        self.state, info = jctr.train_steps(self.spec, self.state, self.stacked)
+        self.infos.append(info)
+
+    def one_batch(self, number: int) -> None:
+        self.state, _ = _step_in_place(self.spec, self.state, self.batches[number])
+
+    def milliseconds(self, *, singly: bool = False) -> float:
+        step = self.one_batch if singly else lambda number: number or self.all_batches()
+        return workloads.milliseconds(self.workload, step, self.wait)
 
     def wait(self) -> None:
         jax.block_until_ready(self.state)
 
 
 def step(workload: Workload, scratch: Path, *, profile: bool = False) -> dict[str, Any]:
-    """Times the step, and leaves the baselines its first weights and losses."""
-    advance = _Stepper(workload, config(workload))
-    weights = _first_weights(workload, advance.spec, advance.state)
-    np.savez(scratch / "start.npz", **weights, losses=[advance(0), advance(0)])
-    time = workloads.milliseconds(workload, advance, advance.wait)
+    """Times `train_steps`, and leaves the baselines its first weights and losses."""
+    stepper = Stepper(workload, config(workload))
+    weights = _first_weights(workload, stepper.spec, stepper.state)
+    twice_first = np.array([0, *range(workloads.BATCHES - 1)])
+    checked = jax.tree.map(lambda array: array[twice_first], stepper.stacked)
+    stepper.state, info = jctr.train_steps(stepper.spec, stepper.state, checked)
+    np.savez(scratch / "start.npz", **weights, losses=info.loss[:2])
+    time = stepper.milliseconds()
     if profile:
         with jax.profiler.trace(scratch / "profile"):
-            jax.block_until_ready([advance(number) for number in range(workloads.BATCHES)])
+            stepper.all_batches()
+            stepper.wait()
         _print_profile(scratch / "profile")
-    held = sum(array.nbytes for array in jax.tree.leaves(advance.state.tables)) / 2**30
+    held = sum(array.nbytes for array in jax.tree.leaves(stepper.state.tables)) / 2**30
     return {
         "jctr": time,
         "tables_gib": held,
@@ -99,14 +114,18 @@ def step(workload: Workload, scratch: Path, *, profile: bool = False) -> dict[st
     }
 
 
+def singly(workload: Workload, _: Path) -> dict[str, Any]:
+    """`train_step` under a `jit` that donates, a dispatch for each step."""
+    return {"jctr_singly": Stepper(workload, config(workload)).milliseconds(singly=True)}
+
+
 def dynamic(workload: Workload, _: Path) -> dict[str, Any]:
     """The step on dynamic tables of the same sizes, once the batches' ids have been admitted."""
     settings = config(workload)
     settings["embedding"]["ids"] = "dynamic"
     for column in settings["features"]["categorical"]:
         column["initial_rows"] = column["rows"]
-    advance = _Stepper(workload, settings)
-    return {"jctr_dynamic": workloads.milliseconds(workload, advance, advance.wait)}
+    return {"jctr_dynamic": Stepper(workload, settings).milliseconds()}
 
 
 def raw_file(workload: Workload, scratch: Path) -> tuple[Path, int]:

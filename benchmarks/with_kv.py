@@ -20,6 +20,7 @@ def _in_place(operation: Callable[..., Any]) -> Callable[..., Any]:
     return jax.jit(operation, donate_argnums=0)
 
 
+_nothing = jax.jit(lambda number: number + 1)
 _erase = _in_place(kv.erase)
 _erase_none = _in_place(lambda table: kv.erase_if_v2(table, lambda _, value, __: value[2] < 0))
 _INSERTS = {
@@ -47,6 +48,8 @@ class Bench:
         """Makes the calls in turn, each with keys of its own, and checks their results."""
         if operation in _INSERTS:
             return self._insert(_INSERTS[operation], calls)
+        if operation == "empty_call":
+            return [_timed(_nothing, self.table.epoch)[0] for _ in range(calls)]
         return self._find(calls) if operation == "find" else self._erase_if(calls)
 
     def _find(self, calls: int) -> list[float]:
@@ -101,7 +104,7 @@ def run(*, tiny: bool) -> dict[str, Any]:
         bench = Bench(capacity, dim, batch)
         for load in LOADS:
             bench.fill(load)
-            for operation in ("find", *_INSERTS, "erase_if_v2"):
+            for operation in ("find", *_INSERTS, "erase_if_v2", "empty_call"):
                 times = bench.times(operation, 1 + calls)
                 results[name := f"{operation}/{dim}/{load}"] = statistics.median(times[1:])
                 print(f"{name}: {results[name]:.3f} ms", file=sys.stderr, flush=True)

@@ -108,7 +108,7 @@ def check_losses(workload: Workload, losses: Sequence[float], reference: Sequenc
 
 def milliseconds(workload: Workload, step: Callable[[int], Any], wait: Callable[[], Any]) -> float:
     """The median of three runs over rotating batches, after one to warm up."""
-    steps, times = 2 if workload.tiny else 100 if workload.batch < 20_000 else 48, []
+    steps, times = BATCHES * (1 if workload.tiny else 32 if workload.batch < 20_000 else 8), []
     for _ in range(4):
         started = time.perf_counter()
         for number in range(steps):

@@ -11,6 +11,7 @@ from jctr.errors import Error
 from jctr.models import Features
 from jctr.run import Run, load
 from jctr.serving import Predictor
+from jctr.training.dispatch import train_steps
 from jctr.training.state import Info, Spec, State
 from jctr.training.step import apply, init, train_step
 
@@ -38,4 +39,5 @@ __all__ = [
     "prepare",
     "routing",
     "train_step",
+    "train_steps",
 ]

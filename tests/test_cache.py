@@ -39,7 +39,7 @@ def test_later_epochs_and_runs_get_the_same_batches_without_encoding(batches, tm
     (got, encoded), (want, _) = batches(1), batches(1, **{"data.cache": False})
     assert encoded == 0
     np.testing.assert_equal(got, want)
-    next(tmp_path.glob("cache/encoded/*/1.npy")).unlink()
+    next(tmp_path.glob("cache/encoded/*/1.rows")).unlink()
     got, encoded = batches(1)
     assert encoded == 1
     np.testing.assert_equal(got, want)
@@ -60,8 +60,8 @@ def test_it_stays_within_its_room_and_names_a_damaged_file(batches, tmp_path, mo
     batches()
     (first,) = tmp_path.glob("cache/encoded/*")
     size = sum(file.stat().st_size for file in first.iterdir())
-    (first / "0.npy").write_bytes((first / "0.npy").read_bytes()[:-9])
-    with pytest.raises(jctr.Error, match=r"0\.npy is damaged"):
+    (first / "0.rows").write_bytes((first / "0.rows").read_bytes()[:-9])
+    with pytest.raises(jctr.Error, match=r"0\.rows is damaged"):
         batches()
     leave(size / 100)
     assert batches(**{"embedding.min_count": 8})[1] == batches(**{"embedding.min_count": 8})[1] == 3

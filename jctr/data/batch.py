@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import Bool, Float32, Int32, UInt32
 
 from jctr.data import buffers
+from jctr.data.hashing import compiled
 
 Array = Any
 """A NumPy array as `data` yields it, or a JAX array once it is on a device."""
@@ -72,18 +73,56 @@ def take(batch: Batch, rows: np.ndarray) -> Batch:
 
 def join(runs: Sequence[tuple[Batch, int, int]], size: int) -> Batch:
     """Rows `start:stop` of each unpadded batch, end to end, then padding up to `size` rows."""
-    padding = size - sum(stop - start for _, start, stop in runs)
+    sources: dict[int, tuple[Batch, list[int]]] = {}
+    filled = 0
+    for batch, start, stop in runs:
+        if not 0 <= start <= stop <= len(batch.weights) or filled + stop - start > size:
+            raise IndexError(f"Rows {start}:{stop} of {len(batch.weights)} don't exist or fit.")
+        sources.setdefault(id(batch), (batch, []))[1].extend((start, stop, filled))
+        filled += stop - start
 
-    def joined(field: str) -> Any:
-        if (like := getattr(runs[0][0], field)) is None:
-            return None
-        if isinstance(like, Lists):
-            return _join_lists([(batch.lists, *run) for batch, *run in runs], padding)
-        arrays = [getattr(batch, field)[start:stop] for batch, start, stop in runs]
-        room = buffers.empty((size, *like.shape[1:]), like.dtype)
-        return np.concatenate([*arrays, filler(like, padding)], out=room)
+    def room(like: np.ndarray) -> np.ndarray:
+        array = buffers.empty((size, *like.shape[1:]), like.dtype)
+        array[filled:] = filler(like, 1)
+        return array
 
-    return Batch(*map(joined, Batch._fields))
+    first = runs[0][0]
+    joined = Batch(*_map(room, *first._replace(lists=None)))
+    targets = _bytes(joined)
+    widths = np.array([len(target) // max(size, 1) for target in targets], np.uint64)
+    for batch, own in sources.values():
+        _copy_runs(_bytes(batch), targets, widths, np.array(own, np.uint64))
+    if first.lists is None:
+        return joined
+    lists = _join_lists([(batch.lists, *run) for batch, *run in runs], size - filled)
+    return joined._replace(lists=lists)
+
+
+def stacked(batch: Batch, count: int) -> Batch:
+    """A batch without lists as `count` equal ones, along a new first axis."""
+    rows = len(batch.weights) // count
+    return Batch(*_map(lambda array: array.reshape(count, rows, *array.shape[1:]), *batch))
+
+
+def _bytes(batch: Batch) -> tuple[np.ndarray, ...]:
+    arrays = (array for array in batch if isinstance(array, np.ndarray))
+    return tuple(np.frombuffer(a if a.flags.carray else a.copy(), np.uint8) for a in arrays)
+
+
+@compiled
+def _copy_runs(
+    sources: tuple[np.ndarray, ...],
+    targets: tuple[np.ndarray, ...],
+    widths: np.ndarray,
+    runs: np.ndarray,
+) -> None:
+    """NumPy would hand the GIL back and forth for every run of every array."""
+    for field in range(len(sources)):
+        source, target, width = sources[field], targets[field], widths[field]
+        for start, stop, place in runs.reshape(-1, 3):
+            part, into = source[start * width : stop * width], target[place * width :]
+            for at in range(len(part)):
+                into[at] = part[at]
 
 
 def filler(like: np.ndarray, *shape: int) -> np.ndarray:

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import hashlib
+import math
 import os
 import shutil
 from pathlib import Path
@@ -12,6 +13,7 @@ import numpy as np
 
 from jctr._atomic import atomic_file
 from jctr._version import __version__
+from jctr.data import buffers
 from jctr.data.batch import Batch, Lists
 from jctr.data.config import DataConfig
 from jctr.data.encoding import Encoding
@@ -68,9 +70,10 @@ class Cache:
     def read(self, chunk: Chunk) -> Batch:
         path = self._path(chunk)
         try:
-            with path.open("rb") as file:
-                arrays = iter([np.load(file) for _ in _arrays(self.like)])
-        except (OSError, ValueError, EOFError):
+            with path.open("rb", buffering=0) as file:
+                data = buffers.empty((os.fstat(file.fileno()).st_size,), np.uint8)
+                arrays = iter(_unpacked(data[: file.readinto(data.data)], _arrays(self.like)))
+        except (OSError, ValueError):
             raise Error(
                 f"The cache file {path} is damaged or gone. Remove {self.folder}."
             ) from None
@@ -93,21 +96,36 @@ class Cache:
             atomic_file(self._path(chunk)) as path,
             path.open("wb") as file,
         ):
-            for array in _arrays(rows):
-                np.save(file, array)
+            arrays = _arrays(rows)
+            lengths = np.array([len(array) for array in arrays], np.int64)
+            file.writelines(np.ascontiguousarray(array).data for array in (lengths, *arrays))
 
     def _path(self, chunk: Chunk) -> Path:
-        return self.folder / f"{self.numbers[id(chunk.part), chunk.number]}.npy"
+        return self.folder / f"{self.numbers[id(chunk.part), chunk.number]}.rows"
 
 
 def _arrays(batch: Batch) -> list[np.ndarray]:
     return [item for item in (*batch, *(batch.lists or ())) if isinstance(item, np.ndarray)]
 
 
+def _unpacked(data: np.ndarray, likes: list[np.ndarray]) -> list[np.ndarray]:
+    """A file has each array's length, and then their items. Anything else is a `ValueError`."""
+    lengths = np.frombuffer(data, np.int64, len(likes))
+    arrays, offset = [], lengths.nbytes
+    for like, length in zip(likes, lengths.tolist(), strict=True):
+        shape = length, *like.shape[1:]
+        size = like.itemsize * math.prod(shape)
+        arrays.append(data[offset : offset + size].view(like.dtype).reshape(shape))
+        offset += size
+    if offset != len(data):
+        raise ValueError
+    return arrays
+
+
 def _make_room(own: Path, wanted: float) -> float:
     """The room for an entry, once those used longest ago have gone to let `wanted` bytes in."""
     entries = sorted(own.parent.iterdir(), key=lambda entry: entry.stat().st_mtime)
-    sizes = {entry: sum(file.stat().st_size for file in entry.glob("*.npy")) for entry in entries}
+    sizes = {entry: sum(file.stat().st_size for file in entry.glob("*.rows")) for entry in entries}
     room = MAX_DISK_SHARE * (shutil.disk_usage(own).free + sum(sizes.values()))
     others = [entry for entry in entries if entry != own]
     while others and wanted <= room < wanted + sum(map(sizes.__getitem__, others)):

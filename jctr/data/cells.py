@@ -11,10 +11,12 @@ import pyarrow.compute as pc
 from numpy import uint64
 
 from jctr.data.features import MAX_LIST_IDS
-from jctr.data.hashing import compiled, xxh64
+from jctr.data.hashing import compiled, inlined, word_at, xxh64
 
 WEIGHTED_ID = pa.struct([("id", pa.int64()), ("weight", pa.float32())])
 """The items of a list whose ids carry weights, as libsvm's do."""
+_LETTERS = uint64(0x4040404040404040)
+"""In each byte, a bit that letters have and that digits, signs and points lack."""
 
 
 class BadCell(Exception):
@@ -201,13 +203,23 @@ def _keys_of_words(words: pa.Array) -> Keys:
 def _keys_of_text(data: np.ndarray, bounds: np.ndarray) -> np.ndarray:
     found = np.empty(len(bounds) - 1, np.int64)
     for i in range(len(found)):
-        is_integer, value = _integer(data, bounds[i], bounds[i + 1])
-        found[i] = value if is_integer else xxh64(data, bounds[i], bounds[i + 1])
+        found[i] = key_of(data, bounds[i], bounds[i + 1])
     return found
 
 
-@compiled
-def _integer(data: np.ndarray, start: int, stop: int) -> tuple[bool, uint64]:
+@inlined
+def key_of(data: np.ndarray, start: int, stop: int) -> uint64:
+    """The key of the text in `data[start:stop]`."""
+    # Finding the first letter of a hexadecimal id one byte at a time would mispredict branches.
+    if stop - start < 8 or not word_at(data, start, 8) & _LETTERS:
+        is_integer, value = integer(data, start, stop)
+        if is_integer:
+            return value
+    return xxh64(data, start, stop)
+
+
+@inlined
+def integer(data: np.ndarray, start: int, stop: int) -> tuple[bool, uint64]:
     """Matches `(0|-?[1-9][0-9]*)(\\.0+)?` within [-2^63, 2^64), giving the value modulo 2^64."""
     negative = start < stop and data[start] == ord("-")
     first = at = start + 1 if negative else start

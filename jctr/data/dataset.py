@@ -10,7 +10,7 @@ from typing import TypeVar
 import numpy as np
 
 from jctr.data import threads
-from jctr.data.batch import Batch, cut_lists, join, take
+from jctr.data.batch import Batch, cut_lists, join, stacked, take
 from jctr.data.block import Block
 from jctr.data.cache import Cache
 from jctr.data.encoding import Encoding
@@ -61,12 +61,22 @@ class Dataset:
         return -(-self.rows(split) // self.batch_size)
 
     def map(
-        self, finish: Callable[[Batch], T], split: str, *, epoch: int = 0, start: int = 0
+        self,
+        finish: Callable[[Batch], T],
+        split: str,
+        *,
+        epoch: int = 0,
+        start: int = 0,
+        together: int = 1,
     ) -> Generator[T, None, None]:
-        """`finish(batch)` for each of `batches`, computed ahead on other threads."""
+        """`finish(batch)` for each of `batches`, computed ahead on other threads.
+
+        Full batches without lists come `together` at a time, stacked along a new first axis.
+        """
         self._source(split).require(self._columns)
         workers = min(self.splits[split].cores, 6)
-        tasks = self._tasks(finish, split, epoch, start)
+        together = 1 if self.encoding.schema.fields_of("list") else together
+        tasks = self._tasks(finish, split, epoch, start, together)
         return threads.run_ahead(tasks, threads=workers, ahead=2 * workers)
 
     @property
@@ -82,7 +92,7 @@ class Dataset:
         return self.splits[split]
 
     def _tasks(
-        self, finish: Callable[[Batch], T], split: str, epoch: int, start: int
+        self, finish: Callable[[Batch], T], split: str, epoch: int, start: int, together: int
     ) -> Iterator[Callable[[], T]]:
         if start >= self.steps(split):
             return
@@ -91,23 +101,26 @@ class Dataset:
         list_ids = math.ceil(self.encoding.schema.list_ids_per_row * shard_rows / 64) or 1
         nothing = self.encoding.no_rows()
 
-        def assemble(runs: list[tuple[Batch, int, int]]) -> T:
-            batch = join([(nothing, 0, 0), *runs], len(share))
+        def assemble(runs: list[tuple[Batch, int, int]], count: int) -> T:
+            batch = join(runs or [(nothing, 0, 0)], count * len(share))
             if batch.lists is not None:
                 batch = batch._replace(lists=cut_lists(batch.lists, shards, 64 * list_ids))
             if batch.wide_keys is not None:
-                batch = batch._replace(repeated=np.full(len(share), epoch > 0))
-            return finish(batch)
+                batch = batch._replace(repeated=np.full(count * len(share), epoch > 0))
+            return finish(stacked(batch, count) if count > 1 else batch)
 
         schedule, chunks = self._open(split, epoch, start, share)
         held: dict[int, Batch] = {}
         with contextlib.closing(chunks):
-            for number in range(start, len(schedule)):
-                runs, first = schedule.runs(number, share), schedule.first_chunk(number)
+            for numbers in schedule.groups(start, together if len(share) == self.batch_size else 1):
+                runs = [run for number in numbers for run in schedule.runs(number, share)]
+                first = schedule.first_chunk(numbers.start)
                 held = {chunk: rows for chunk, rows in held.items() if chunk >= first}
-                while any(run.chunk not in held for run in runs):
+                wanted = {run.chunk for run in runs}
+                while not wanted <= held.keys():
                     held.update([next(chunks)])
-                yield functools.partial(assemble, [(held[r.chunk], r.start, r.stop) for r in runs])
+                parts = [(held[chunk], low, high) for chunk, low, high in runs]
+                yield functools.partial(assemble, parts, len(numbers))
 
     def _open(
         self, split: str, epoch: int, start: int, share: range

@@ -6,6 +6,8 @@ from numpy import uint64
 
 compiled = numba.njit(nogil=True, cache=True)
 """Compiles a loop to machine code that threads can run side by side."""
+inlined = numba.njit(nogil=True, cache=True, forceinline=True)
+"""For a function of an array that a loop calls, since a call counts references to it."""
 
 _P1 = uint64(0x9E3779B185EBCA87)
 _P2 = uint64(0xC2B2AE3D27D4EB4F)
@@ -19,11 +21,12 @@ def _rotate(x: uint64, bits: int) -> uint64:
     return (x << uint64(bits)) | (x >> uint64(64 - bits))
 
 
-@compiled
-def _word(data: np.ndarray, at: int, size: int) -> uint64:
+@inlined
+def word_at(data: np.ndarray, at: int, size: int) -> uint64:
+    """Little-endian bytes at any alignment. With unsigned indices, LLVM makes this one load."""
     word = uint64(0)
     for i in range(size):
-        word |= uint64(data[at + i]) << uint64(8 * i)
+        word |= uint64(data[uint64(at) + uint64(i)]) << uint64(8 * i)
     return word
 
 
@@ -32,28 +35,28 @@ def _round(state: uint64, word: uint64) -> uint64:
     return _rotate(state + word * _P2, 31) * _P1
 
 
-@compiled
+@inlined
 def xxh64(data: np.ndarray, start: int, stop: int) -> uint64:
     """XXH64, with seed 0, of the bytes `data[start:stop]`."""
     at, h = start, _P5
     if stop - start >= 32:
         a, b, c, d = _P1 + _P2, _P2, uint64(0), uint64(0) - _P1
         while stop - at >= 32:
-            a, b = _round(a, _word(data, at, 8)), _round(b, _word(data, at + 8, 8))
-            c, d = _round(c, _word(data, at + 16, 8)), _round(d, _word(data, at + 24, 8))
+            a, b = _round(a, word_at(data, at, 8)), _round(b, word_at(data, at + 8, 8))
+            c, d = _round(c, word_at(data, at + 16, 8)), _round(d, word_at(data, at + 24, 8))
             at += 32
         h = _rotate(a, 1) + _rotate(b, 7) + _rotate(c, 12) + _rotate(d, 18)
         for lane in (a, b, c, d):
             h = (h ^ _round(uint64(0), lane)) * _P1 + _P4
     h += uint64(stop - start)
     while stop - at >= 8:
-        h = _rotate(h ^ _round(uint64(0), _word(data, at, 8)), 27) * _P1 + _P4
+        h = _rotate(h ^ _round(uint64(0), word_at(data, at, 8)), 27) * _P1 + _P4
         at += 8
     if stop - at >= 4:
-        h = _rotate(h ^ (_word(data, at, 4) * _P1), 23) * _P2 + _P3
+        h = _rotate(h ^ (word_at(data, at, 4) * _P1), 23) * _P2 + _P3
         at += 4
     for i in range(at, stop):
-        h = _rotate(h ^ (uint64(data[i]) * _P5), 11) * _P1
+        h = _rotate(h ^ (uint64(data[uint64(i)]) * _P5), 11) * _P1
     h = (h ^ (h >> uint64(33))) * _P2
     h = (h ^ (h >> uint64(29))) * _P3
     return h ^ (h >> uint64(32))

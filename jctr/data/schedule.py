@@ -46,12 +46,23 @@ class Schedule:
     def __len__(self) -> int:
         return -(-self.starts[-1] // self.batch_size)
 
+    def groups(self, first_batch: int, size: int) -> Iterator[range]:
+        """The batches from `first_batch` on: `size` full ones from each multiple of it, or one."""
+        batch = first_batch
+        while batch < len(self):
+            rows = self._first_row(batch + size) - self._first_row(batch)
+            count = size if batch % size == 0 and rows == size * self.batch_size else 1
+            yield range(batch, batch + count)
+            batch += count
+
     def first_chunk(self, batch: int) -> int:
         """No chunk before this one is used by `batch` or any later batch."""
         return self.windows[self._window_at(self._first_row(batch))].start
 
     def runs(self, batch: int, share: range) -> list[Run]:
         """The rows of `batch` whose places in it are in `share`."""
+        if share.start == 0 and share.stop >= self.batch_size:
+            return self._all_runs(batch)
         runs, place = [], 0
         for chunk, start, stop in self._all_runs(batch):
             low, high = max(share.start - place, 0), min(share.stop - place, stop - start)
@@ -91,7 +102,8 @@ class Schedule:
             rows, earlier = self.starts[window + 1] - self.starts[window], 0
             before, after = self._drawn(window, low), self._drawn(window, high)
             for chunk, start, stop in zip(self.windows[window], before, after, strict=True):
-                placed.append((earlier / rows, Run(chunk, start, stop)))
+                if start < stop:
+                    placed.append((earlier / rows, Run(chunk, start, stop)))
                 earlier += self.sizes[chunk]
         return [run for _, run in sorted(placed)]
 

@@ -18,18 +18,17 @@ from jaxtyping import Array, Bool, Int32, PRNGKeyArray, UInt32
 from jctr.data.batch import Batch
 from jctr.embedding import entries, sketch, tables
 from jctr.embedding.directory import Directory, KeySpace
-from jctr.embedding.layout import Layout
+from jctr.embedding.layout import Layout, Stack
 from jctr.embedding.logical import own_rows
 from jctr.embedding.sketch import Sketch
-from jctr.embedding.tables import Tables
+from jctr.embedding.tables import StackArrays, Tables
+from jctr.kernels.fill import fill_rows, stamp
 from jctr.kernels.gather import bag_of_each
 from jctr.kernels.row_update import put
 from jctr.kv import index, words
 from jctr.kv.index import WIDTH, Index, Status
 from jctr.kv.words import Words
 from jctr.routing.mesh import AXES, SPLIT, WHOLE, per_device
-
-_FRESH_AT_ONCE = 16384
 
 
 class Slots(NamedTuple):
@@ -143,7 +142,8 @@ def _admit(
         )
         places = jnp.asarray(directory.by_field(_field_count(batch))[1])[asked.fields]
         origins = put(slots.origins, jnp.where(outcome.fresh, outcome.slots, -1), places)
-        directories.append(Slots(keyed, put(slots.steps, outcome.slots, step), origins))
+        steps = stamp(slots.steps, outcome.slots, step, target=layout.target)
+        directories.append(Slots(keyed, steps, origins))
         rows, fresh = (
             _rows(asked, outcome.slots),
             jax.lax.pmax(outcome.fresh.astype(jnp.int8), AXES),
@@ -233,23 +233,16 @@ def _renew(
     fresh: Bool[Array, " n"],
     fields: int,
 ) -> Tables:
-    """Gives fresh rows their first values and no optimizer state, at a cost that follows their
-    number."""
-    ranks, size = jnp.cumsum(fresh, dtype=jnp.int32), min(len(fresh), _FRESH_AT_ONCE)
-    packed = put(jnp.full_like(ranks, -1), jnp.where(fresh, ranks - 1, -1), jnp.arange(len(fresh)))
+    """Gives fresh rows their first values and no optimizer state."""
 
-    def renew_some(number: Array, stacks: Tables) -> Tables:
-        some, renewed = jax.lax.dynamic_slice_in_dim(packed, number * size, size), []
-        own_fields, own = asked.fields[some], jnp.where(some < 0, -1, rows[some])
-        for stack, arrays in zip(layout.stacks, stacks, strict=True):
-            if any(placed.table.dynamic for placed in stack.placed):
-                places = jnp.asarray(stack.places(range(fields)))[:, own_fields]
-                here = own_rows(stack, entries.addresses(stack, own, *places))
-                first = tables.first_values(stack, seed, own_fields, asked.keys[some])
-                arrays = {
-                    n: put(a, here, first if n == "weights" else 0) for n, a in arrays.items()
-                }
-            renewed.append(arrays)
-        return tuple(renewed)
+    def renewed(stack: Stack, arrays: StackArrays) -> StackArrays:
+        if not any(placed.table.dynamic for placed in stack.placed):
+            return arrays
+        places = jnp.asarray(stack.places(range(fields)))[:, asked.fields]
+        here = own_rows(stack, entries.addresses(stack, jnp.where(fresh, rows, -1), *places))
+        first = {"weights": tables.first_values(stack, seed, asked.fields, asked.keys)}
+        return {
+            n: fill_rows(a, here, first.get(n), target=layout.target) for n, a in arrays.items()
+        }
 
-    return jax.lax.fori_loop(0, -(-ranks[-1] // size), renew_some, stacks)
+    return tuple(map(renewed, layout.stacks, stacks))

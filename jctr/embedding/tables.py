@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int32, PRNGKeyArray, UInt32
 
 from jctr.embedding.layout import MAX_ADDRESS, Layout, Stack, Table
+from jctr.kernels.fill import Noise, uniform
 from jctr.precision.rounding import mix
 from jctr.routing.mesh import WHOLE
 
@@ -66,24 +67,14 @@ def _tables_by_shard(stack: Stack) -> dict[str, np.ndarray]:
 
 def first_values(
     stack: Stack, seed: UInt32[Array, ""], fields: Int32[Array, " n"], keys: UInt32[Array, "n 2"]
-) -> Float[Array, "n dim"]:
+) -> Noise:
     """The rows that dynamic ids start with, given the field that each came in."""
     salts, scales = (np.zeros(max(stack.readers) + 1, kind) for kind in (np.uint32, np.float32))
     for field, placed in stack.readers.items():
         salts[field], scales[field] = _salt(placed.table), placed.table.init_scale
     seeds = mix(mix(seed ^ jnp.asarray(salts)[fields]) ^ keys[:, 1])
-    noise = uniform(seeds, keys[:, 0], stack.like.dim)
-    return (noise * jnp.asarray(scales)[fields, None]).astype(stack.like.dtype)
+    return Noise(seeds, keys[:, 0], jnp.asarray(scales)[fields])
 
 
 def _salt(table: Table) -> int:
     return zlib.crc32(f"{table.role}/{table.name}".encode())
-
-
-def uniform(
-    seeds: UInt32[Array, " rows"], rows: UInt32[Array, " rows"], dim: int
-) -> Float[Array, "rows dim"]:
-    """Values in [-1, 1), each a hash of its seed, row and column."""
-    columns = mix(seeds[:, None] + jnp.arange(dim, dtype=jnp.uint32)[None, :])
-    bits = mix(mix(mix(rows) ^ seeds)[:, None] ^ columns)
-    return (bits >> 8).astype(jnp.float32) * 2.0**-23 - 1

@@ -14,6 +14,7 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Int8, Int32, Shaped, UInt8, UInt32
 
 from jctr.kernels.copies import last_copy
+from jctr.kernels.fill import stamp
 from jctr.kernels.gather import take
 from jctr.kernels.launch import Target
 from jctr.kernels.probe import probe
@@ -149,7 +150,9 @@ def admit(
     # Under the LRU strategies all copies of a hit write the same score, so they needn't be matched.
     matched = jnp.where(found < 0, buckets, -1) if strategy in strategies.TIMED else buckets
     last = last_copy(keys, matched, target=target)
-    index, scores = rescore(index, found, last, scores, strategy=strategy, clock=clock, epoch=epoch)
+    index, scores = rescore(
+        index, found, last, scores, strategy=strategy, clock=clock, epoch=epoch, target=target
+    )
     offered = Newcomers(keys, scores, buckets, jnp.broadcast_to(may_evict, buckets.shape))
     return carry_out(index, plan(index, offered, found, last, may_insert, strategy, target))
 
@@ -167,15 +170,17 @@ def rescore(
     strategy: Strategy,
     clock: Words,
     epoch: ArrayLike,
+    target: Target,
 ) -> tuple[Index, Words]:
     """Applies the strategy to the slots found. Also gives each key's score, at its last copy."""
     if strategy in strategies.TIMED:
-        new = jnp.broadcast_to(strategies.time_score(strategy, clock, epoch), (len(found), 2))
-    else:
-        found = jnp.where(is_last(last), found, -1)
-        given = words.pair(jnp.ones_like(found)) if scores is None else scores
-        new = strategies.given_scores(strategy, take(index.scores, found), given, last, epoch)
-        new = jax.lax.optimization_barrier(new)  # or XLA may copy the scores, to read them late
+        now = strategies.time_score(strategy, clock, epoch)
+        stamped = stamp(index.scores, found, now, target=target)
+        return index._replace(scores=stamped), jnp.broadcast_to(now, (len(found), 2))
+    found = jnp.where(is_last(last), found, -1)
+    given = words.pair(jnp.ones_like(found)) if scores is None else scores
+    new = strategies.given_scores(strategy, take(index.scores, found), given, last, epoch)
+    new = jax.lax.optimization_barrier(new)  # or XLA may copy the scores, to read them late
     return index._replace(scores=put(index.scores, found, new)), new
 
 

@@ -75,7 +75,14 @@ def rescore(
     """Advances the clock and scores the slots found. Also gives each key's score."""
     clock = words.add(table.clock, words.pair(min(len(found), 1)))
     scored, scores = index.rescore(
-        table.index, found, last, scores, strategy=strategy, clock=clock, epoch=table.epoch
+        table.index,
+        found,
+        last,
+        scores,
+        strategy=strategy,
+        clock=clock,
+        epoch=table.epoch,
+        target=table.target,
     )
     return dataclasses.replace(table, index=scored, clock=clock), scores
 

@@ -7,11 +7,11 @@ from typing import Any, TypeVar
 
 import jax
 import numpy as np
-from jax.sharding import Mesh
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jctr.data.batch import Batch, filler
 from jctr.data.dataset import Dataset
-from jctr.routing.mesh import own_devices, split
+from jctr.routing.mesh import SPLIT, own_devices, split
 from jctr.routing.processes import from_all_processes
 
 T = TypeVar("T")
@@ -26,6 +26,7 @@ def device_batches(
     *,
     epoch: int = 0,
     start: int = 0,
+    together: int = 1,
     inspect: Callable[[Batch], Any] = lambda _: None,
 ) -> Generator[tuple[Batch, Any], None, None]:
     """Each batch on the devices, beside what `inspect` made of this process's rows on the host."""
@@ -35,17 +36,18 @@ def device_batches(
     def finish(batch: Batch) -> tuple[Batch, Any]:
         return batch if in_turn else _put(mesh, batch), inspect(batch)
 
-    with contextlib.closing(data.map(finish, name, epoch=epoch, start=start)) as batches:
+    batches = data.map(finish, name, epoch=epoch, start=start, together=together)
+    with contextlib.closing(batches):
         for batch, findings in batches:
             yield _put(mesh, _agree_on_room(mesh, batch)) if in_turn else batch, findings
 
 
-def fetch_behind(results: Iterable[T]) -> Iterator[T]:
+def fetch_behind(results: Iterable[T], lag: int = STEPS_IN_FLIGHT) -> Iterator[T]:
     """Brings each result to the host a few steps late, so that the devices never wait for it."""
     pending: collections.deque[T] = collections.deque()
     for result in results:
         pending.append(jax.copy_to_host_async(result))
-        if len(pending) > STEPS_IN_FLIGHT:
+        if len(pending) > lag:
             yield jax.device_get(pending.popleft())
     yield from jax.device_get(list(pending))
 
@@ -55,7 +57,8 @@ def _put(mesh: Mesh, batch: Batch) -> Batch:
         return jax.make_array_from_process_local_data(split(mesh), batch)
     if mesh.size == 1 and mesh.devices.flat[0].platform == "cpu":
         return batch  # it is where it belongs, and `jit` takes it for far less than `device_put`
-    return jax.device_put(batch, split(mesh))
+    rows = PartitionSpec(*[None] * (batch.weights.ndim - 1), *SPLIT)
+    return jax.device_put(batch, NamedSharding(mesh, rows))
 
 
 def _agree_on_room(mesh: Mesh, batch: Batch) -> Batch:

@@ -15,7 +15,7 @@ from jctr.data.batch import Batch
 from jctr.data.dataset import Dataset
 from jctr.errors import Error
 from jctr.routing.processes import from_all_processes
-from jctr.training import display, feed, growth, interrupts, scoring, stretch
+from jctr.training import dispatch, display, feed, growth, interrupts, scoring, stretch
 from jctr.training.config import TrainConfig
 from jctr.training.keeper import Keeper, OnDisk
 from jctr.training.progress import Progress
@@ -88,11 +88,13 @@ def _to_the_end(
         advance(step, float(info.loss))
         watcher.stepped(step, info)
 
+    together = 1 if config.mode == "debug" else dispatch.batches_together(spec, data.batch_size)
     with (
         interrupts.deferred(isinstance(keeper, OnDisk)) as caught,
-        contextlib.closing(_endless_batches(spec, data, progress.done)) as batches,
+        contextlib.closing(_endless_batches(spec, data, progress.done, together)) as batches,
         display.progress_bar(progress.step, last, data.batch_size) as advance,
     ):
+        supply = dispatch.Supply(batches, together, last - progress.start)
         while not finished(config, data, progress):
             spec, state = growth.after_steps(spec, state, progress.done)
             pause = min(watcher.next_pause(progress.step) or last, last)
@@ -100,7 +102,7 @@ def _to_the_end(
             state, step = stretch.run(
                 spec,
                 state,
-                batches,
+                supply,
                 range(progress.step + 1, pause + 1),
                 tally,
                 report,
@@ -142,10 +144,14 @@ def _next_pause(spec: Spec, config: TrainConfig, eval_every: int, progress: Prog
     return progress.start + min(pauses + checks)
 
 
-def _endless_batches(spec: Spec, data: Dataset, step: int) -> Generator[Batch, None, None]:
+def _endless_batches(
+    spec: Spec, data: Dataset, step: int, together: int
+) -> Generator[Batch, None, None]:
     first_epoch, start = divmod(step, data.steps("train"))
     for epoch in itertools.count(first_epoch):
-        batches = feed.device_batches(spec.layout.mesh, data, "train", epoch=epoch, start=start)
+        batches = feed.device_batches(
+            spec.layout.mesh, data, "train", epoch=epoch, start=start, together=together
+        )
         with contextlib.closing(batches):
             yield from (batch for batch, _ in batches)
         start = 0

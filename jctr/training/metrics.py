@@ -24,19 +24,59 @@ def probabilities(logits: Values) -> Values:
 
 def counted(labels: Values, weights: Values, negatives_kept: float = 1) -> Values:
     """The weights of rows in a metric. A label of -1 is none, and a negative may stand for more."""
+    if negatives_kept == 1:
+        return weights * (labels >= 0)
     return weights * np.select([labels < 0, labels == 0], [0, 1 / negatives_kept], 1)
 
 
 def auc(scores: Values, labels: Values, weights: Values) -> float | None:
     """The chance that a click outscores a non-click, a tie counting half. None with one class."""
-    # Rows are dealt into ranges of score, each small enough to be sorted within a cache.
-    sample = np.sort(scores[:: PIECE_ROWS // 64])
-    edges = np.unique(sample[64::64])
-    dealt = list(_on_pieces(functools.partial(_deal, edges), scores, labels, weights))
+    if not all(_on_pieces(_alike, labels, weights)):
+        return _weighted_auc(scores, labels, weights)
+    # With nothing to carry along, the scores themselves can be sorted, which is far quicker.
+    parts = _on_pieces(lambda some, clicked: some[clicked == 1], scores, labels)
+    (clicks := np.concatenate(list(parts))).sort()
+
+    def beaten(some: Values, clicked: Values) -> int:
+        (others := some[clicked == 0]).sort()
+        return _half_wins(clicks, others)
+
+    size = max(-(-len(scores) // threads.cores()), PIECE_ROWS)
+    pairs = len(clicks) * (len(scores) - len(clicks))
+    return sum(_on_pieces(beaten, scores, labels, size=size)) / (2 * pairs) if pairs else None
+
+
+def _alike(labels: Values, weights: Values) -> bool:
+    return bool(((weights == 1) & ((labels == 0) | (labels == 1))).all())
+
+
+@compiled
+def _half_wins(clicks: np.ndarray, others: np.ndarray) -> int:
+    """Over all pairs from two sorted arrays, 2 for each that the click wins and 1 for a tie."""
+    below = up_to = total = 0
+    for click in clicks:
+        while below < len(others) and others[below] < click:
+            below += 1
+        up_to = max(up_to, below)
+        while up_to < len(others) and others[up_to] == click:
+            up_to += 1
+        total += below + up_to
+    return total
+
+
+def _weighted_auc(scores: Values, labels: Values, weights: Values) -> float | None:
+    """Deals the rows into ranges of score, each small enough to be sorted within a cache."""
+    edges = np.unique(np.sort(scores[:: PIECE_ROWS // 64])[64::64])
+    dealt = [np.empty_like(array) for array in (scores, labels, weights)]
+    bounds = np.array(
+        list(_on_pieces(functools.partial(_deal, edges), scores, labels, weights, *dealt))
+    )
+    bounds += PIECE_ROWS * np.arange(len(bounds))[:, None]
 
     def tally(at: int) -> tuple[float, float, float]:
-        parts = ([x[bounds[at] : bounds[at + 1]] for x in arrays] for bounds, *arrays in dealt)
-        clicks, others = _by_score(*map(np.concatenate, zip(*parts, strict=True)))
+        lengths = bounds[:, at + 1] - bounds[:, at]
+        rows = np.arange(lengths.sum()) + np.repeat(bounds[:, at + 1] - np.cumsum(lengths), lengths)
+        clicks, others = _by_score(*(array[rows] for array in dealt))
         return clicks.sum(), others.sum(), (clicks * (np.cumsum(others) - others / 2)).sum()
 
     clicks, others, wins = np.transpose(list(_in_parallel(tally, range(len(edges) + 1))))
@@ -105,10 +145,15 @@ def _sums(logits: Values, labels: Values, weights: Values) -> list[float]:
     return [(weights * x).sum() for x in (labels, 1 - labels, losses, np.exp(-if_clicked))]
 
 
-def _deal(edges: Values, scores: Values, *others: Values) -> list[np.ndarray]:
-    """Where each range between `edges` starts, and then the arrays grouped by range."""
-    bounds, order = _group(scores, np.append(edges, np.full(len(edges) + 1, np.inf, edges.dtype)))
-    return [bounds, *(array[order] for array in (scores, *others))]
+def _deal(edges: Values, *arrays: Values) -> np.ndarray:
+    """Copies scores and two more arrays into the last three, grouped by the ranges between `edges`.
+    Gives where each range starts."""
+    bounds, order = _group(
+        arrays[0], np.append(edges, np.full(len(edges) + 1, np.inf, edges.dtype))
+    )
+    for source, target in zip(arrays[:3], arrays[3:], strict=True):
+        target[:] = source[order]
+    return bounds
 
 
 @compiled
@@ -130,9 +175,10 @@ def _group(scores: np.ndarray, padded_edges: np.ndarray) -> tuple[np.ndarray, np
     return bounds, order
 
 
-def _on_pieces(work: Callable[..., T], *arrays: Values) -> Iterator[T]:
-    starts = range(0, max(len(arrays[0]), 1), PIECE_ROWS)
-    return _in_parallel(lambda at: work(*(x[at : at + PIECE_ROWS] for x in arrays)), starts)
+def _on_pieces(work: Callable[..., T], *arrays: Values, size: int | None = None) -> Iterator[T]:
+    rows = size or PIECE_ROWS
+    starts = range(0, max(len(arrays[0]), 1), rows)
+    return _in_parallel(lambda at: work(*(x[at : at + rows] for x in arrays)), starts)
 
 
 def _in_parallel(work: Callable[[Any], T], items: range) -> Iterator[T]:

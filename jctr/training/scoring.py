@@ -73,20 +73,22 @@ def summarise(
     with_loss: bool = False,
 ) -> dict[str, Any]:
     """`with_loss` adds the loss that training minimises, as `average_loss`."""
-    nothing = np.zeros(0, np.float32)
-    parts = [Scores(nothing, nothing, nothing, np.zeros(len(spec.fields), int), nothing), *scores]
-    logits, labels, weights, losses = (
-        np.concatenate([getattr(part, name) for part in parts])
-        for name in ("logits", "labels", "weights", "losses")
-    )
-    restored = metrics.counted(labels, weights, negatives_kept)
-    summary: dict[str, Any] = metrics.summarise(logits, labels, restored)
+    columns: list[list[np.ndarray]] = [[np.zeros(0, np.float32)] for _ in range(3)]
+    unseen, loss, weight = np.zeros(len(spec.fields), int), 0.0, 0.0
+    for part in scores:
+        restored = metrics.counted(part.labels, part.weights, negatives_kept)
+        for column, values in zip(columns, (part.logits, part.labels, restored), strict=True):
+            column.append(values)
+        unseen += part.unseen
+        loss += (part.losses.astype(np.float64) * part.weights).sum()
+        weight += part.weights.sum(dtype=np.float64)
+    # One at a time, so that only one is ever held twice.
+    logits, labels, weights = (np.concatenate(columns.pop(0)) for _ in range(3))
+    summary: dict[str, Any] = metrics.summarise(logits, labels, weights)
     if with_loss:
         penalty = float(spec.penalty(state.params)) if spec.penalty else 0
-        mean = np.average(losses.astype(np.float64), weights=weights) if weights.any() else 0
-        summary["average_loss"] = float(mean) + penalty
-    counts = unseen_by_field(spec, np.sum([part.unseen for part in parts], axis=0))
-    return summary | {"rows": len(labels), "unseen": counts}
+        summary["average_loss"] = float(loss / weight if weight else 0) + penalty
+    return summary | {"rows": len(labels), "unseen": unseen_by_field(spec, unseen)}
 
 
 def unseen_by_field(spec: Spec, counts: np.ndarray) -> dict[str, int]:

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import itertools
 import math
 import time
 from collections.abc import Callable, Iterator
@@ -16,11 +15,9 @@ from jctr.data.batch import Batch
 from jctr.embedding.dynamic import Turnover
 from jctr.errors import Error
 from jctr.precision.scaling import all_finite
-from jctr.training import debugging, feed
+from jctr.training import debugging, dispatch
 from jctr.training.state import Info, Spec, State
-from jctr.training.step import train_step
 
-_step_in_place = jax.jit(train_step, static_argnums=0, donate_argnums=1)
 _all_finite = jax.jit(all_finite)
 
 
@@ -74,7 +71,7 @@ class Tally:
 def run(
     spec: Spec,
     state: State,
-    batches: Iterator[Batch],
+    supply: dispatch.Supply,
     steps: range,
     tally: Tally,
     report: Callable[[int, Info], None],
@@ -87,22 +84,23 @@ def run(
 
     def dispatched() -> Iterator[Info]:
         nonlocal state
-        for step in steps:
+        step = steps.start
+        while step < steps.stop:
             asked = time.perf_counter()
-            batch = next(batches)
+            batch = supply.take(steps.stop - step)
             tally.waiting += time.perf_counter() - asked
             if debug:
                 state, info = _debug_step(spec, state, batch, step)
             else:
-                state, info = _step_in_place(spec, state, batch)
+                state, info = dispatch.in_place(spec, state, batch)
+            step += info.loss.size
             yield info
             if interrupted():
                 return
 
-    started, infos = time.perf_counter(), dispatched()
-    for step, info in zip(
-        itertools.count(steps.start), infos if debug else feed.fetch_behind(infos)
-    ):
+    started = time.perf_counter()
+    infos = dispatched() if debug else dispatch.on_host(dispatched(), supply.together)
+    for step, info in enumerate(infos, steps.start):
         if not math.isfinite(loss := float(info.loss)):
             raise _diverged(f"The loss is {loss} at step {step:,}", debug)
         if info.ids:
@@ -128,7 +126,7 @@ def _first_equal(spec: Spec) -> Spec:
 def _debug_step(spec: Spec, state: State, batch: Batch, step: int) -> tuple[State, Info]:
     started = time.perf_counter()
     if not (place := debugging.first_in_forward_pass(spec, state, batch)):
-        state, info = _step_in_place(spec, state, batch)
+        state, info = dispatch.in_place(spec, state, batch)
         place = debugging.first_in_weights(spec, state)
     if place:
         raise _diverged(f"At step {step:,}, the first value that isn't finite is in {place}", True)

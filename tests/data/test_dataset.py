@@ -175,3 +175,14 @@ def test_an_error_comes_in_its_turn_and_leaves_no_threads(small_chunks):
     assert "row 481, column 'y'" in message
     assert len(seen) == 10
     assert_input_threads_end()
+
+
+@pytest.mark.parametrize("seed", [None, 3])
+@pytest.mark.parametrize("start", [0, 5])
+def test_batches_that_come_together_are_the_same_batches(small_chunks, seed, start):
+    data = numbered(ROWS, 48, seed=seed)
+    groups = list(data.map(lambda batch: batch.keys, "train", start=start, together=4))
+    want = [batch.keys for batch in data.batches("train", start=start)]
+    assert_same([keys for group in groups for keys in group.reshape(-1, 48, 1)], want)
+    # Of 15 batches, the first is short if they are shuffled.
+    assert sum(group.ndim == 3 for group in groups) == (1 if start else 3 if seed is None else 2)

@@ -7,7 +7,7 @@ import jax
 import pytest
 
 import jctr
-from jctr.kernels import launch
+from jctr.kernels import dense, launch, store
 from tests import helpers
 
 TAGS = {"name": "tags", "separator": "|"}
@@ -17,7 +17,8 @@ def lowered_for_cuda(target, **sections):
     if launch.obstacle(target):
         pytest.skip(f"the kernels can't be compiled: {launch.obstacle(target)}")
     spec, data = jctr.prepare(helpers.config(**sections), train=helpers.clicks())
-    spec = dataclasses.replace(spec, layout=dataclasses.replace(spec.layout, target=target))
+    layout = dataclasses.replace(spec.layout, target=target)
+    spec = dataclasses.replace(spec, layout=layout, algorithm_search=False)
     state, batch = jctr.init.eval_shape(spec, jax.random.key(0)), next(data.batches("train"))
     return jctr.train_step.trace(spec, state, batch).lower(lowering_platforms=("cuda",)).as_text()
 
@@ -62,7 +63,7 @@ def test_the_interaction_reads_the_table_and_nothing_else_of_its_size_is_made(ta
     makers = re.findall(
         rf'= "?stablehlo\.(\w+).*(?:-> (?:\(.*)?|: ){table}\)?$', text, re.MULTILINE
     )
-    assert makers == ["custom_call"] * 2  # the update's two launches, which work in place
+    assert makers == ["custom_call"]  # the update, which works in place
 
 
 @pytest.mark.parametrize("route", ["flat", "rail", "three_hop"])
@@ -113,6 +114,34 @@ def test_the_step_on_dynamic_tables_compiles(local):
         mesh={"local": local},
     )
     assert text.count("triton_kernel_call") > static.count("triton_kernel_call")
+
+
+@pytest.mark.parametrize("tiling", dense.TILINGS)
+def test_the_dense_kernels_fit_a_hopper_s_shared_memory(monkeypatch, tiling):
+    if obstacle := launch.obstacle(90):
+        pytest.skip(f"the kernels can't be compiled: {obstacle}")
+    compiled = []
+    monkeypatch.setattr(store, "remembered", lambda *a: compiled.append(a[-1]()) or compiled[-1])
+
+    def both_ways(x, weights, bias):
+        y, signs = dense.activate(x, weights, bias, tiling=tiling)
+        return dense.pass_back(y, weights, signs, tiling=tiling)
+
+    x, weights = (jax.ShapeDtypeStruct((n, 1024), "bfloat16") for n in (55_296, 1024))
+    traced = jax.jit(both_ways).trace(x, weights, jax.ShapeDtypeStruct((1024,), "float32"))
+    traced.lower(lowering_platforms=("cuda",))
+    assert [kernel["shared_mem_bytes"] <= 227 * 1024 for kernel in compiled] == [True, True]
+
+
+@pytest.mark.parametrize(("target", "products"), [(80, 0), (90, 3)])
+def test_a_wide_mlp_is_fused_on_hopper_alone(target, products):
+    text = lowered_for_cuda(
+        target,
+        model={"name": "dcn", "hidden": [400, 300]},
+        train={"batch_size": 4096},
+        precision={"compute": "bfloat16"},
+    )
+    assert sum("x400xbf16>" in line for line in launches(text)) == products
 
 
 def test_an_older_gpu_gets_the_twins():

@@ -27,7 +27,6 @@ def reference(x, layers, d_outputs, dtype):
     return activations[-1], (d_x, d_layers)
 
 
-@pytest.mark.gpu
 @pytest.mark.parametrize(
     ("batch", "widths", "dtype"),
     [
@@ -36,7 +35,9 @@ def reference(x, layers, d_outputs, dtype):
         (20_001, [429, 400, 520, 128], "bfloat16"),
     ],
 )
-def test_layers_match_float64_both_ways(hopper, batch, widths, dtype):
+def test_layers_match_float64_both_ways(target, batch, widths, dtype):
+    if target not in (None, dense.HOPPER):
+        pytest.skip("needs a Hopper GPU")
     rng, dtype = np.random.default_rng(batch), jnp.dtype(dtype)
     x, d_outputs = (rng.normal(size=(batch, n)).astype(dtype) for n in (widths[0], widths[-1]))
     layers = [
@@ -46,7 +47,7 @@ def test_layers_match_float64_both_ways(hopper, batch, widths, dtype):
 
     @jax.jit
     def both_ways(x, layers):
-        y, back = jax.vjp(lambda *inputs: dense.relu_layers(*inputs, target=hopper), x, layers)
+        y, back = jax.vjp(lambda *inputs: dense.relu_layers(*inputs, target=target), x, layers)
         return y, back(d_outputs)
 
     found, wanted = both_ways(x, layers), reference(x, layers, d_outputs, dtype)
@@ -54,3 +55,19 @@ def test_layers_match_float64_both_ways(hopper, batch, widths, dtype):
         assert got.shape == want.shape
         assert np.linalg.norm(np.asarray(got, float) - want) <= 1e-2 * np.linalg.norm(want)
     jax.tree.map(np.testing.assert_array_equal, found, both_ways(x, layers))
+
+
+@pytest.mark.gpu
+def test_every_way_that_a_search_may_choose_gives_one_result(hopper):
+    rng = np.random.default_rng(0)
+    # Small whole numbers, whose sums are exact in any order.
+    x, weights = (rng.integers(-1, 2, (n, 264)).astype(jnp.bfloat16) for n in (3001, 264))
+    bias = rng.integers(-9, 9, 264).astype(np.float32)
+
+    def both_ways(tiling):
+        y, signs = dense.activate(x, weights, bias, tiling=tiling)
+        return y, signs, dense.pass_back(jnp.asarray(x), weights, signs, tiling=tiling)
+
+    for tiling in dense.TILINGS:
+        got, want = (jax.jit(both_ways, static_argnums=0)(way) for way in (tiling, None))
+        jax.tree.map(np.testing.assert_array_equal, got, want)

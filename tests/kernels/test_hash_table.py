@@ -94,5 +94,6 @@ def test_the_kernels_compile(capability, strategy, dim, dtype, count):
     table = jax.eval_shape(lambda: kv.create(1 << 26, dim, strategy=strategy, dtype=dtype))
     inputs = dataclasses.replace(table, target=capability), kv.keys(np.arange(count))
     text = jax.jit(step).trace(*inputs).lower(lowering_platforms=("cuda",)).as_text()
-    assert text.count("triton_kernel_call") == 4  # two probes, the copies and the choice of slots
+    # Two probes, the copies, the choice of slots, and for LRU the stamps.
+    assert text.count("triton_kernel_call") == 4 + (strategy == "lru")
     assert not re.search(rf"tensor<{count}x128x", text)

@@ -35,5 +35,14 @@ def test_one_class_has_a_log_loss_but_no_auc(label):
     assert (found["auc"], found["normalized_entropy"], found["logloss"]) == (None, None, 450)
 
 
+@pytest.mark.parametrize("piece", [64, 1 << 18])
+def test_a_soft_label_counts_as_part_click_and_part_not(monkeypatch, piece):
+    monkeypatch.setattr(metrics, "PIECE_ROWS", piece)
+    scores, labels = np.random.default_rng(0).random((2, 1000)).round(2)
+    both = np.repeat([1, 0], 1000), np.tile(scores, 2)
+    want = roc_auc_score(*both, sample_weight=np.append(labels, 1 - labels))
+    assert metrics.auc(scores, labels, np.ones(1000)) == pytest.approx(want, rel=1e-9)
+
+
 def test_no_rows_define_nothing():
     assert set(metrics.summarise(*[np.zeros(0)] * 3).values()) == {None}

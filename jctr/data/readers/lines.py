@@ -8,6 +8,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
+from numpy import uint32
 
 from jctr.data import buffers, threads
 from jctr.data.block import Block
@@ -188,12 +189,12 @@ def _count(data: np.ndarray) -> tuple[int, int, int]:
     """Counts lines that aren't empty, line breaks (LF, CR or CRLF), and indented lines."""
     if len(data) == 0:
         return 0, 0, 0
-    breaks = 1 if data[0] == 10 or data[0] == 13 else 0
-    rows, indented = 1 - breaks, 1 if data[0] == 32 else 0
-    for at in range(len(data) - 1):  # free of branches, so that it is vectorised
+    breaks = uint32(data[0] == 10 or data[0] == 13)
+    rows, indented = uint32(1 - breaks), uint32(data[0] == 32)
+    for at in range(len(data) - 1):  # with narrow sums and no branches, so that it is vectorised
         before, byte = data[at], data[at + 1]
         first = (before == 10) | (before == 13)
-        rows += first & (byte != 10) & (byte != 13)
-        indented += first & (byte == 32)
-        breaks += (byte == 13) | ((byte == 10) & (before != 13))
-    return rows, breaks, indented
+        rows = uint32(rows + (first & (byte != 10) & (byte != 13)))
+        indented = uint32(indented + (first & (byte == 32)))
+        breaks = uint32(breaks + ((byte == 13) | ((byte == 10) & (before != 13))))
+    return int(rows), int(breaks), int(indented)

@@ -12,7 +12,7 @@ import pyarrow.csv
 from jctr.data.block import Block
 from jctr.data.config import DataConfig
 from jctr.data.features import MAX_COLUMNS
-from jctr.data.readers import base, lines
+from jctr.data.readers import bare_text, base, lines
 from jctr.errors import Error
 
 _DELIMITERS = "\t,;|"
@@ -102,8 +102,12 @@ def _parse(
             f"{chunk.path}, line {chunk.first_line + every.index(b'')}: in a file of one column, a "
             'blank line may be a missing value. Write "" if it is, or else remove the line.'
         )
+    positions = base.find_columns(chunk.path, columns, names)
+    by_name = dict(zip(names, positions, strict=True))
+    if (bare := bare_text.parse(chunk, delimiter, (rows, len(columns)), by_name)) is not None:
+        return bare
     # Columns go by position, since those that aren't wanted may share a name.
-    wanted = [str(at) for at in base.find_columns(chunk.path, columns, names)]
+    wanted = list(map(str, positions))
     try:
         table = pyarrow.csv.read_csv(
             pa.py_buffer(chunk.data),

@@ -11,15 +11,14 @@ that it hands on. An unused one has row -1. A row that fills the chunk has zeros
 import triton
 import triton.language as tl
 
+from jctr.kernels.triton.fill import mix
+
 
 @triton.jit
 def _stochastic_bfloat16(values: tl.tensor, seed: tl.tensor) -> tl.tensor:
     """Bit for bit as `precision.rounding.stored`."""
     bits = values.to(tl.uint32, bitcast=True)
-    noise = bits ^ seed
-    noise = (noise ^ (noise >> 16)) * 0x85EBCA6B
-    noise = (noise ^ (noise >> 13)) * 0xC2B2AE35
-    rounded = ((bits + (noise >> 16)) >> 16).to(tl.uint16).to(tl.bfloat16, bitcast=True)
+    rounded = ((bits + (mix(bits ^ seed) >> 16)) >> 16).to(tl.uint16).to(tl.bfloat16, bitcast=True)
     return tl.where(values == values, rounded, values.to(tl.bfloat16))
 
 

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from jctr.data import norm_records, sample_writers
 from jctr.data.config import Holdout
 from jctr.data.readers import norm_index
+from jctr.data.samples import KEY_TYPES as DTYPES
 from jctr.data.samples import Columns, Samples
 from jctr.errors import Error
 from tests.data.helpers import assert_same, bags, dataset, encode, fitted, identity, refusal, source
@@ -243,3 +244,24 @@ def test_any_damage_gives_the_reference_samples_or_an_error(
         assert str(error).startswith(f"{path}, offset")
         got = None
     np.testing.assert_equal(got, parse_norm(data, key_type))
+
+
+@pytest.mark.parametrize("check", CHECKS)
+@pytest.mark.parametrize(("key_type", "dense"), [("I32", 2), ("I64", 0)])
+def test_the_loop_for_plain_records_agrees_with_the_general_one(
+    monkeypatch, check, key_type, dense
+):
+    samples = draw(4, keys=KEYS[key_type], dense=dense)
+    records = norm(samples, check, key_type)[len(header(check, 0, 0, 0, 0)) :]
+    layout = norm_records.Header(check == "Sum", 4, 1, dense, 3)
+
+    def decoded(data, many):
+        monkeypatch.setattr(norm_records, "_MANY", many)
+        found = norm_records.decode(data, layout, DTYPES[key_type], 4)
+        return vars(found.samples), found.size, found.stop
+
+    whole = np.frombuffer(records, np.uint8)
+    assert norm_records._decode_plain(whole.copy(), layout, DTYPES[key_type], 4)
+    for damaged in range(len(records) + 1):
+        data = whole ^ (np.arange(len(whole)) == damaged)
+        assert_same(decoded(data, 1), decoded(data, 99))

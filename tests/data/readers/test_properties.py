@@ -39,8 +39,23 @@ def test_what_a_csv_writer_wrote_is_read_back(
     writer = csv.writer(text, delimiter=delimiter, lineterminator=newline, quoting=quoting)
     writer.writerows([("y", "a"), *rows])
     read = source(write("a.csv", start + text.getvalue())).map
-    blocks = read(lambda _, block: block.table.to_pylist(), ["y", "a"])
-    assert [(r["y"].decode(), r["a"].decode()) for block in blocks for r in block] == rows
+    blocks = read(lambda _, block: [block.column(name).to_pylist() for name in "ya"], ["y", "a"])
+    assert [(y.decode(), a.decode()) for b in blocks for y, a in zip(*b, strict=True)] == rows
+
+
+@quick
+@given(
+    pieces=st.lists(st.sampled_from(["1,a", "\n", "\n", "\r\n", "\r", " "]), max_size=60),
+    chunk=st.integers(4, 40),
+    skipped=st.integers(0, 2),
+)
+def test_counting_lines_on_all_cores_finds_what_one_pass_does(
+    monkeypatch, write, pieces, chunk, skipped
+):
+    monkeypatch.setattr(lines, "CHUNK_BYTES", chunk)
+    path = str(write("a.csv", "".join(pieces)))
+    want = [span for _, span in lines._scan(path, skipped) if span.rows]
+    assert [span for span in lines._spans(path, skipped) if span.rows] == want
 
 
 @quick

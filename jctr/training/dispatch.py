@@ -1,0 +1,110 @@
+"""Hands steps to the devices in place, and in groups: a GPU can finish a small step sooner than
+the host can start the next."""
+
+import collections
+import functools
+import itertools
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jctr.data.batch import Batch
+from jctr.errors import Error
+from jctr.training import feed
+from jctr.training.state import Info, Spec, State
+from jctr.training.step import train_step
+
+_GROUP_ROWS = 1 << 18
+_GROUP_BATCHES = 16
+_LONG_RUN = 20_000
+"""In fewer steps, a program for a whole group saves less time than compiling it takes."""
+_SMALL_BATCH = 1 << 15
+"""Above this many rows a device, each kernel fills the GPU by itself."""
+
+
+def train_steps(spec: Spec, state: State, batches: Batch) -> tuple[State, Info]:
+    """`train_step` for each of some batches, in one dispatch. It uses `state` up.
+
+    The batches are stacked along a new first axis, and so is the `Info`.
+    """
+    if batches.weights.ndim != 2:
+        raise Error(
+            "train_steps takes stacked batches, such as "
+            "jax.tree.map(lambda *arrays: np.stack(arrays), *batches). For one, use train_step."
+        )
+    return in_place(spec, state, batches)
+
+
+def in_place(spec: Spec, state: State, batch: Batch) -> tuple[State, Info]:
+    """A step for a batch, or for each of a stack. This donates."""
+    small = batch.weights.shape[-1] <= _SMALL_BATCH * spec.layout.mesh.size
+    return _program(on_gpu=spec.capability is not None, small=small)(spec, state, batch)
+
+
+@functools.cache
+def _program(*, on_gpu: bool, small: bool) -> Any:
+    options: dict[str, Any] = {}
+    if on_gpu:
+        # That pass counts a table again for each kernel that updates it, and repeats work to fit.
+        options["xla_disable_hlo_passes"] = "rematerialization"
+        options["xla_gpu_graph_min_graph_size"] = 1
+    if on_gpu and small:
+        options["xla_gpu_command_buffer_scheduling_mode"] = "CONCURRENT"
+    return jax.jit(_steps, static_argnums=0, donate_argnums=1, compiler_options=options)
+
+
+def _steps(spec: Spec, state: State, batch: Batch) -> tuple[State, Info]:
+    step = functools.partial(train_step, spec)
+    return step(state, batch) if batch.weights.ndim == 1 else jax.lax.scan(step, state, batch)
+
+
+def batches_together(spec: Spec, batch_size: int) -> int:
+    """How many batches to send to the devices at a time."""
+    if spec.capability is None or jax.process_count() > 1:
+        return 1
+    return max(min(_GROUP_ROWS // batch_size, _GROUP_BATCHES), 1)
+
+
+class Supply:
+    """A run's batches, which arrive alone or in stacks of `together`."""
+
+    def __init__(self, arriving: Iterator[Batch], together: int, steps: int) -> None:
+        self.together = together
+        self._arriving, self._whole = arriving, steps >= _LONG_RUN
+        self._spare: collections.deque[Batch] = collections.deque()
+
+    def take(self, most: int) -> Batch:
+        """The next batch, or a stack of no more than `most`."""
+        if not self._spare:
+            batch = next(self._arriving)
+            if batch.weights.ndim == 1 or (self._whole and self.together <= most):
+                return batch
+            self._spare.extend(_unstack(batch))
+        return self._spare.popleft()
+
+
+def on_host(infos: Iterable[Info], together: int) -> Iterator[Info]:
+    """Each step's `Info` as NumPy scalars, fetched `together` at a time and a little late."""
+
+    def stacks() -> Iterator[Info]:
+        for dimensions, alike in itertools.groupby(infos, lambda info: info.loss.ndim):
+            while some := list(itertools.islice(alike, 1 if dimensions else together)):
+                yield from [_stack(some)] if len(some) == together > 1 else some
+
+    for info in feed.fetch_behind(stacks(), max(feed.STEPS_IN_FLIGHT // together, 2)):
+        yield from _rows(info) if info.loss.ndim else [info]
+
+
+def _rows(tree: Any) -> list[Any]:
+    leaves, structure = jax.tree.flatten(tree)
+    return [structure.unflatten(row) for row in zip(*leaves, strict=True)]
+
+
+_unstack: Callable[[Batch], list[Batch]] = jax.jit(_rows)
+
+
+@jax.jit
+def _stack(infos: list[Info]) -> Info:
+    return jax.tree.map(lambda *parts: jnp.stack(parts), *infos)

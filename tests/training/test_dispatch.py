@@ -1,0 +1,44 @@
+import jax
+import numpy as np
+import pytest
+
+import jctr
+from jctr.training import dispatch, snapshot
+from tests import helpers
+
+
+def test_train_steps_is_train_step_for_each_batch():
+    spec, data = jctr.prepare(helpers.config(), train=helpers.clicks())
+    batches, state = list(data.batches("train")), jctr.init(spec, jax.random.key(0))
+    want, infos = helpers.trained(spec, batches)
+    with pytest.raises(jctr.Error, match="takes stacked batches"):
+        jctr.train_steps(spec, state, batches[0])
+
+    got, info = jctr.train_steps(spec, state, jax.tree.map(lambda *a: np.stack(a), *batches))
+
+    helpers.assert_same_arrays(snapshot.take(spec, got), snapshot.take(spec, want), atol=1e-6)
+    np.testing.assert_allclose(info.loss, [each.loss for each in infos], rtol=1e-6)
+    assert state.tables[0]["weights"].is_deleted()
+
+
+@pytest.mark.parametrize(
+    ("long_run", "sections"),
+    [(1, {"mesh": {"local": 2}}), (1000, {"embedding": {"ids": "dynamic"}})],
+)
+def test_a_run_in_groups_is_the_run_in_single_steps(monkeypatch, long_run, sections):
+    settings = helpers.config(train={"batch_size": 10, "eval_every": 17}, **sections)
+    want = jctr.fit(settings, train=helpers.clicks(205))
+    monkeypatch.setattr(dispatch, "batches_together", lambda *_: 3)
+    monkeypatch.setattr(dispatch, "_LONG_RUN", long_run)
+    sizes, in_place = set(), dispatch.in_place
+    monkeypatch.setattr(
+        dispatch, "in_place", lambda *a: sizes.add(a[2].weights.size) or in_place(*a)
+    )
+
+    got = jctr.fit(settings, train=helpers.clicks(205))
+
+    assert sizes == ({10, 30} if long_run == 1 else {10})
+    helpers.assert_same_arrays(*(snapshot.take(r.spec, r.state) for r in (got, want)), atol=1e-5)
+    for record, wanted in zip(got.history, want.history, strict=True):
+        assert (record["step"], record.get("ids")) == (wanted["step"], wanted.get("ids"))
+        assert record["loss"] == pytest.approx(wanted["loss"], rel=1e-5)
