@@ -30,13 +30,15 @@ from jctr.kv.index import WIDTH, Index, Status
 from jctr.kv.words import Words
 from jctr.routing.mesh import AXES, SPLIT, WHOLE, per_device
 
+_LANES = 256
+
 
 class Slots(NamedTuple):
     """The arrays of one directory, split among the devices."""
 
     keyed: Index
-    steps: Int32[Array, " slots"]
-    """When each key was last trained on."""
+    steps: Int32[Array, " slots"] | None
+    """When each key was last trained on. None under LRU, where that is its score."""
     origins: Int32[Array, " slots"]
     """Which of its table's fields each key first came in."""
 
@@ -79,7 +81,8 @@ class _Asked(NamedTuple):
 def init(layout: Layout, key: PRNGKeyArray) -> Ids | None:
     def empty(directory: Directory) -> Slots:
         buckets = directory.shards * directory.shard_buckets
-        return Slots(index.empty(buckets), *(jnp.zeros(buckets * WIDTH, jnp.int32) for _ in "ab"))
+        zeros = jnp.zeros(buckets * WIDTH, jnp.int32)
+        return Slots(index.empty(buckets), None if directory.strategy == "lru" else zeros, zeros)
 
     if not layout.directories:
         return None
@@ -142,7 +145,8 @@ def _admit(
         )
         places = jnp.asarray(directory.by_field(_field_count(batch))[1])[asked.fields]
         origins = put(slots.origins, jnp.where(outcome.fresh, outcome.slots, -1), places)
-        steps = stamp(slots.steps, outcome.slots, step, target=layout.target)
+        if (steps := slots.steps) is not None:
+            steps = stamp(steps, outcome.slots, step, target=layout.target)
         directories.append(Slots(keyed, steps, origins))
         rows, fresh = (
             _rows(asked, outcome.slots),
@@ -204,7 +208,7 @@ def _rows(asked: _Asked, slots: Int32[Array, " n"]) -> Int32[Array, " n"]:
 def _answered(batch: Batch, rows: Int32[Array, " n"]) -> Batch:
     own = entries.Entries(batch.keys, batch.lists)
     found = rows.reshape(-1, len(own.flat()))[jax.lax.axis_index(AXES)]
-    keys, lists = own.with_rows(jnp.where(found < 0, own.flat(), found))
+    keys, lists, _ = own.with_rows(jnp.where(found < 0, own.flat(), found))
     return batch._replace(keys=keys, lists=lists)
 
 
@@ -214,14 +218,19 @@ def _narrow(batch: Batch) -> Batch:
 
 
 def _tally(directory: Directory, asked: _Asked, outcome: index.Outcome) -> Int32[Array, "3 tables"]:
-    evicted = outcome.fresh & (outcome.status == Status.EVICTED)
-    events = outcome.fresh, evicted, outcome.status == Status.REFUSED
-    return jnp.stack([_count_by(asked.spaces, len(directory.spaces), each) for each in events])
+    status, spaces = outcome.status, len(directory.spaces)
+    kinds = jnp.where(outcome.fresh, status == Status.EVICTED, 2)
+    events = outcome.fresh | (status == Status.REFUSED)
+    counts = _count_by(kinds * spaces + asked.spaces, 3 * spaces, events).reshape(3, spaces)
+    return counts.at[0].add(counts[1])
 
 
 def _count_by(groups: Int32[Array, " n"], count: int, events: Bool[Array, " n"]) -> Array:
-    # Not a scatter, whose atomic additions would queue up on so few counters.
-    return ((groups == jnp.arange(count)[:, None]) & events[None]).sum(axis=1, dtype=jnp.int32)
+    # Each group has many counters, since atomic additions would queue up on one.
+    places = groups * _LANES + jnp.arange(len(groups), dtype=jnp.int32) % _LANES
+    counters = jnp.zeros(count * _LANES, jnp.int32)
+    counters = counters.at[jnp.where(events, places, len(counters))].add(1, mode="drop")
+    return counters.reshape(count, _LANES).sum(axis=1, dtype=jnp.int32)
 
 
 def _renew(

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import DTypeLike
@@ -19,6 +20,8 @@ class Entries(NamedTuple):
 
     singles: Int32[Array, "batch fields"]
     lists: Lists | None
+    in_order: tuple[Int32[Array, " entries"], Int32[Array, " entries"]] | None = None
+    """`sort_rows` of them all, if that was done ahead."""
 
     def flat(self) -> Int32[Array, " entries"]:
         ids = [] if self.lists is None else [self.lists.ids]
@@ -64,7 +67,12 @@ def read(
     if entries.lists is None:
         return singles
     pooled = gather.pool(array, *entries.lists[:3], dtype=dtype, target=target)
-    return jnp.concatenate([singles, _columns(pooled, own_lists)], axis=1)
+    if not singles.size:
+        return _columns(pooled, own_lists)
+    # XLA is slow at a gather within a concatenation, and merges flat ones with the model's.
+    parts = jax.lax.optimization_barrier(singles), _columns(pooled, own_lists)
+    flat = jnp.concatenate([part.reshape(len(part), -1) for part in parts], axis=1)
+    return flat.reshape(len(flat), -1, array.shape[1])
 
 
 def gradients(
@@ -73,7 +81,9 @@ def gradients(
     """Each entry's share of `d_rows`, grouped by row if asked. The reverse of `read`."""
     (batch, fields, dim), singles = d_rows.shape, entries.singles.shape[1]
     rows = entries.flat()
-    rows, order = sort_rows(rows) if group else (rows, jnp.arange(len(rows), dtype=jnp.int32))
+    order = jnp.arange(len(rows), dtype=jnp.int32)
+    if group:
+        rows, order = entries.in_order or sort_rows(rows)
     if entries.lists is None:
         return Gradients(rows, order, None, d_rows.reshape(-1, dim))
     ids, weights, offsets, _ = entries.lists

@@ -38,6 +38,7 @@ def to_host(layout: Layout, directories: tuple[Slots, ...]) -> tuple[dict[str, K
     found, rows = {}, {}
     for directory, slots in zip(layout.directories, directories, strict=True):
         (keys, scores, digests), steps, origins = multihost_utils.process_allgather(slots, True)
+        steps = scores[:, 0].astype(np.int32) if steps is None else steps
         every = Keyed(words.to_host(keys, np.int64), words.to_host(scores), steps, origins)
         for space, first in zip(directory.spaces, directory.first_buckets, strict=False):
             buckets, places = np.divmod(np.arange(space.slots), WIDTH)
@@ -84,7 +85,8 @@ def _seat(directory: Directory, host: Mapping[str, Keyed], rows: Rows) -> Slots:
 
     scores = spread(words.from_host(every.scores))
     keyed = Index(spread(keys), scores, spread(digests).reshape(-1, WIDTH))  # type: ignore[arg-type]
-    return Slots(keyed, spread(every.steps), spread(every.origins))  # type: ignore[arg-type]
+    steps = None if directory.strategy == "lru" else spread(every.steps)
+    return Slots(keyed, steps, spread(every.origins))  # type: ignore[arg-type]
 
 
 @jax.jit

@@ -12,7 +12,7 @@ from jctr.embedding import entries, optimizers, routed
 from jctr.embedding.entries import Entries
 from jctr.embedding.layout import Layout, Stack
 from jctr.embedding.tables import StackArrays, Tables
-from jctr.kernels.row_update import Gradients, Rule, sort_rows, sum_rows, update_rows
+from jctr.kernels.row_update import Gradients, Rule, sort_each, sort_rows, sum_rows, update_rows
 from jctr.precision.scaling import shrink_to_fit
 from jctr.routing.mesh import AXES, SPLIT, WHOLE, per_device
 
@@ -28,16 +28,29 @@ class Trace(NamedTuple):
     """How many more exchanges than one a stack it took to fetch the rows."""
 
 
-def lookup(layout: Layout, tables: Tables, batch: Batch) -> tuple[Rows, Trace]:
+Ahead = tuple[Entries, ...] | None
+
+
+def ahead(layout: Layout, batches: Batch) -> Ahead:
+    """For stacked batches, each one's addresses and their order, if the ids alone decide them."""
+
+    def of(stack: Stack) -> Entries:
+        own = jax.vmap(functools.partial(entries.address, stack))(batches.keys, batches.lists)
+        return own._replace(in_order=sort_each(jax.vmap(Entries.flat)(own), stack.shard_rows))
+
+    return None if layout.directories or layout.mesh.size > 1 else tuple(map(of, layout.stacks))
+
+
+def lookup(layout: Layout, tables: Tables, batch: Batch, known: Ahead = None) -> tuple[Rows, Trace]:
     """Routes, gathers and pools the rows of a batch."""
     rows, traced, extra_rounds = [], [], jnp.int32(0)
-    for stack, arrays in zip(layout.stacks, tables, strict=True):
+    for at, (stack, arrays) in enumerate(zip(layout.stacks, tables, strict=True)):
         found, own, rounds = per_device(
             functools.partial(_lookup, layout, stack),
             layout.mesh,
-            in_specs=(stack.partition, SPLIT, SPLIT),
+            in_specs=(stack.partition, SPLIT, SPLIT, SPLIT),
             out_specs=(SPLIT, SPLIT, WHOLE),
-        )(arrays["weights"], batch.keys, batch.lists)
+        )(arrays["weights"], batch.keys, batch.lists, known and known[at])
         rows.append(found)
         traced.append(own)
         extra_rounds += rounds - 1
@@ -92,9 +105,14 @@ def sweep(
 
 
 def _lookup(
-    layout: Layout, stack: Stack, weights: Array, keys: Array, lists: Lists | None
+    layout: Layout,
+    stack: Stack,
+    weights: Array,
+    keys: Array,
+    lists: Lists | None,
+    known: Entries | None,
 ) -> tuple[Array, Entries, Array]:
-    own, dtype = entries.address(stack, keys, lists), layout.rows_dtype(stack)
+    own, dtype = known or entries.address(stack, keys, lists), layout.rows_dtype(stack)
 
     def read(array: Array, rows: Array) -> Array:
         return entries.read(array, own.with_rows(rows), stack.lists, dtype, layout.target)

@@ -12,6 +12,7 @@ from jctr.kernels.seating import positions
 from jctr.precision.rounding import mix
 
 _STAMPED = 512
+_STAMPERS = 128
 _FILLED = 32
 _FILLED_BY_TWIN = 16384
 
@@ -49,7 +50,7 @@ def stamp(
         mark.reshape(-1),
         len(slots),
         updated=[array],
-        grid=(launch.blocks(len(slots), _STAMPED),),
+        grid=(min(launch.blocks(len(slots), _STAMPED), _STAMPERS),),
         target=target,
         warps=4,
         ENTRIES=_STAMPED,

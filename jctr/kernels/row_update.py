@@ -53,6 +53,19 @@ def sort_rows(rows: Int32[Array, " n"]) -> tuple[Int32[Array, " n"], Int32[Array
     return ordered.view(jnp.int32), order
 
 
+def sort_each(rows: Int32[Array, "count n"], below: int) -> tuple[Array, Array]:
+    """`sort_rows` of each of several arrays. A GPU does one long sort far sooner than many."""
+    (count, size), span = rows.shape, below + 1
+    if count * span >= 2**32 or rows.size >= 2**31:
+        return jax.lax.map(sort_rows, rows)
+    starts = (jnp.arange(count, dtype=jnp.uint32) * jnp.uint32(span))[:, None]
+    keys = starts + jnp.minimum(rows.view(jnp.uint32), jnp.uint32(below))
+    ordered, order = (x.reshape(count, size) for x in sort_rows(keys.view(jnp.int32).ravel()))
+    ordered = (ordered.view(jnp.uint32) - starts).view(jnp.int32)
+    firsts = size * jnp.arange(count, dtype=jnp.int32)[:, None]
+    return jnp.where(ordered == below, -1, ordered), order - firsts
+
+
 def _sort_packed(keys: Array, places: Array) -> tuple[Array, Array]:
     """On a CPU, XLA sorts one array four times as fast as a pair."""
     with jax.enable_x64():

@@ -14,14 +14,17 @@ from jctr.data.batch import Batch
 from jctr.errors import Error
 from jctr.training import feed
 from jctr.training.state import Info, Spec, State
-from jctr.training.step import train_step
+from jctr.training.step import each_step, train_step
 
 _GROUP_ROWS = 1 << 18
 _GROUP_BATCHES = 16
 _LONG_RUN = 20_000
 """In fewer steps, a program for a whole group saves less time than compiling it takes."""
-_SMALL_BATCH = 1 << 15
-"""Above this many rows a device, each kernel fills the GPU by itself."""
+_GPU_OPTIONS: dict[str, Any] = {
+    "xla_gpu_graph_min_graph_size": 1,
+    # This pass counts a table again for each kernel that updates it, and repeats work to fit.
+    "xla_disable_hlo_passes": "rematerialization",
+}
 
 
 def train_steps(spec: Spec, state: State, batches: Batch) -> tuple[State, Info]:
@@ -39,25 +42,14 @@ def train_steps(spec: Spec, state: State, batches: Batch) -> tuple[State, Info]:
 
 def in_place(spec: Spec, state: State, batch: Batch) -> tuple[State, Info]:
     """A step for a batch, or for each of a stack. This donates."""
-    small = batch.weights.shape[-1] <= _SMALL_BATCH * spec.layout.mesh.size
-    return _program(on_gpu=spec.capability is not None, small=small)(spec, state, batch)
+    step = train_step if batch.weights.ndim == 1 else each_step
+    return _donating(step, spec.capability is not None)(spec, state, batch)
 
 
 @functools.cache
-def _program(*, on_gpu: bool, small: bool) -> Any:
-    options: dict[str, Any] = {}
-    if on_gpu:
-        # That pass counts a table again for each kernel that updates it, and repeats work to fit.
-        options["xla_disable_hlo_passes"] = "rematerialization"
-        options["xla_gpu_graph_min_graph_size"] = 1
-    if on_gpu and small:
-        options["xla_gpu_command_buffer_scheduling_mode"] = "CONCURRENT"
-    return jax.jit(_steps, static_argnums=0, donate_argnums=1, compiler_options=options)
-
-
-def _steps(spec: Spec, state: State, batch: Batch) -> tuple[State, Info]:
-    step = functools.partial(train_step, spec)
-    return step(state, batch) if batch.weights.ndim == 1 else jax.lax.scan(step, state, batch)
+def _donating(step: Callable[..., Any], on_gpu: bool) -> Any:
+    options = _GPU_OPTIONS if on_gpu else None
+    return jax.jit(step, static_argnums=0, donate_argnums=1, compiler_options=options)
 
 
 def batches_together(spec: Spec, batch_size: int) -> int:

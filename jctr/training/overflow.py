@@ -36,9 +36,10 @@ def checked(
     skipped = ~scaling.all_finite((d_params, d_rows))
 
     def masked(entries: Entries) -> Entries:
-        singles, lists = entries.singles, entries.lists
+        singles, lists, in_order = entries
+        in_order = in_order and (jnp.where(skipped, -1, in_order[0]), in_order[1])
         lists = lists and lists._replace(ids=jnp.where(skipped, -1, lists.ids))
-        return entries._replace(singles=jnp.where(skipped, -1, singles), lists=lists)
+        return Entries(jnp.where(skipped, -1, singles), lists, in_order)
 
     trace = trace._replace(entries=tuple(map(masked, trace.entries)))
     return jax.tree.map(lambda gradient: gradient / factor, d_params), trace, skipped

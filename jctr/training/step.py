@@ -11,7 +11,7 @@ from jaxtyping import Array, Float, Int32, PRNGKeyArray
 
 from jctr.data.batch import Batch
 from jctr.embedding import dynamic, tables
-from jctr.embedding.lookup import Rows, lookup, sweep, update
+from jctr.embedding.lookup import Ahead, Rows, ahead, lookup, sweep, update
 from jctr.errors import Error
 from jctr.models import fusion
 from jctr.models.features import Features
@@ -22,9 +22,19 @@ from jctr.training.state import Info, Spec, State
 
 
 @functools.partial(jax.jit, static_argnums=0)
-@program.exact()
 def train_step(spec: Spec, state: State, batch: Batch) -> tuple[State, Info]:
     """One step of training. Wrapped in a `jit` that donates `state`, it updates in place."""
+    return _step(spec, state, batch, None)
+
+
+def each_step(spec: Spec, state: State, batches: Batch) -> tuple[State, Info]:
+    """`train_step` for each of some stacked batches, whose ids are all sorted first."""
+    inputs = batches, ahead(spec.layout, batches)
+    return jax.lax.scan(lambda state, own: _step(spec, state, *own), state, inputs)
+
+
+@program.exact()
+def _step(spec: Spec, state: State, batch: Batch, known: Ahead) -> tuple[State, Info]:
     batch = jax.lax.with_sharding_constraint(batch, split(spec.layout.mesh))
     step = state.step + 1
     scale = state.rate_scale * schedule.factor(spec.optimizer.schedule, step)
@@ -38,7 +48,7 @@ def train_step(spec: Spec, state: State, batch: Batch) -> tuple[State, Info]:
         return overflow.scaled(state, loss), (loss, collections)
 
     ids, held, batch, turnover = dynamic.admit(spec.layout, state.ids, state.tables, batch, step)
-    rows, trace = lookup(spec.layout, held, batch)
+    rows, trace = lookup(spec.layout, held, batch, known)
     gradient = jax.grad(objective, argnums=(0, 1), has_aux=True)
     (d_params, d_rows), (loss, collections) = gradient(state.params, rows)
     d_params, trace, skipped = overflow.checked(state, d_params, d_rows, trace)

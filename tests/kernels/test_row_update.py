@@ -102,3 +102,12 @@ def test_the_last_row_of_a_table_past_two_to_the_31_elements(gpu, twin):
     one, bag, product, total = read(step(jnp.zeros((rows, dim))))
     for got, want in [(one, 2), (bag, 80), (product, 2 * dim), (total, 2)]:
         np.testing.assert_allclose(got, want, rtol=1e-5)
+
+
+@pytest.mark.parametrize("below", [9, 2**30 - 2, 2**31 - 1])
+def test_sort_each_is_a_stable_sort_of_each_with_padding_last(below):
+    rows = np.random.default_rng(0).choice([-1, 0, 3, below - 1], (4, 50)).astype(np.int32)
+    want = np.argsort(rows.view(np.uint32), axis=1, kind="stable")
+    ordered, order = jax.jit(row_update.sort_each, static_argnums=1)(rows, below)
+    np.testing.assert_array_equal(order, want)
+    np.testing.assert_array_equal(ordered, np.take_along_axis(rows, want, 1))

@@ -7,8 +7,15 @@ from jctr.training import dispatch, snapshot
 from tests import helpers
 
 
-def test_train_steps_is_train_step_for_each_batch():
-    spec, data = jctr.prepare(helpers.config(), train=helpers.clicks())
+@pytest.mark.parametrize("compute", ["float32", "float16"])
+def test_train_steps_is_train_step_for_each_batch(compute):
+    # The tables are too large for a dense gradient, so ids are sorted. Float16 overflows at first.
+    settings = helpers.config(
+        features={"categorical": ["user", {"name": "tags", "separator": "|"}]},
+        embedding={"ids": "hash", "rows": 500},
+        precision={"compute": compute} | ({"loss_scale": 2**22} if compute == "float16" else {}),
+    )
+    spec, data = jctr.prepare(settings, train=helpers.clicks())
     batches, state = list(data.batches("train")), jctr.init(spec, jax.random.key(0))
     want, infos = helpers.trained(spec, batches)
     with pytest.raises(jctr.Error, match="takes stacked batches"):
@@ -18,6 +25,8 @@ def test_train_steps_is_train_step_for_each_batch():
 
     helpers.assert_same_arrays(snapshot.take(spec, got), snapshot.take(spec, want), atol=1e-6)
     np.testing.assert_allclose(info.loss, [each.loss for each in infos], rtol=1e-6)
+    assert info.skipped.tolist() == [each.skipped for each in infos]
+    assert info.skipped.any() == (compute == "float16")
     assert state.tables[0]["weights"].is_deleted()
 
 

@@ -21,12 +21,15 @@ def stamp(
     ENTRIES: tl.constexpr,
     WORDS: tl.constexpr,
 ) -> None:
-    """Looks before it writes, since writes to a frequent key's slot would queue up."""
+    """Writes to a frequent key's slot would queue up. So a few programs take the entries in turn,
+    and most find their slot marked already."""
     item = tl.pointer_type(tl.uint64 if WORDS == 2 else tl.uint32)
-    entry = tl.program_id(0) * ENTRIES + tl.arange(0, ENTRIES)
-    slot, new = tl.load(slots + entry, entry < count, -1), tl.load(mark.to(item))
-    place = updated[0].to(item) + slot
-    tl.store(place, new, (slot >= 0) & (tl.load(place, slot >= 0) != new))
+    new = tl.load(mark.to(item))
+    for first in range(tl.program_id(0) * ENTRIES, count, tl.num_programs(0) * ENTRIES):
+        entry = first + tl.arange(0, ENTRIES)
+        slot = tl.load(slots + entry, entry < count, -1)
+        place = updated[0].to(item) + slot
+        tl.store(place, new, (slot >= 0) & (tl.load(place, slot >= 0) != new))
 
 
 @triton.jit
