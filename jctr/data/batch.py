@@ -53,32 +53,41 @@ class Batch(NamedTuple):
     """With dynamic tables, whether an earlier epoch has already counted the row's ids."""
 
 
-def take(batch: Batch, rows: np.ndarray) -> Batch:
-    """The given rows of an unpadded batch, in that order."""
-    lists = batch.lists
+class Shuffled(NamedTuple):
+    """An unpadded batch in another order. Only its lists have moved yet: `join` picks the rest out
+    as it goes, so that a row is copied once."""
+
+    batch: Batch
+    firsts: np.ndarray
+    """For each block of rows in turn, where it starts in `batch`."""
+    block: int
+
+
+def shuffled(batch: Batch, rng: np.random.Generator, block: int) -> Shuffled:
+    """The rows in a random order, moved `block` at a time. Those left over stay last."""
+    rows, lists = len(batch.weights), batch.lists
+    firsts = block * np.append(rng.permutation(rows // block), rows // block)
     if lists is not None:
-        offsets = lists.offsets[rows]
+        offsets = lists.offsets[(firsts[:, None] + np.arange(block)).ravel()[:rows]]
         lengths = offsets[:, -1] - offsets[:, 0]
         moved = offsets[:, 0] - (np.cumsum(lengths) - lengths)
         items = np.arange(lengths.sum()) + np.repeat(moved, lengths)
         lists = lists.map_ids(lambda array: array[items])
         lists = lists._replace(offsets=(offsets - moved[:, None]).astype(np.int32))
-
-    def taken(array: np.ndarray) -> np.ndarray:
-        room = buffers.empty((len(rows), *array.shape[1:]), array.dtype)
-        return np.take(array, rows, axis=0, out=room, mode="clip")  # `raise` would copy again
-
-    return Batch(*_map(taken, *batch._replace(lists=None)))._replace(lists=lists)
+    return Shuffled(batch._replace(lists=lists), firsts, block)
 
 
-def join(runs: Sequence[tuple[Batch, int, int]], size: int) -> Batch:
+def join(runs: Sequence[tuple[Batch | Shuffled, int, int]], size: int) -> Batch:
     """Rows `start:stop` of each unpadded batch, end to end, then padding up to `size` rows."""
-    sources: dict[int, tuple[Batch, list[int]]] = {}
-    filled = 0
-    for batch, start, stop in runs:
+    sources: dict[int, tuple[Shuffled, list[int]]] = {}
+    list_runs, filled = [], 0
+    for source, start, stop in runs:
+        rows = source if isinstance(source, Shuffled) else _as_one_block(source)
+        batch = rows.batch
         if not 0 <= start <= stop <= len(batch.weights) or filled + stop - start > size:
             raise IndexError(f"Rows {start}:{stop} of {len(batch.weights)} don't exist or fit.")
-        sources.setdefault(id(batch), (batch, []))[1].extend((start, stop, filled))
+        sources.setdefault(id(source), (rows, []))[1].extend((start, stop, filled))
+        list_runs.append((batch.lists, start, stop))
         filled += stop - start
 
     def room(like: np.ndarray) -> np.ndarray:
@@ -86,22 +95,24 @@ def join(runs: Sequence[tuple[Batch, int, int]], size: int) -> Batch:
         array[filled:] = filler(like, 1)
         return array
 
-    first = runs[0][0]
-    joined = Batch(*_map(room, *first._replace(lists=None)))
+    joined = Batch(*_map(room, *batch._replace(lists=None)))
     targets = _bytes(joined)
-    widths = np.array([len(target) // max(size, 1) for target in targets], np.uint64)
-    for batch, own in sources.values():
-        _copy_runs(_bytes(batch), targets, widths, np.array(own, np.uint64))
-    if first.lists is None:
+    widths = np.array([len(target) // max(size, 1) for target in targets], np.int64)
+    for (batch, firsts, block), own in sources.values():
+        _copy_runs(_bytes(batch), firsts, block, np.array(own, np.int64), targets, widths)
+    if batch.lists is None:
         return joined
-    lists = _join_lists([(batch.lists, *run) for batch, *run in runs], size - filled)
-    return joined._replace(lists=lists)
+    return joined._replace(lists=_join_lists(list_runs, size - filled))
 
 
 def stacked(batch: Batch, count: int) -> Batch:
     """A batch without lists as `count` equal ones, along a new first axis."""
     rows = len(batch.weights) // count
     return Batch(*_map(lambda array: array.reshape(count, rows, *array.shape[1:]), *batch))
+
+
+def _as_one_block(batch: Batch) -> Shuffled:
+    return Shuffled(batch, np.zeros(1, np.int64), len(batch.weights) + 1)
 
 
 def _bytes(batch: Batch) -> tuple[np.ndarray, ...]:
@@ -112,17 +123,21 @@ def _bytes(batch: Batch) -> tuple[np.ndarray, ...]:
 @compiled
 def _copy_runs(
     sources: tuple[np.ndarray, ...],
+    firsts: np.ndarray,
+    block: int,
+    runs: np.ndarray,
     targets: tuple[np.ndarray, ...],
     widths: np.ndarray,
-    runs: np.ndarray,
 ) -> None:
     """NumPy would hand the GIL back and forth for every run of every array."""
     for field in range(len(sources)):
         source, target, width = sources[field], targets[field], widths[field]
         for start, stop, place in runs.reshape(-1, 3):
-            part, into = source[start * width : stop * width], target[place * width :]
-            for at in range(len(part)):
-                into[at] = part[at]
+            number, skipped = divmod(start, block)
+            while start < stop:
+                row, count = firsts[number] + skipped, min(block - skipped, stop - start)
+                buffers.copy(target, place * width, source, row * width, count * width)
+                start, place, number, skipped = start + count, place + count, number + 1, 0
 
 
 def filler(like: np.ndarray, *shape: int) -> np.ndarray:

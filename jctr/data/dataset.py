@@ -10,15 +10,16 @@ from typing import TypeVar
 import numpy as np
 
 from jctr.data import threads
-from jctr.data.batch import Batch, cut_lists, join, stacked, take
+from jctr.data.batch import Batch, Shuffled, cut_lists, join, shuffled, stacked
 from jctr.data.block import Block
 from jctr.data.cache import Cache
 from jctr.data.encoding import Encoding
-from jctr.data.schedule import WINDOW_ROWS, Schedule
+from jctr.data.schedule import WINDOW_ROWS, Schedule, block_rows
 from jctr.data.source import Source
 from jctr.errors import Error, suggest
 
 T = TypeVar("T")
+_Rows = Batch | Shuffled
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
@@ -101,7 +102,7 @@ class Dataset:
         list_ids = math.ceil(self.encoding.schema.list_ids_per_row * shard_rows / 64) or 1
         nothing = self.encoding.no_rows()
 
-        def assemble(runs: list[tuple[Batch, int, int]], count: int) -> T:
+        def assemble(runs: list[tuple[_Rows, int, int]], count: int) -> T:
             batch = join(runs or [(nothing, 0, 0)], count * len(share))
             if batch.lists is not None:
                 batch = batch._replace(lists=cut_lists(batch.lists, shards, 64 * list_ids))
@@ -110,7 +111,7 @@ class Dataset:
             return finish(stacked(batch, count) if count > 1 else batch)
 
         schedule, chunks = self._open(split, epoch, start, share)
-        held: dict[int, Batch] = {}
+        held: dict[int, _Rows] = {}
         with contextlib.closing(chunks):
             for numbers in schedule.groups(start, together if len(share) == self.batch_size else 1):
                 runs = [run for number in numbers for run in schedule.runs(number, share)]
@@ -124,36 +125,36 @@ class Dataset:
 
     def _open(
         self, split: str, epoch: int, start: int, share: range
-    ) -> tuple[Schedule, Generator[tuple[int, Batch], None, None]]:
+    ) -> tuple[Schedule, Generator[tuple[int, _Rows], None, None]]:
         """An epoch's schedule, and the chunks that it needs, numbered, encoded and shuffled."""
         source, mixed = self.splits[split], self._mixes(split)
+        block = block_rows(source.rows, self.batch_size)
 
         def generator(*stream: int) -> np.random.Generator:
             return np.random.default_rng([self.seed or 0, epoch, *stream])
 
-        def shuffled(number: int, rows: Batch) -> tuple[int, Batch]:
-            order = generator(1, number).permutation
-            return number, take(rows, order(len(rows.labels))) if mixed else rows
+        def ordered(number: int, rows: Batch) -> tuple[int, _Rows]:
+            return number, shuffled(rows, generator(1, number), block) if mixed else rows
 
         if source.rows <= WINDOW_ROWS:
             schedule = Schedule.of([source.rows], self.batch_size, mixed=mixed)
-            return schedule, (shuffled(0, rows) for rows in [self._whole(split)])
+            return schedule, (ordered(0, rows) for rows in [self._whole(split)])
         source = source.shuffled(generator(0)) if mixed else source
         schedule = Schedule.of([c.rows for c in source.chunks], self.batch_size, mixed=mixed)
         # Beyond the next window, so that its slowest chunk doesn't leave the other cores idle.
         ahead = max(map(len, schedule.windows)) + source.cores
         cache = self.cache if split == "train" else None
 
-        def encoded(number: int, block: Block) -> tuple[int, Batch]:
+        def encoded(number: int, block: Block) -> tuple[int, _Rows]:
             rows = self._encode(number, block)
             if cache:
                 cache.write(source.chunks[number], rows)
-            return shuffled(number, rows)
+            return ordered(number, rows)
 
-        def cached(number: int) -> Callable[[], tuple[int, Batch]] | None:
+        def cached(number: int) -> Callable[[], tuple[int, _Rows]] | None:
             if cache is None or not cache.has(chunk := source.chunks[number]):
                 return None
-            return lambda: shuffled(number, cache.read(chunk))
+            return lambda: ordered(number, cache.read(chunk))
 
         return schedule, source.map(
             encoded,

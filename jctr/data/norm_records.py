@@ -14,7 +14,7 @@ import numpy as np
 from numpy import int64, uint64
 
 from jctr.data import buffers
-from jctr.data.hashing import compiled
+from jctr.data.hashing import compiled, word_at
 from jctr.data.samples import Samples
 
 HEADER = struct.Struct("<5q24x")
@@ -171,15 +171,6 @@ def _unpack(records: np.ndarray, labels: np.ndarray, dense: np.ndarray, keys: np
 
 
 @compiled
-def _word(data: np.ndarray, at: int) -> uint64:
-    """Four bytes at any alignment. With an unsigned index, LLVM makes this a single load."""
-    word = uint64(0)
-    for byte in range(4):
-        word |= uint64(data[uint64(at) + uint64(byte)]) << uint64(8 * byte)
-    return word
-
-
-@compiled
 def _sum(data: np.ndarray, start: int, stop: int) -> int64:
     total = np.uint8(0)
     for at in range(uint64(start), uint64(stop)):
@@ -209,11 +200,11 @@ def _decode(
         if end > len(data):
             return row, start, done, Stop.OUT_OF_BYTES.value, start, 0, 0
         for column in range(labels.shape[1]):
-            labels[row, column], at = _word(data, at), at + 4
+            labels[row, column], at = word_at(data, at, 4), at + 4
         for column in range(dense.shape[1]):
-            dense[row, column], at = _word(data, at), at + 4
+            dense[row, column], at = word_at(data, at, 4), at + 4
         for slot in range(counts.shape[1]):
-            count: Any = int64(np.int32(_word(data, at)))
+            count: Any = int64(np.int32(word_at(data, at, 4)))
             if count == 1 and end + width <= len(data):  # predicted, so loads needn't wait on it
                 keys[uint64(filled)] = _key(data, at + 4, width)
                 at, end, filled = at + 4 + width, end + width, filled + 1
@@ -230,7 +221,7 @@ def _decode(
             counts[row, slot] = count
             at, filled = at + 4 + count * width, filled + count
         if summed:
-            stated, length = int64(np.int32(_word(data, start))), at - start - head
+            stated, length = int64(np.int32(word_at(data, start, 4))), at - start - head
             if stated != length:
                 return row, start, done, Stop.BAD_LENGTH.value, start, stated, length
             check, total = int64(data[at]), _sum(data, start + head, at)
@@ -242,7 +233,7 @@ def _decode(
 
 @compiled
 def _key(data: np.ndarray, at: int, width: int) -> uint64:
-    return _word(data, at) | (_word(data, at + 4) << uint64(32) if width == 8 else uint64(0))
+    return word_at(data, at, 8) if width == 8 else word_at(data, at, 4)
 
 
 @compiled

@@ -11,6 +11,15 @@ from typing import NamedTuple, Self
 
 WINDOW_ROWS = 1 << 20
 WINDOW_CHUNKS = 256
+_BLOCKS_IN_A_BATCH = 512
+_MOST_BLOCK_ROWS = 64
+
+
+def block_rows(rows: int, batch_size: int) -> int:
+    """How many neighbours the shuffle of a split moves as one. Picking single rows out of memory
+    takes three times as long as copying runs, which only a long file in large batches notices."""
+    wanted = min(batch_size // _BLOCKS_IN_A_BATCH, _MOST_BLOCK_ROWS)
+    return max(wanted, 1) if rows > WINDOW_ROWS else 1
 
 
 class Run(NamedTuple):

@@ -75,7 +75,7 @@ class RowFinder(NamedTuple):
         table = np.array(rules, np.int64).reshape(-1, 6)
         rows = buffers.empty(keys.values.shape, np.int32)
         if (table[:, 0] == _IDENTITY).all() and not _any(keys.missing):
-            _identity_rows(keys.values, *table[:, 1:3].T.copy(), rows)
+            _identity_rows(*_flat(keys.values), *table[:, 1:3].T.copy(), rows)
         else:
             _rows(*keys, table, self.slots, rows)
         return rows
@@ -86,14 +86,24 @@ def _any(flags: np.ndarray) -> bool:
     return bool((flags if any(flags.strides) else flags[:1, :1]).any())
 
 
+def _flat(matrix: np.ndarray) -> tuple[np.ndarray, int]:
+    """A matrix's items along one axis, and the step from row to row. Some columns of wider records
+    aren't copied, and yet a loop over them is vectorised."""
+    step, odd = divmod(matrix.strides[0], matrix.itemsize)
+    if matrix.strides[1] != matrix.itemsize or odd or step < 0 or not matrix.size:
+        return matrix.ravel(), matrix.shape[1]
+    span = (len(matrix) - 1) * step + matrix.shape[1]
+    return np.lib.stride_tricks.as_strided(matrix, (span,), (matrix.itemsize,)), step
+
+
 @compiled
 def _identity_rows(
-    keys: np.ndarray, counts: np.ndarray, firsts: np.ndarray, rows: np.ndarray
+    keys: np.ndarray, step: int, counts: np.ndarray, firsts: np.ndarray, rows: np.ndarray
 ) -> None:
     """`_rows` without its branches, for ids that need no more than a range check."""
-    for i in range(keys.shape[0]):
-        for j in range(keys.shape[1]):
-            row = np.int64(keys[i, j]) - firsts[j]
+    for i in range(len(rows)):
+        for j in range(len(counts)):
+            row = np.int64(keys[uint64(i * step + j)]) - firsts[j]
             rows[i, j] = row if uint64(row) < uint64(counts[j]) else NO_ROW
 
 

@@ -91,7 +91,7 @@ def on_host(infos: Iterable[Info], together: int) -> Iterator[Info]:
 
 def _rows(tree: Any) -> list[Any]:
     leaves, structure = jax.tree.flatten(tree)
-    return [structure.unflatten(row) for row in zip(*leaves, strict=True)]
+    return [jax.tree.unflatten(structure, row) for row in zip(*leaves, strict=True)]
 
 
 _unstack: Callable[[Batch], list[Batch]] = jax.jit(_rows)

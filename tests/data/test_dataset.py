@@ -7,7 +7,7 @@ import pyarrow.csv
 import pyarrow.parquet as pq
 import pytest
 
-from jctr.data import threads
+from jctr.data import schedule, threads
 from jctr.data.encoding import Encoding
 from tests.data.helpers import assert_same, bags, dataset, fitted, identity, plain, refusal, source
 
@@ -84,6 +84,28 @@ def test_an_epoch_holds_every_row_once_and_whole(shuffled):
     assert_same((dense[:, 0], labels, weights), (-n, n % 2, n + 1))
     lists = [[key for key, _ in bag] for batch in batches for (bag,) in bags(batch)]
     assert lists == [*map(tags, n[:28]), *[[]] * 20, *map(tags, n[28:])]
+
+
+@pytest.mark.parametrize("block", [3, 8])
+def test_large_batches_of_a_long_file_move_neighbours_together(small_chunks, monkeypatch, block):
+    monkeypatch.setattr(schedule, "_BLOCKS_IN_A_BATCH", 48 // block)
+    data = prepared(table(), seed=3)
+    batches, n = list(data.batches("train")), order(data)
+
+    assert sorted(n) == list(range(ROWS)) and n != order(data, epoch=1)
+    assert 0.4 < np.mean(np.diff(n) == 1) < 1 - 0.9 / block  # single rows give under 0.2
+    for batch in batches:
+        rows = batch.keys[batch.weights > 0, 0]
+        assert_same(batch.dense[: len(rows), 0], -rows)
+        assert [[key for key, _ in bag] for (bag,) in bags(batch)][: len(rows)] == [
+            *map(tags, rows)
+        ]
+    assert_same(list(data.batches("train", start=5)), batches[5:])
+
+
+def test_small_batches_and_short_files_move_rows_singly():
+    cases = (10**9, 1000), (2**20, 65_536), (10**9, 4096), (10**9, 10**6)
+    assert [schedule.block_rows(*case) for case in cases] == [1, 1, 8, 64]
 
 
 def test_starting_late_equals_skipping_whatever_the_threads(shuffled, monkeypatch):

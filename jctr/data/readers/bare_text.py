@@ -7,6 +7,7 @@ lie, to the same result, several times as fast.
 import dataclasses
 import functools
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -45,7 +46,7 @@ class _Cells(Block):
         if cells.sentinels(*missing):
             return super().numbers(names, missing)
         values = buffers.empty((len(self), len(names)), np.float64)
-        for at in np.flatnonzero(_read_numbers(*self._cells(names), values)):
+        for at in np.flatnonzero(_read_numbers(*self._cells(names), values)).tolist():
             values[:, at] = self.read(names[at], cells.numbers, missing)
         return values
 
@@ -73,7 +74,7 @@ def parse(
     starts = buffers.empty((rows * columns + 2,), uint32)
     if not _split(data, separator, columns, starts):
         return None
-    firsts = np.arange(0, rows * columns, columns, uint32)
+    firsts = np.arange(0, rows * columns, columns, dtype=uint32)
     return _Cells(firsts, chunk.locate, data, starts, positions)
 
 
@@ -86,7 +87,7 @@ def _keys_of_missing(*missing: str) -> tuple[np.ndarray, np.ndarray]:
 
 
 @compiled
-def _census(data: np.ndarray, separator: int) -> tuple[int, int, int]:
+def _census(data: np.ndarray, separator: int) -> tuple[uint32, uint32, uint32]:
     """Counts line feeds, separators, and quotes, spaces, control codes and bytes beyond ASCII."""
     feeds = separators = others = uint32(0)
     for at in range(len(data)):
@@ -168,11 +169,11 @@ def _read_numbers(
             negative = data[uint64(start)] == ord("-")
             whole, digits, decimals = 0, 0, 0
             for place in range(start + negative, stop):
-                byte = np.int64(data[uint64(place)])
+                byte: Any = np.int64(data[uint64(place)])
                 if ord("0") <= byte <= ord("9"):
                     whole, digits = 10 * whole + byte - ord("0"), digits + 1
                 elif byte == ord(".") and digits and not decimals:
-                    decimals = stop - place - 1
+                    decimals = int(stop - place - 1)
                 else:
                     others[at] = True
             if digits > _EXACT_DIGITS or decimals > digits or (negative and not digits):

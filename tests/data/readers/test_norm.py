@@ -216,7 +216,7 @@ def bounds_checked():
     """The decoder's loops compiled again, to raise on any index out of bounds."""
     checked = numba.njit(boundscheck=True)
     with pytest.MonkeyPatch.context() as patch:
-        for name in "_word", "_key", "_sum", "_decode":
+        for name in "word_at", "_key", "_sum", "_decode":
             patch.setattr(norm_records, name, checked(getattr(norm_records, name).py_func))
         patch.setattr(norm_index, "FIRST_BYTES", 50)
         yield

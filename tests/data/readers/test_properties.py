@@ -10,10 +10,11 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from jctr.data import cells, hashing
-from jctr.data.readers import lines
+from jctr.data.readers import bare_text, lines
 from jctr.errors import Error
 from tests.data.helpers import encode, key, source
 from tests.data.readers.hugectr_bytes import draw, norm
+from tests.data.readers.test_bare_text import CELL, assert_as_arrow
 
 quick = settings(max_examples=80, suppress_health_check=[HealthCheck.function_scoped_fixture])
 
@@ -86,9 +87,14 @@ def test_any_file_list_gives_the_files_it_counts_or_an_error(write, recwarn, tex
 def bounds_checked():
     """The loops over text compiled again, to raise on any index out of bounds."""
     checked = numba.njit(boundscheck=True)
-    loops = {hashing: ["_word", "xxh64"], cells: ["xxh64", "_integer", "_keys_of_text"]}
+    loops = {
+        hashing: ["word_at", "xxh64"],
+        cells: ["xxh64", "integer", "key_of", "_keys_of_text"],
+        lines: ["_count"],
+        bare_text: ["_census", "_split", "_copy_out", "_read_keys", "_read_numbers"],
+    }
     with pytest.MonkeyPatch.context() as patch:
-        for module, names in (loops | {lines: ["_count"]}).items():
+        for module, names in loops.items():
             for name in names:
                 patch.setattr(module, name, checked(getattr(module, name).py_func))
         yield
@@ -103,3 +109,10 @@ def test_the_loops_over_text_stay_within_it(bounds_checked, text):
     split = (text.encode() + b".").splitlines()
     rows, indented = sum(map(bool, text.encode().splitlines())), (s[:1] == b" " for s in split)
     assert lines._count(data) == (rows, len(split) - 1, sum(indented))
+
+
+@pytest.mark.slow
+@settings(max_examples=500)
+@given(st.lists(st.lists(CELL, min_size=2, max_size=4), min_size=1, max_size=4), st.booleans())
+def test_the_loops_over_bare_cells_stay_within_them(bounds_checked, rows, ended):
+    assert_as_arrow("4,5,6\n" + "\n".join(map(",".join, rows)) + "\n" * ended)
