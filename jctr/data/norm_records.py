@@ -13,7 +13,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy import int64, uint64
 
-from jctr.data import buffers
 from jctr.data.hashing import compiled, word_at
 from jctr.data.samples import Samples
 
@@ -22,8 +21,6 @@ HEADER = struct.Struct("<5q24x")
 FRAME_BYTES = 5
 MAX_RECORD_BYTES = 16 << 20
 _NEEDS_COUNTS = -1
-_MANY = 8192
-"""So many records are worth a loop that is compiled for their very layout."""
 
 
 class Header(NamedTuple):
@@ -75,8 +72,6 @@ class Decoded(NamedTuple):
 
 def decode(data: np.ndarray, header: Header, key_type: np.dtype, limit: int) -> Decoded:
     """Up to `limit` records from the start of `data`, which may hold any bytes at all."""
-    if limit >= _MANY and (plain := _decode_plain(data, header, key_type, limit)):
-        return plain
     room = min(limit, len(data) // header.record_size(0) + 1)
     labels, dense = (np.empty((room, width), np.uint32) for width in (header.labels, header.dense))
     fill = functools.partial(_decode, data, header.summed, labels, dense)
@@ -104,70 +99,6 @@ def encode(samples: Samples, *, summed: bool) -> np.ndarray:
     data = np.empty(size, np.uint8)
     _encode(floats.view(np.uint8), counts, keys.view(np.uint8), keys.itemsize, summed, data)
     return data
-
-
-def _decode_plain(
-    data: np.ndarray, header: Header, key_type: np.dtype, rows: int
-) -> Decoded | None:
-    """None unless there are `rows` sound records with one key in each slot.
-
-    Record types give the loops fixed lengths, which makes them twice as fast.
-    """
-    size, head = header.record_size(key_type.itemsize), 4 * header.summed
-    if rows * size > len(data) or not header.slots:
-        return None
-    data, words = data[: rows * size], key_type.itemsize // 4
-
-    def records(**fields: tuple[Any, int]) -> np.ndarray:
-        formats, offsets = zip(*fields.values(), strict=True)
-        layout = {"names": list(fields), "formats": formats, "offsets": offsets, "itemsize": size}
-        return data.view(np.dtype(layout))  # type: ignore[call-overload]
-
-    count = header.labels + header.dense
-    parts = {
-        "floats": (("<u4", (count,)), head),
-        "slots": (("<u4", (header.slots, 1 + words)), head + 4 * count),
-    }
-    labels, dense = (buffers.empty((rows, n), np.uint32) for n in (header.labels, header.dense))
-    keys = buffers.empty((rows, header.slots, words), np.uint32)
-    if header.summed:
-        body = ("u1", (size - FRAME_BYTES,))
-        if not _frames_hold(records(length=("<i4", 0), body=(body, 4), check=("u1", size - 1))):
-            return None
-    if not _unpack(records(**parts), labels, dense, keys.ravel()):
-        return None
-    samples = Samples(labels.view(np.float32), dense.view(np.float32), keys.view(key_type)[..., 0])
-    return Decoded(samples, len(data), np.zeros(header.slots, bool), Stop.DONE, len(data), 0, 0)
-
-
-@compiled
-def _frames_hold(records: np.ndarray) -> bool:
-    hold = True
-    for record in records:
-        total = np.uint8(0)
-        for at in range(len(record.body)):
-            total = np.uint8(total + record.body[at])
-        hold &= (total == record.check) & (record.length == len(record.body))
-    return hold
-
-
-@compiled
-def _unpack(records: np.ndarray, labels: np.ndarray, dense: np.ndarray, keys: np.ndarray) -> bool:
-    """Fills the arrays, and says whether each slot did hold one key."""
-    others = np.uint32(0)
-    for row in range(len(records)):
-        floats, slots = records[row].floats, records[row].slots
-        for at in range(len(floats)):
-            if at < labels.shape[1]:
-                labels[row, at] = floats[at]
-            else:
-                dense[row, uint64(at - labels.shape[1])] = floats[at]
-        words = slots.shape[1] - 1
-        for slot in range(len(slots)):
-            others |= slots[slot, 0] ^ np.uint32(1)
-            for word in range(words):
-                keys[uint64((row * len(slots) + slot) * words + word)] = slots[slot, 1 + word]
-    return not others
 
 
 @compiled

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.fs
 
-from jctr.data import cells
+from jctr.data import buffers, cells
 from jctr.data.block import Block
 from jctr.data.features import MAX_COLUMNS, Categorical, Dense
 from jctr.data.samples import slot_offsets
@@ -154,8 +154,22 @@ def read_into(array: np.ndarray, path: str, offset: int) -> None:
     """Fills `array` with bytes that the file had when it was opened."""
     with reading(path), open_seekable(path) as file:
         file.seek(offset)
-        if file.readinto(array) != array.nbytes:
-            raise OSError("it has shrunk since it was opened")
+        _fill(array, file)
+
+
+def pieces(path: str, offset: int, size: int, step: int) -> Iterator[np.ndarray]:
+    """`size` bytes, `step` at a time, each over the last. A remote file's come in one request."""
+    room = buffers.empty((size if "://" in path else step,), np.uint8)
+    with reading(path), open_seekable(path) as file:
+        file.seek(offset)
+        for start in range(0, size, len(room)):
+            _fill(piece := room[: size - start], file)
+            yield piece
+
+
+def _fill(array: np.ndarray, file: pa.NativeFile) -> None:
+    if file.readinto(array) != array.nbytes:
+        raise OSError("it has shrunk since it was opened")
 
 
 def open_stream(path: str) -> pa.NativeFile:

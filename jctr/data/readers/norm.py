@@ -10,7 +10,7 @@ import pyarrow as pa
 from jctr.data import buffers, cells, norm_records, threads
 from jctr.data.block import Block
 from jctr.data.config import NormLayout
-from jctr.data.readers import base, norm_index
+from jctr.data.readers import base, norm_index, norm_plain
 from jctr.data.readers.norm_index import Index, Span
 from jctr.data.samples import KEY_TYPES, Columns, Samples
 
@@ -77,16 +77,12 @@ def open_norm(paths: Sequence[str], layout: NormLayout, label: str) -> list[base
     features = columns.features(lists=[columns.slots[at] for at in np.flatnonzero(lists)])
 
     def parse(index: Index, span: Span, names: Sequence[str]) -> Block:
-        path, data = index.path, buffers.empty((span.size,), np.uint8)
-        base.read_into(data, path, span.offset)
-        decoded = norm_records.decode(data, index.header, KEY_TYPES[index.key_type], span.rows)
-        if (len(decoded.samples), decoded.size) != (span.rows, span.size):
-            raise norm_index.error(path, decoded, span.offset, span.first_row)
+        samples, listed = _read(index, span)
         return _Records(
-            decoded.samples,
-            lambda row: f"{path}, record {span.first_row + row + 1}",
-            dict(zip(names, base.find_columns(path, columns.names, names), strict=True)),
-            lists | decoded.lists,
+            samples,
+            lambda row: f"{index.path}, record {span.first_row + row + 1}",
+            dict(zip(names, base.find_columns(index.path, columns.names, names), strict=True)),
+            lists | listed,
         )
 
     return [
@@ -99,3 +95,16 @@ def open_norm(paths: Sequence[str], layout: NormLayout, label: str) -> list[base
         )
         for index in indexes
     ]
+
+
+def _read(index: Index, span: Span) -> tuple[Samples, np.ndarray]:
+    """A span's samples, and which of their slots don't always hold one key."""
+    path, header, key_type = index.path, index.header, KEY_TYPES[index.key_type]
+    if samples := norm_plain.read(path, span, header, key_type):
+        return samples, np.zeros(header.slots, bool)
+    data = buffers.empty((span.size,), np.uint8)
+    base.read_into(data, path, span.offset)
+    decoded = norm_records.decode(data, header, key_type, span.rows)
+    if (len(decoded.samples), decoded.size) != (span.rows, span.size):
+        raise norm_index.error(path, decoded, span.offset, span.first_row)
+    return decoded.samples, decoded.lists

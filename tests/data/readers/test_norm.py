@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from jctr.data import norm_records, sample_writers
 from jctr.data.config import Holdout
-from jctr.data.readers import norm_index
+from jctr.data.readers import norm_index, norm_plain
 from jctr.data.samples import KEY_TYPES as DTYPES
 from jctr.data.samples import Columns, Samples
 from jctr.errors import Error
@@ -249,19 +249,21 @@ def test_any_damage_gives_the_reference_samples_or_an_error(
 @pytest.mark.parametrize("check", CHECKS)
 @pytest.mark.parametrize(("key_type", "dense"), [("I32", 2), ("I64", 0)])
 def test_the_loop_for_plain_records_agrees_with_the_general_one(
-    monkeypatch, check, key_type, dense
+    write, monkeypatch, check, key_type, dense
 ):
-    samples = draw(4, keys=KEYS[key_type], dense=dense)
-    records = norm(samples, check, key_type)[len(header(check, 0, 0, 0, 0)) :]
-    layout = norm_records.Header(check == "Sum", 4, 1, dense, 3)
+    samples = draw(5, keys=KEYS[key_type], dense=dense)
+    start, whole = len(header(check, 0, 0, 0, 0)), norm(samples, check, key_type)
+    layout = norm_records.Header(check == "Sum", 5, 1, dense, 3)
+    span = norm_index.Span(start, len(whole) - start, 0, 5)
+    monkeypatch.setattr(norm_plain, "_MANY", 1)
+    monkeypatch.setattr(norm_plain, "_PIECE_BYTES", span.size // 2)  # 2 records, 2 and then 1
 
-    def decoded(data, many):
-        monkeypatch.setattr(norm_records, "_MANY", many)
-        found = norm_records.decode(data, layout, DTYPES[key_type], 4)
-        return vars(found.samples), found.size, found.stop
-
-    whole = np.frombuffer(records, np.uint8)
-    assert norm_records._decode_plain(whole.copy(), layout, DTYPES[key_type], 4)
-    for damaged in range(len(records) + 1):
-        data = whole ^ (np.arange(len(whole)) == damaged)
-        assert_same(decoded(data, 1), decoded(data, 99))
+    for damaged in range(start, len(whole) + 1):
+        data = np.frombuffer(whole, np.uint8) ^ (np.arange(len(whole)) == damaged)
+        plain = norm_plain.read(str(write("a", data.tobytes())), span, layout, DTYPES[key_type])
+        general = norm_records.decode(data[start:], layout, DTYPES[key_type], 5)
+        if general.stop == norm_records.Stop.DONE and not general.lists.any():
+            assert_same(vars(plain), vars(general.samples))
+        else:
+            assert plain is None
+    assert plain
