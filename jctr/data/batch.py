@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Bool, Float32, Int32, UInt32
 
 from jctr.data import buffers
-from jctr.data.hashing import compiled
+from jctr.data.loops import compiled, copy
 
 Array = Any
 """A NumPy array as `data` yields it, or a JAX array once it is on a device."""
@@ -136,7 +136,7 @@ def _copy_runs(
             number, skipped = divmod(start, block)
             while start < stop:
                 row, count = firsts[number] + skipped, min(block - skipped, stop - start)
-                buffers.copy(target, place * width, source, row * width, count * width)
+                copy(target, place * width, source, row * width, count * width)
                 start, place, number, skipped = start + count, place + count, number + 1, 0
 
 

@@ -11,7 +11,8 @@ import pyarrow.compute as pc
 from numpy import uint64
 
 from jctr.data.features import MAX_LIST_IDS
-from jctr.data.hashing import compiled, inlined, word_at, xxh64
+from jctr.data.hashing import xxh64
+from jctr.data.loops import compiled, inlined, word_at
 
 WEIGHTED_ID = pa.struct([("id", pa.int64()), ("weight", pa.float32())])
 """The items of a list whose ids carry weights, as libsvm's do."""

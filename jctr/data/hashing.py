@@ -1,13 +1,9 @@
 """The hashes behind ids, crosses and hash buckets. Stored models depend on every bit of them."""
 
-import numba
 import numpy as np
 from numpy import uint64
 
-compiled = numba.njit(nogil=True, cache=True)
-"""Compiles a loop to machine code that threads can run side by side."""
-inlined = numba.njit(nogil=True, cache=True, forceinline=True)
-"""For a function of an array that a loop calls, since a call counts references to it."""
+from jctr.data.loops import compiled, inlined, word_at
 
 _P1 = uint64(0x9E3779B185EBCA87)
 _P2 = uint64(0xC2B2AE3D27D4EB4F)
@@ -19,15 +15,6 @@ _P5 = uint64(0x27D4EB2F165667C5)
 @compiled
 def _rotate(x: uint64, bits: int) -> uint64:
     return (x << uint64(bits)) | (x >> uint64(64 - bits))
-
-
-@inlined
-def word_at(data: np.ndarray, at: int, size: int) -> uint64:
-    """Little-endian bytes at any alignment. With unsigned indices, LLVM makes this one load."""
-    word = uint64(0)
-    for i in range(size):
-        word |= uint64(data[uint64(at) + uint64(i)]) << uint64(8 * i)
-    return word
 
 
 @compiled

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy import int64, uint64
 
-from jctr.data.hashing import compiled, word_at
+from jctr.data.loops import compiled, word_at
 from jctr.data.samples import Samples
 
 HEADER = struct.Struct("<5q24x")

@@ -8,7 +8,7 @@ from numpy import uint64
 from jctr.data import buffers
 from jctr.data.block import Block
 from jctr.data.features import MAX_MAGNITUDE, Dense
-from jctr.data.hashing import compiled
+from jctr.data.loops import compiled
 from jctr.data.schema import Number
 
 _FLOAT32_MAX = float(np.finfo(np.float32).max)

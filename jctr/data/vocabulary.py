@@ -9,7 +9,8 @@ from numpy import uint64
 from jctr.data import buffers
 from jctr.data.batch import NO_ROW
 from jctr.data.cells import Keys
-from jctr.data.hashing import compiled, mix
+from jctr.data.hashing import mix
+from jctr.data.loops import compiled
 from jctr.data.schema import Field, Table
 
 _KINDS = _VOCABULARY, _HASH, _IDENTITY, _DYNAMIC = range(4)

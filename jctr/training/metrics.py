@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Float
 
 from jctr.data import threads
-from jctr.data.hashing import compiled
+from jctr.data.loops import compiled
 
 Values = Float[np.ndarray, " rows"]
 T = TypeVar("T")

@@ -15,7 +15,7 @@ from numpy import uint32, uint64
 
 from jctr.data import buffers, cells
 from jctr.data.block import Block
-from jctr.data.hashing import compiled
+from jctr.data.loops import compiled
 from jctr.data.readers.lines import Lines
 
 _LINE_FEED = 10

@@ -12,7 +12,7 @@ from numpy import uint32
 
 from jctr.data import buffers, threads
 from jctr.data.block import Block
-from jctr.data.hashing import compiled
+from jctr.data.loops import compiled
 from jctr.data.readers import base
 from jctr.errors import Error
 

@@ -10,7 +10,7 @@ import numpy as np
 from numpy import uint64
 
 from jctr.data import buffers
-from jctr.data.hashing import compiled
+from jctr.data.loops import compiled
 from jctr.data.norm_records import FRAME_BYTES, Header
 from jctr.data.readers import base
 from jctr.data.readers.norm_index import Span
