@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from jctr.training import metrics
+from jctr.training import metrics, ranking
 
 
 def run(*, tiny: bool) -> dict[str, float]:
@@ -15,5 +15,5 @@ def run(*, tiny: bool) -> dict[str, float]:
     weights = metrics.counted(labels, np.ones(rows, np.float32))
     return {
         name: min(timeit.repeat(partial(metric, logits, labels, weights), number=1, repeat=3))
-        for name, metric in (("auc_seconds", metrics.auc), ("all_seconds", metrics.summarise))
+        for name, metric in (("auc_seconds", ranking.auc), ("all_seconds", metrics.summarise))
     }

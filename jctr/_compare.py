@@ -19,7 +19,7 @@ from jctr.config import Config
 from jctr.data.features import IdSettings
 from jctr.errors import Error, show
 from jctr.models import config as model_config
-from jctr.training import loop, memory, metrics, scoring
+from jctr.training import loop, memory, metrics, ranking, scoring
 from jctr.training.keeper import InMemory
 from jctr.training.progress import Progress
 from jctr.training.state import Spec
@@ -138,6 +138,6 @@ def _measure(spec: Spec, data: Data, split: str, label: str) -> dict[str, Measur
     parts = (scores[:3] for scores in scoring.score(spec, state, data, split))
     logits, labels, weights = map(np.concatenate, zip(*parts, strict=True))
     weights = metrics.counted(labels, weights, data.negative_sampling.get(split, 1))
-    if metrics.auc(logits, labels, weights) is None:
+    if ranking.auc(logits, labels, weights) is None:
         raise Error(f"The {split} data has only one class, so no AUC. Give rows of both.")
     return {name: measure(logits, labels, weights) for name, measure in _METRICS.items()}

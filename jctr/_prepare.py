@@ -18,7 +18,7 @@ from jctr.data.encoding import Encoding
 from jctr.data.source import Source
 from jctr.errors import Error, show
 from jctr.routing.mesh import own_devices
-from jctr.training import metrics
+from jctr.training import ranking
 from jctr.training.state import Spec
 
 SPLITS = "train", "valid", "test"
@@ -118,7 +118,7 @@ def _generate(config: Synthetic, label: str, stream: int) -> tuple[pa.Table, flo
     table = pa.concat_tables(
         synthetic.chunks(config.model_copy(update={"rows": rows}), label, stream=stream)
     )
-    best = metrics.auc(table[synthetic.TRUTH].to_numpy(), table[label].to_numpy(), np.ones(rows))
+    best = ranking.auc(table[synthetic.TRUTH].to_numpy(), table[label].to_numpy(), np.ones(rows))
     return table.drop_columns(synthetic.TRUTH), best
 
 

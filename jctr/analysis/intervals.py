@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jctr.training.metrics import Values
+from jctr.training.pieces import Values
 
 
 class Measured(NamedTuple):

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from jctr.errors import Error, show
-from jctr.training import metrics
-from jctr.training.metrics import Values
+from jctr.training import metrics, ranking
+from jctr.training.pieces import Values
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -47,9 +47,9 @@ def curves(history: History, *, axes: "Sequence[Axes] | None", label: str) -> "S
 def roc(
     logits: Values, labels: Values, weights: Values, *, ax: "Axes | None", label: str
 ) -> "Axes":
-    if (auc := metrics.auc(logits, labels, weights)) is None:
+    if (auc := ranking.auc(logits, labels, weights)) is None:
         raise Error("A ROC curve needs both clicks and non-clicks. Give rows that have both.")
-    false, true = metrics.roc(logits, labels, weights)
+    false, true = ranking.roc(logits, labels, weights)
     # Points evenly spaced along the curve, since millions would look the same.
     shown = np.unique(np.searchsorted(false + true, np.linspace(0, 2, _ROC_POINTS)))
     ax = _with_diagonal(ax)

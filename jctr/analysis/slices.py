@@ -8,8 +8,8 @@ import numpy as np
 from jctr.data import cells
 from jctr.data.block import Block
 from jctr.data.source import Source
-from jctr.training import metrics
-from jctr.training.metrics import Values
+from jctr.training import metrics, ranking
+from jctr.training.pieces import Values
 
 
 def within_groups(
@@ -19,7 +19,7 @@ def within_groups(
     parts = source.map(lambda _, block: block.read(column, cells.keys, missing), [column])
     keys, absent = _joined(list(parts))
     logits, labels, weights = (values[~absent] for values in scored)
-    auc, groups = metrics.grouped_auc(logits, labels, weights, keys[~absent])
+    auc, groups = ranking.grouped_auc(logits, labels, weights, keys[~absent])
     return {"grouped_auc": auc, "groups": groups}
 
 

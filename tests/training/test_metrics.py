@@ -2,14 +2,14 @@ import numpy as np
 import pytest
 from sklearn.metrics import log_loss, roc_auc_score
 
-from jctr.training import metrics
+from jctr.training import metrics, pieces, ranking
 
 
 @pytest.mark.parametrize("weighted", [False, True])
 @pytest.mark.parametrize("decimals", [0, 6])  # rounded to whole numbers, nearly all scores tie
 @pytest.mark.parametrize("piece", [64, 320, 1 << 18])
 def test_metrics_match_scikit_learn(monkeypatch, weighted, decimals, piece):
-    monkeypatch.setattr(metrics, "PIECE_ROWS", piece)
+    monkeypatch.setattr(pieces, "ROWS", piece)
     rng = np.random.default_rng(0)
     logits = rng.normal(size=5000).round(decimals).astype(np.float32)
     chance = 1 / (1 + np.exp(-logits.astype(float)))
@@ -37,11 +37,11 @@ def test_one_class_has_a_log_loss_but_no_auc(label):
 
 @pytest.mark.parametrize("piece", [64, 1 << 18])
 def test_a_soft_label_counts_as_part_click_and_part_not(monkeypatch, piece):
-    monkeypatch.setattr(metrics, "PIECE_ROWS", piece)
+    monkeypatch.setattr(pieces, "ROWS", piece)
     scores, labels = np.random.default_rng(0).random((2, 1000)).round(2)
     both = np.repeat([1, 0], 1000), np.tile(scores, 2)
     want = roc_auc_score(*both, sample_weight=np.append(labels, 1 - labels))
-    assert metrics.auc(scores, labels, np.ones(1000)) == pytest.approx(want, rel=1e-9)
+    assert ranking.auc(scores, labels, np.ones(1000)) == pytest.approx(want, rel=1e-9)
 
 
 def test_no_rows_define_nothing():

@@ -10,7 +10,7 @@ import pytest
 
 import jctr
 from jctr.precision import scaling
-from jctr.training import metrics, snapshot
+from jctr.training import ranking, snapshot
 from tests import helpers
 
 HALF = {"compute": "float16"}
@@ -158,7 +158,7 @@ def test_a_deep_wide_and_deep_with_a_tiny_epsilon_learns_as_in_float32_from_any_
             state, _ = helpers.trained(spec, list(data.batches("train")) * 4, seed=seed)
             assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(state))
             logits = np.concatenate([jctr.apply(spec, state, b) for b in data.batches("test")])
-            yield metrics.auc(logits, splits["test"]["click"], np.ones(4000))
+            yield ranking.auc(logits, splits["test"]["click"], np.ones(4000))
 
     half, full = list(aucs("float16")), list(aucs("float32"))
     assert min(full) > 0.75
