@@ -14,13 +14,13 @@ import typer
 
 from jctr._atomic import atomic_file
 from jctr._console import note
+from jctr._prepare import SPLITS
 from jctr.data import criteo, readers, sample_writers
 from jctr.data.config import DataConfig, RawLayout
 from jctr.data.samples import Columns, Samples
 from jctr.data.source import Source
 from jctr.errors import Error, show
 
-_SPLITS = "train", "valid", "test"
 _LIST = "_file_list.txt"
 
 From = enum.StrEnum("From", ["auto", "criteo", "norm", "raw", "raw-float", "parquet"])
@@ -79,7 +79,7 @@ def convert(
     ] = False,
 ) -> None:
     """Write HugeCTR's Norm, Raw or Parquet, from one of those or from a raw Criteo log."""
-    if len(inputs) > len(_SPLITS):
+    if len(inputs) > len(SPLITS):
         raise Error(
             f"{len(inputs)} inputs were given, for train, valid and test. To give one of those "
             "several files, name their folder or list, or put a glob in quotes."
@@ -107,7 +107,7 @@ def convert(
 
     facts = {"format": to.removesuffix("-float").title(), **_layout(found, to, check)}
     with atomic_file(final := output.resolve()) as folder:
-        for split, chunks in zip(_SPLITS, found.splits, strict=False):
+        for split, chunks in zip(SPLITS, found.splits, strict=False):
             name, rows = _write(folder, final, split, chunks, found, to, check, rows_per_file)
             note(f"Converted {rows:,} rows for {split}")
             prefix = {"train": "", "valid": "eval_", "test": "test_"}[split]

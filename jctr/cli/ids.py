@@ -37,7 +37,7 @@ def count(
     max_norm: Norm = None,
 ) -> None:
     """Count the ids that meet every condition."""
-    model = load_run(run, overrides=parse_overrides(overrides or ()))
+    model = _load(run, overrides)
     counts = dynamic.count(model, **_conditions(model, table, stale, since, max_norm))
     print(printable(aligned(list(counts.items()), labels=1)))
 
@@ -55,7 +55,7 @@ def erase(
     """Copy a run without the ids that meet every condition."""
     if stale is None and since is None and max_norm is None:
         raise Error("Nothing says which ids to erase. Give --stale, --since or --max-norm.")
-    model = load_run(run, overrides=parse_overrides(overrides or ()))
+    model = _load(run, overrides)
     left = dynamic.erase(model, output=output, **_conditions(model, table, stale, since, max_norm))
     held, kept = (sum(dynamic.count(each).values()) for each in (model, left))
     print(f"Erased {held - kept:,} of {held:,} ids, and wrote {output}")
@@ -74,10 +74,14 @@ def export(
     """Write the keys and rows of the ids that meet every condition."""
     if readers.format_of(output.name) != "parquet":
         raise Error(f"--output is {output}. Name a .parquet file.")
-    model = load_run(run, overrides=parse_overrides(overrides or ()))
+    model = _load(run, overrides)
     rows = dynamic.export(model, **_conditions(model, table, stale, since, max_norm))
     write_tables(output, [rows])
     note(f"Wrote {len(rows):,} ids, as of step {int(model.state.step):,}, to {output}")
+
+
+def _load(folder: Path, overrides: list[str] | None) -> Run:
+    return load_run(folder, overrides=parse_overrides(overrides or ()))
 
 
 def _conditions(

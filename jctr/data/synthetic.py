@@ -15,7 +15,7 @@ import pyarrow as pa
 
 from jctr.data.config import Synthetic
 from jctr.data.readers.base import CHUNK_ROWS
-from jctr.data.readers.raw import column_names
+from jctr.data.samples import Columns
 
 TRUTH = "true_probability"
 
@@ -37,10 +37,10 @@ def chunks(config: Synthetic, label: str = "label", *, stream: int = 0) -> Itera
         yield _draw(rng, min(CHUNK_ROWS, config.rows - start), config, label)
 
 
-def power_law(rng: np.random.Generator, size: int, count: int) -> np.ndarray:
-    """Draws ranks below `size`, rank r with a chance of about (r + 1) ** -1.1."""
-    power = 1 - _EXPONENT
-    ranks = (1 + rng.random(count) * ((size + 1.0) ** power - 1)) ** (1 / power) - 1
+def power_law(uniform: np.ndarray, size: int | np.ndarray, exponent: float) -> np.ndarray:
+    """From uniform draws to ranks below `size`, r with a chance of about (r + 1) ** -exponent."""
+    power = 1 - exponent
+    ranks = (1 + uniform * ((size + 1.0) ** power - 1)) ** (1 / power) - 1
     return np.minimum(ranks.astype(np.int64), size - 1)
 
 
@@ -50,7 +50,7 @@ def scatter(ranks: np.ndarray, size: int) -> np.ndarray:
 
 
 def _draw(rng: np.random.Generator, rows: int, config: Synthetic, label: str) -> pa.Table:
-    ranks = [power_law(rng, size, rows) for size in config.sizes]
+    ranks = [power_law(rng.random(rows), size, _EXPONENT) for size in config.sizes]
     effects = [
         _Effects(*(values[rank % _EFFECTS] for values in _effects(column, size)))
         for column, (rank, size) in enumerate(zip(ranks, config.sizes, strict=True))
@@ -63,7 +63,7 @@ def _draw(rng: np.random.Generator, rows: int, config: Synthetic, label: str) ->
         + _blend([(a.vectors * b.vectors).sum(axis=1) / _RANK**0.5 for a, b in pairs], 1.5)
     )
     truth = np.broadcast_to(1 / (1 + np.exp(1.8 - logits)), rows)
-    dense, slots = column_names(config.dense, len(config.sizes))
+    _, dense, slots = Columns.numbered(1, config.dense, len(config.sizes))
     ids = [scatter(rank, size) for rank, size in zip(ranks, config.sizes, strict=True)]
     clicks = (rng.random(rows) < truth).astype(np.int32)
     return pa.table([clicks, *numbers, *ids, np.array(truth)], [label, *dense, *slots, TRUTH])

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from jctr._console import note
-from jctr.data import sample_writers
+from jctr.data import sample_writers, synthetic
 from jctr.data.readers.base import CHUNK_ROWS
 from jctr.data.samples import Samples
 from jctr.errors import Error
@@ -135,9 +135,7 @@ def _floats(config: Config, rng: np.random.Generator, rows: int) -> tuple[np.nda
 
 
 def _below(rng: np.random.Generator, sizes: np.ndarray, tail: str | None) -> np.ndarray:
-    """An integer below each size: uniform, or r with a chance of about (r + 1) ** -exponent."""
+    """An integer below each size: uniform, or from a power law."""
     if tail is None:
         return rng.integers(0, sizes)
-    power = 1 - TAILS[tail]
-    ranks = (1 + rng.random(sizes.shape) * ((sizes + 1.0) ** power - 1)) ** (1 / power) - 1
-    return np.minimum(ranks.astype(np.int64), sizes - 1)
+    return synthetic.power_law(rng.random(sizes.shape), sizes, TAILS[tail])

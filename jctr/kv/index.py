@@ -128,7 +128,6 @@ def admit(
     epoch: ArrayLike = 0,
     may_insert: ArrayLike = True,
     may_evict: ArrayLike = True,
-    found: Int32[Array, " n"] | None = None,
     target: Target,
 ) -> tuple[Index, Outcome]:
     """Scores the keys that are held, then lets the others compete for their buckets.
@@ -144,9 +143,8 @@ def admit(
         clock: The time for the two LRU strategies, such as `words.pair(step)`.
         may_insert: A key that isn't held competes if this is true for any of its copies.
         may_evict: Where false, only vacant slots are taken. The same for all keys of a bucket.
-        found: What `locate` gives for this index, if the caller has it.
     """
-    found = locate(index, keys, buckets, target=target) if found is None else found
+    found = locate(index, keys, buckets, target=target)
     # Under the LRU strategies all copies of a hit write the same score, so they needn't be matched.
     matched = jnp.where(found < 0, buckets, -1) if strategy in strategies.TIMED else buckets
     last = last_copy(keys, matched, target=target)

@@ -70,6 +70,10 @@ class Policy(Settings):
         return type(self)(**(dict(self) | changes))
 
 
+def all_highest(policy: Policy) -> bool:
+    return {*map(policy.resolve, KINDS), *(policy.layers or {}).values()} == {"highest"}
+
+
 def checked_kind(kind: Any) -> Kind:
     if kind not in KINDS:
         raise Error(f"There is no kind of operation {show(kind)}. Choose from {', '.join(KINDS)}.")

@@ -19,7 +19,7 @@ from jaxtyping import Array
 
 from jctr.precision import products
 from jctr.precision.config import AMPERE
-from jctr.precision.policy import KINDS, Kind, Level, Policy
+from jctr.precision.policy import Kind, Level, Policy, all_highest
 
 T = TypeVar("T")
 
@@ -51,9 +51,8 @@ def obeying(policy: Policy, capability: int | None, run: Callable[[], T]) -> T:
 
     `capability` is the device's CUDA compute capability, or None if it has none.
     """
-    levels = {*map(policy.resolve, KINDS), *(policy.layers or {}).values()}
     old_gpu = capability is not None and capability < AMPERE
-    if levels == {"highest"} or (old_gpu and not policy.emulate):
+    if all_highest(policy) or (old_gpu and not policy.emulate):
         with exact():
             return run()
     program, shapes = _trace(run)

@@ -11,7 +11,7 @@ import pyarrow as pa
 from jctr._console import is_primary
 from jctr.data.encoding import Encoding
 from jctr.errors import Error, show, suggest
-from jctr.precision.policy import KINDS
+from jctr.precision.policy import all_highest
 from jctr.routing.processes import barrier
 from jctr.serving import folder as export_folder
 from jctr.serving import inputs, probe, program, saved_model
@@ -63,9 +63,7 @@ def write(
 
 
 def _checked(difference: float, spec: Spec, manifest: Manifest) -> float:
-    policy = spec.precision
-    levels = {*map(policy.resolve, KINDS), *(policy.layers or {}).values()}
-    exact = spec.layout.dtype == "float32" and levels == {"highest"}
+    exact = spec.layout.dtype == "float32" and all_highest(spec.precision)
     tolerance = EXACT_TOLERANCE if exact else ROUNDED_TOLERANCE
     if not difference <= tolerance:
         raise Error(

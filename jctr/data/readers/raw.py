@@ -56,12 +56,6 @@ class _Records(Block):
         return words if self.shifts is None else words + self.shifts[columns]
 
 
-def column_names(dense: int, slots: int) -> tuple[tuple[str, ...], tuple[str, ...]]:
-    """The dense and the categorical columns, named as Criteo's are."""
-    columns = Columns.numbered(1, dense, slots)
-    return columns.dense, columns.slots
-
-
 def open_raw(path: str, config: DataConfig, label: str, split: str) -> base.File:
     layout = config.raw
     base.check_width(f"{path}, by data.raw", layout.labels + layout.dense + layout.slots)
