@@ -112,6 +112,16 @@ def write_metrics(folder: Path, metrics: Mapping[str, Any]) -> None:
     _atomic.write_text(folder / "metrics.json", json.dumps(metrics, indent=2) + "\n")
 
 
+def read_metrics(folder: Path) -> dict[str, Any]:
+    """Nothing, if the run hasn't ended."""
+    try:
+        return dict(json.loads((path := folder / "metrics.json").read_bytes()))
+    except FileNotFoundError:
+        return {}
+    except (OSError, ValueError, TypeError):
+        raise Error(f"{path} is damaged. Remove it: the model doesn't need it.") from None
+
+
 def _differences(old: Any, new: Any, path: str) -> Iterator[str]:
     if path in _MAY_DIFFER or path.endswith(".placement") or old == new:
         return

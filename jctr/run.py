@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import json
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -194,13 +193,12 @@ def load_run(
     encoding = checkpoints.read_encoding(kept)
     spec = snapshot.for_scoring(_plan.make_spec(config, encoding.schema, model))
     spec, state = checkpoints.read_state(kept, spec)
-    scores = folder / "metrics.json"
     return Run(
         config=config,
         spec=spec,
         state=state,
         _encoding=encoding,
-        metrics=json.loads(scores.read_bytes()) if scores.exists() else {},
+        metrics=_run_folder.read_metrics(folder),
         history=manifest.progress.history,
         folder=folder,
     )

@@ -121,6 +121,14 @@ def test_a_changed_digit_in_the_document_is_damage(copy):
         helpers.saved(copy, 20)
 
 
+def test_damaged_metrics_are_named_and_the_model_opens_without_them(copy):
+    (path := copy / "metrics.json").write_text('{"valid": {"au')
+    with pytest.raises(jctr.Error, match=r"metrics.json is damaged. Remove it"):
+        jctr.load(copy)
+    path.unlink()
+    assert jctr.load(copy).metrics == {}
+
+
 def test_a_newer_format_is_refused_by_name(copy):
     rewrite(copy, format_version=2)
     with pytest.raises(jctr.Error, match=r"format version 2.*Upgrade jctr"):

@@ -138,14 +138,15 @@ class Scorer(abc.ABC):
         self, source: Source, *, labelled: bool = True
     ) -> tuple[tuple[np.ndarray, np.ndarray, np.ndarray], dict[str, int]]:
         """Every row's logit, label and weight, and by column how many ids were unseen."""
-        parts = [(np.zeros(0, np.float32),) * 3]
-        counts = np.zeros(len(self._encoding.schema.fields), int)
+        logits, labels, weights = np.empty((3, source.rows), np.float32)
+        counts, rows = np.zeros(len(self._encoding.schema.fields), int), slice(0, 0)
         for scores in self._score(source, labelled=labelled) if source.rows else ():
-            parts.append((scores.logits, scores.labels, scores.weights))
+            rows = slice(rows.stop, rows.stop + len(scores.logits))
+            logits[rows], labels[rows] = scores.logits, scores.labels
+            weights[rows] = metrics.counted(scores.labels, scores.weights)
             counts += scores.unseen
-        logits, labels, weights = map(np.concatenate, zip(*parts, strict=True))
-        scored = logits, labels, metrics.counted(labels, weights) if labelled else weights
-        return scored, self._report_unseen(counts, source.rows)
+        assert rows.stop == source.rows
+        return (logits, labels, weights), self._report_unseen(counts, source.rows)
 
     def _report_unseen(self, counts: np.ndarray, rows: int) -> dict[str, int]:
         """The counts by name, with a warning for each that is far above validation's."""
