@@ -4,9 +4,11 @@ import dataclasses
 import re
 
 import jax
+import numpy as np
 import pytest
 
 import jctr
+from jctr.hugectr import training
 from jctr.kernels import dense, launch, store
 from tests import helpers
 
@@ -14,9 +16,13 @@ TAGS = {"name": "tags", "separator": "|"}
 
 
 def lowered_for_cuda(target, **sections):
+    return step_text(target, helpers.config(**sections), train=helpers.clicks())
+
+
+def step_text(target, config, **splits):
     if launch.obstacle(target):
         pytest.skip(f"the kernels can't be compiled: {launch.obstacle(target)}")
-    spec, data = jctr.prepare(helpers.config(**sections), train=helpers.clicks())
+    spec, data = jctr.prepare(config, **splits)
     layout = dataclasses.replace(spec.layout, target=target)
     spec = dataclasses.replace(spec, layout=layout, algorithm_search=False)
     state, batch = jctr.init.eval_shape(spec, jax.random.key(0)), next(data.batches("train"))
@@ -142,6 +148,21 @@ def test_a_wide_mlp_is_fused_on_hopper_alone(target, products):
         precision={"compute": "bfloat16"},
     )
     assert sum("x400xbf16>" in line for line in launches(text)) == products
+
+
+def test_hugectr_s_own_dlrm_gets_the_fused_kernels(real_data, tmp_path):
+    batch = 55_296
+    np.zeros((batch, 40), np.int32).tofile(records := tmp_path / "records.bin")
+    changes = {"solver.batchsize": batch, "mesh.local": 1}
+    for prefix in "", "eval_":
+        changes[f"layers.0.{prefix}source"] = str(records)
+        changes[f"layers.0.{prefix}num_samples"] = batch
+    job = training.load(str(real_data / "hugectr-configs/v2.2/dlrm_fp16_64k.json"), changes)
+    calls = launches(step_text(90, job.native))
+    # The interaction both ways, and the update.
+    assert sum("tensor<187767425x128xf32>" in line for line in calls) == 3
+    # Seven layers forward, and backward all but the first of each MLP.
+    assert len(calls) == 3 + 7 + 5
 
 
 def test_an_older_gpu_gets_the_twins():
