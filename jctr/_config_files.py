@@ -234,7 +234,12 @@ def _describe(error: pydantic.ValidationError) -> str:
     ).lstrip(".")
     if first["type"] == "missing":
         return f"{path} is required. Add it, or pass {path}=... on the command line."
-    if first["type"] == "value_error":
-        return f"{path}{': ' if path else ''}{first['msg'].removeprefix('Value error, ')}"
-    wanted = first["msg"].replace("Input should", "should").replace("a valid tuple", "a list")
-    return f"{path} is {show(first['input'])}, but {wanted[0].lower()}{wanted[1:]}."
+    return wrong_value(path, first)
+
+
+def wrong_value(key: str, found: Mapping[str, Any]) -> str:
+    """One of Pydantic's errors as a sentence about `key`, which is empty for a whole config."""
+    if found["type"] == "value_error":
+        return f"{key}{': ' if key else ''}{found['msg'].removeprefix('Value error, ')}"
+    wanted = found["msg"].replace("Input should", "it should").replace("a valid tuple", "a list")
+    return f"{key} is {show(found['input'])}, but {wanted[0].lower()}{wanted[1:]}."

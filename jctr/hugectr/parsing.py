@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import pydantic
 
-from jctr._config_files import check_size, read_json
+from jctr._config_files import check_size, read_json, wrong_value
 from jctr._settings import Settings
 from jctr.data.features import MAX_COLUMNS
 from jctr.errors import Error, show, suggest
@@ -109,10 +109,7 @@ def _section(kind: type[Settings], tree: Any, path: Path, unknown: dict[Path, st
             key += f" (in {show(tree['name'])})"
         if first["type"] == "missing":
             raise Error(f"{key} is required. Add it.") from None
-        if first["type"] == "value_error":
-            raise Error(f"{key}: {first['msg'].removeprefix('Value error, ')}") from None
-        wanted = first["msg"].replace("Input should", "it should").replace("valid tuple", "list")
-        raise Error(f"{key} is {show(first['input'])}, but {wanted}.") from None
+        raise Error(wrong_value(key, first)) from None
 
 
 def _known(kind: type[Settings], tree: Any, path: Path, unknown: dict[Path, str]) -> Any:
