@@ -43,6 +43,10 @@ class Block:
         except cells.BadCell as bad:
             raise self.error(bad.row, name, str(bad)) from None
 
+    def zeros_and_ones(self, name: str) -> np.ndarray | None:
+        """A column in float32, if the reader can tell at a glance that it holds only 0 and 1."""
+        return None
+
     def numbers(self, names: Sequence[str], missing: Sequence[str]) -> np.ndarray:
         """The named columns as a [rows, names] matrix, with NaN for a missing value."""
         matrix = np.empty((len(names), len(self)), np.float64)

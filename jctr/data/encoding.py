@@ -36,7 +36,10 @@ class Encoding:
             columns = [block.read(name, labels.soft_labels) for name in schema.soft_labels]
             targets = np.stack(columns, axis=1).reshape(targets.shape)
         elif labelled:
-            targets = block.read(schema.label, labels.labels, schema.classes)
+            plain = None if schema.classes else block.zeros_and_ones(schema.label)
+            targets = (
+                block.read(schema.label, labels.labels, schema.classes) if plain is None else plain
+            )
         if labelled and schema.weight:
             weights = block.read(schema.weight, labels.weights, schema.missing)
         values = numeric.read(block, [number.name for number in schema.numbers], schema.missing)

@@ -11,8 +11,9 @@ from numpy import uint64
 
 compiled = numba.njit(nogil=True, cache=True)
 """Compiles a loop to machine code that threads can run side by side."""
-inlined = numba.njit(nogil=True, cache=True, forceinline=True)
-"""For a function of an array that a loop calls, since a call counts references to it."""
+inlined = numba.njit(nogil=True, cache=True, forceinline=True, _nrt=False)
+"""For a function of an array that a loop calls. It can't allocate, and so needn't count references
+to the array, which would take longer than hashing an id does."""
 
 
 @inlined

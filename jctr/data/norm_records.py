@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy import int64, uint64
 
-from jctr.data.loops import compiled, word_at
+from jctr.data.loops import compiled, inlined, word_at
 from jctr.data.samples import Samples
 
 HEADER = struct.Struct("<5q24x")
@@ -101,7 +101,7 @@ def encode(samples: Samples, *, summed: bool) -> np.ndarray:
     return data
 
 
-@compiled
+@inlined
 def _sum(data: np.ndarray, start: int, stop: int) -> int64:
     total = np.uint8(0)
     for at in range(uint64(start), uint64(stop)):
@@ -162,7 +162,7 @@ def _decode(
     return len(labels), start, done, Stop.DONE.value, start, 0, 0
 
 
-@compiled
+@inlined
 def _key(data: np.ndarray, at: int, width: int) -> uint64:
     return word_at(data, at, 8) if width == 8 else word_at(data, at, 4)
 

@@ -116,7 +116,9 @@ def _transform(values: np.ndarray, plan: np.ndarray, result: np.ndarray) -> None
     for row in range(len(values)):
         for at in range(len(plan)):
             x = np.float64(values[row, columns[at]])
+            missing = np.isnan(x)
+            x = 0.0 if missing else x  # which is as quick as any count, and predictable
             if plan[at, 1]:
                 counted = 0 <= x < len(_LOGS) and np.int64(x) == x
                 x = _LOGS[np.int64(x)] if counted else np.copysign(np.log1p(abs(x)), x)
-            result[row, at] = 0.0 if np.isnan(x) else (x - plan[at, 2]) / plan[at, 3]
+            result[row, at] = 0.0 if missing else (x - plan[at, 2]) / plan[at, 3]

@@ -10,7 +10,7 @@ from jctr.data import buffers
 from jctr.data.batch import NO_ROW
 from jctr.data.cells import Keys
 from jctr.data.hashing import mix
-from jctr.data.loops import compiled
+from jctr.data.loops import compiled, inlined
 from jctr.data.schema import Field, Table
 
 _KINDS = _VOCABULARY, _HASH, _IDENTITY, _DYNAMIC = range(4)
@@ -108,7 +108,7 @@ def _identity_rows(
             rows[i, j] = row if uint64(row) < uint64(counts[j]) else NO_ROW
 
 
-@compiled
+@inlined
 def _probe(slots: np.ndarray, start: int, size: int, key: int) -> int:
     """The slot that holds `key`, or the empty one where it would go."""
     at = np.int64(mix(key) & uint64(size - 1))
@@ -131,14 +131,14 @@ def _rows(
     for i in range(keys.shape[0]):
         for j in range(keys.shape[1]):
             key, kind, id_rows = np.int64(keys[i, j]), rules[j, 0], rules[j, 1]
-            if missing[i, j]:
-                rows[i, j] = rules[j, 4]
-            elif kind == _IDENTITY:
-                rows[i, j] = key - rules[j, 2] if 0 <= key - rules[j, 2] < id_rows else NO_ROW
+            if kind == _IDENTITY:
+                row = key - rules[j, 2] if 0 <= key - rules[j, 2] < id_rows else NO_ROW
             elif kind == _DYNAMIC:
-                rows[i, j] = rules[j, 5]
+                row = rules[j, 5]
             elif kind == _HASH:
-                rows[i, j] = mix(key) % uint64(id_rows)
+                row = np.int64(mix(key) % uint64(id_rows))
             else:
                 row = slots[_probe(slots, rules[j, 2], rules[j, 3], key), 1]
-                rows[i, j] = rules[j, 5] if row == NO_ROW else row
+                row = rules[j, 5] if row == NO_ROW else row
+            # Asking first would save less than the mispredicted branches cost.
+            rows[i, j] = rules[j, 4] if missing[i, j] else row

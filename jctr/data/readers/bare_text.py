@@ -15,13 +15,14 @@ from numpy import uint32, uint64
 
 from jctr.data import buffers, cells
 from jctr.data.block import Block
-from jctr.data.loops import compiled
+from jctr.data.loops import compiled, inlined, word_at
 from jctr.data.readers.lines import Lines
 
 _LINE_FEED = 10
 _EXACT_DIGITS = 15
 _POWERS = 10.0 ** np.arange(_EXACT_DIGITS + 1)
 _SIEVE = 4095
+_EACH_BYTE = uint64(0x0101010101010101)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,6 +42,10 @@ class _Cells(Block):
         return pa.Array.from_buffers(
             pa.large_binary(), len(self), [None, *map(pa.py_buffer, parts)]
         )
+
+    def zeros_and_ones(self, name: str) -> np.ndarray | None:
+        values = np.empty(len(self), np.float32)
+        return values if _read_bits(*self._cells([name]), values) else None
 
     def numbers(self, names: Sequence[str], missing: Sequence[str]) -> np.ndarray:
         if cells.sentinels(*missing):
@@ -130,6 +135,22 @@ def _copy_out(
 
 
 @compiled
+def _read_bits(
+    data: np.ndarray,
+    starts: np.ndarray,
+    firsts: np.ndarray,
+    columns: np.ndarray,
+    values: np.ndarray,
+) -> bool:
+    plain = True
+    for row in range(len(firsts)):
+        cell = firsts[row] + columns[0]
+        values[row] = digit = np.int64(data[starts[cell]]) - ord("0")
+        plain &= (starts[cell + uint64(1)] - starts[cell] == 2) & (digit >> 1 == 0)
+    return plain
+
+
+@compiled
 def _read_keys(
     data: np.ndarray,
     starts: np.ndarray,
@@ -166,6 +187,11 @@ def _read_numbers(
         for at in range(len(columns)):
             cell = firsts[row] + columns[at]
             start, stop = np.int64(starts[cell]), np.int64(starts[cell + uint64(1)]) - 1
+            if stop - start < 8 and start + 8 <= len(data):
+                is_count, count = _count(data, start, stop)
+                if is_count:
+                    values[row, at] = count if start < stop else np.nan
+                    continue
             negative = data[uint64(start)] == ord("-")
             whole, digits, decimals = 0, 0, 0
             for place in range(start + negative, stop):
@@ -183,3 +209,15 @@ def _read_numbers(
                 value = whole / _POWERS[decimals] if digits else np.nan
                 values[row, at] = -value if negative else value
     return others
+
+
+@inlined
+def _count(data: np.ndarray, start: int, stop: int) -> tuple[bool, int]:
+    """Whether up to seven bytes are all digits, and their value, with no branch on how many."""
+    word = word_at(data, start, 8) ^ (_EACH_BYTE * uint64(ord("0")))
+    word = word << uint64(8 * (7 - (stop - start))) << uint64(8)
+    above_nine = (word + _EACH_BYTE * uint64(0x80 - 10)) & (_EACH_BYTE * uint64(0x80))
+    word = (word * uint64(10) + (word >> uint64(8))) & uint64(0x00FF00FF00FF00FF)
+    word = (word * uint64(100) + (word >> uint64(16))) & uint64(0x0000FFFF0000FFFF)
+    word = (word * uint64(10_000) + (word >> uint64(32))) & uint64(0xFFFFFFFF)
+    return above_nine == 0, int(word)

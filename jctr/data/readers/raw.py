@@ -10,6 +10,7 @@ import pyarrow as pa
 from jctr.data import buffers, cells
 from jctr.data.block import Block
 from jctr.data.config import DataConfig
+from jctr.data.loops import compiled
 from jctr.data.readers import base
 from jctr.data.samples import Columns
 from jctr.errors import Error
@@ -32,6 +33,10 @@ class _Records(Block):
 
     def _select(self, rows: np.ndarray) -> np.ndarray:
         return self.table[rows]
+
+    def zeros_and_ones(self, name: str) -> np.ndarray | None:
+        words, values = self._integers([name], ()), np.empty(len(self), np.float32)
+        return values if words is not None and _read_bits(words, values) else None
 
     def numbers(self, names: Sequence[str], missing: Sequence[str]) -> np.ndarray:
         words = self._integers(names, missing)
@@ -101,3 +106,12 @@ def _count(path: str, record: int, samples: int | None) -> int:
             "data.raw.samples (in a HugeCTR config, num_samples or eval_num_samples)."
         )
     return samples or size // record
+
+
+@compiled
+def _read_bits(words: np.ndarray, values: np.ndarray) -> bool:
+    plain = True
+    for row in range(len(values)):
+        values[row] = words[row, 0]
+        plain &= words[row, 0] >> 1 == 0
+    return plain

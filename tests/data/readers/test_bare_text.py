@@ -5,6 +5,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from jctr.data import labels
 from jctr.data.readers import bare_text, lines, text
 from jctr.errors import Error
 
@@ -29,7 +30,11 @@ def outcomes(content, missing=("NA", "?")):
         except Error as error:
             return str(error)
 
-    readers = keys, lambda b: b.numbers(NAMES, missing), lambda b: b.column("c").to_pylist()
+    def clicks(block):
+        plain = block.zeros_and_ones("a")
+        return block.read("a", labels.labels, None) if plain is None else plain
+
+    readers = keys, lambda b: b.numbers(NAMES, missing), lambda b: b.column("c").to_pylist(), clicks
     return list(map(outcome, readers))
 
 
@@ -61,9 +66,15 @@ def test_any_other_text_is_left_to_arrow(pieces):
     assert_as_arrow("4,5,6\n" + "".join(pieces))
 
 
-def test_decimals_are_rounded_correctly():
+def test_counts_are_exact_and_decimals_are_rounded_correctly():
     rng = np.random.default_rng(0)
     digits = [str(rng.integers(10**n)) for n in rng.integers(1, 16, 3000)]
     words = [f"-{d[:1]}.{d[1:]}" if n % 2 else f"{d[:5]}.{d[5:]}" for n, d in enumerate(digits)]
-    _, numbers, _ = outcomes("".join(f"{word},,{word}\n" for word in words))
+    words += digits
+    numbers = outcomes("".join(f"{word},,{word}\n" for word in words))[1]
     assert numbers[::-1, 0].tolist() == list(map(float, words))
+
+
+@pytest.mark.parametrize("odd", ["/", ":", "2", "10", "01", "-1", "", "1/", ":1"])
+def test_the_neighbours_of_digits_and_of_labels_are_told_from_them(odd):
+    assert_as_arrow(f"0,,1\n{odd},,{odd}\n1,,1234567\n")
