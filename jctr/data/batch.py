@@ -1,17 +1,20 @@
 """A batch of encoded rows, and the few ways of rearranging one."""
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Float32, Int32, UInt32
+from jaxtyping import Bool, Float32, Int32, Int64, UInt32
 
 from jctr.data import buffers
 from jctr.data.loops import compiled, copy
 
 Array = Any
 """A NumPy array as `data` yields it, or a JAX array once it is on a device."""
+
+Runs = Int64[np.ndarray, "runs 3"]
+"""For each run of rows: the number of the batch that holds it, its start and its stop."""
 
 NO_ROW = -1
 """The key of padding. It reads zeros and updates nothing."""
@@ -58,6 +61,8 @@ class Shuffled(NamedTuple):
     as it goes, so that a row is copied once."""
 
     batch: Batch
+    data: tuple[np.ndarray, ...]
+    """The bytes of its arrays."""
     firsts: np.ndarray
     """For each block of rows in turn, where it starts in `batch`."""
     block: int
@@ -74,35 +79,35 @@ def shuffled(batch: Batch, rng: np.random.Generator, block: int) -> Shuffled:
         items = np.arange(lengths.sum()) + np.repeat(moved, lengths)
         lists = lists.map_ids(lambda array: array[items])
         lists = lists._replace(offsets=(offsets - moved[:, None]).astype(np.int32))
-    return Shuffled(batch._replace(lists=lists), firsts, block)
+    return Shuffled(batch._replace(lists=lists), _bytes(batch), firsts, block)
 
 
-def join(runs: Sequence[tuple[Batch | Shuffled, int, int]], size: int) -> Batch:
-    """Rows `start:stop` of each unpadded batch, end to end, then padding up to `size` rows."""
-    sources: dict[int, tuple[Shuffled, list[int]]] = {}
-    list_runs, filled = [], 0
-    for source, start, stop in runs:
-        rows = source if isinstance(source, Shuffled) else _as_one_block(source)
-        batch = rows.batch
-        if not 0 <= start <= stop <= len(batch.weights) or filled + stop - start > size:
-            raise IndexError(f"Rows {start}:{stop} of {len(batch.weights)} don't exist or fit.")
-        sources.setdefault(id(source), (rows, []))[1].extend((start, stop, filled))
-        list_runs.append((batch.lists, start, stop))
-        filled += stop - start
+def join(sources: Mapping[int, Batch | Shuffled], runs: Runs, size: int) -> Batch:
+    """Runs of unpadded batches, end to end, then padding up to `size` rows."""
+    ready = {n: s if isinstance(s, Shuffled) else _as_one_block(s) for n, s in sources.items()}
+    like, filled = next(iter(ready.values())).batch, int((runs[:, 2] - runs[:, 1]).sum())
 
     def room(like: np.ndarray) -> np.ndarray:
         array = buffers.empty((size, *like.shape[1:]), like.dtype)
         array[filled:] = filler(like, 1)
         return array
 
-    joined = Batch(*_map(room, *batch._replace(lists=None)))
+    joined = Batch(*_map(room, *like._replace(lists=None)))
     targets = _bytes(joined)
     widths = np.array([len(target) // max(size, 1) for target in targets], np.int64)
-    for (batch, firsts, block), own in sources.values():
-        _copy_runs(_bytes(batch), firsts, block, np.array(own, np.int64), targets, widths)
-    if batch.lists is None:
+    for number, (batch, data, firsts, block) in ready.items():
+        _copy_runs(data, len(batch.weights), firsts, block, number, runs, targets, size, widths)
+    if like.lists is None:
         return joined
-    return joined._replace(lists=_join_lists(list_runs, size - filled))
+    list_runs = [(ready[n].batch.lists, start, stop) for n, start, stop in runs.tolist()]
+    return joined._replace(lists=_join_lists(list_runs or [(like.lists, 0, 0)], size - filled))
+
+
+def concatenated(batches: Iterable[Batch]) -> Batch:
+    """Unpadded batches, end to end."""
+    sources = dict(enumerate(batches))
+    runs = np.array([(n, 0, len(batch.weights)) for n, batch in sources.items()], np.int64)
+    return join(sources, runs, int(runs[:, 2].sum()))
 
 
 def stacked(batch: Batch, count: int) -> Batch:
@@ -112,7 +117,7 @@ def stacked(batch: Batch, count: int) -> Batch:
 
 
 def _as_one_block(batch: Batch) -> Shuffled:
-    return Shuffled(batch, np.zeros(1, np.int64), len(batch.weights) + 1)
+    return Shuffled(batch, _bytes(batch), np.zeros(1, np.int64), len(batch.weights) + 1)
 
 
 def _bytes(batch: Batch) -> tuple[np.ndarray, ...]:
@@ -123,16 +128,26 @@ def _bytes(batch: Batch) -> tuple[np.ndarray, ...]:
 @compiled
 def _copy_runs(
     sources: tuple[np.ndarray, ...],
+    rows: int,
     firsts: np.ndarray,
     block: int,
+    own: int,
     runs: np.ndarray,
     targets: tuple[np.ndarray, ...],
+    size: int,
     widths: np.ndarray,
 ) -> None:
-    """NumPy would hand the GIL back and forth for every run of every array."""
+    """Copies the runs of the batch numbered `own`. NumPy would hand the GIL back and forth for
+    every run of every array."""
     for field in range(len(sources)):
-        source, target, width = sources[field], targets[field], widths[field]
-        for start, stop, place in runs.reshape(-1, 3):
+        source, target, width, end = sources[field], targets[field], widths[field], 0
+        for run in range(len(runs)):
+            start, stop, place = runs[run, 1], runs[run, 2], end
+            end += stop - start
+            if runs[run, 0] != own:
+                continue
+            if not (0 <= start <= stop <= rows and 0 <= place <= end <= size):
+                raise IndexError("A run of rows doesn't exist, or doesn't fit.")
             number, skipped = divmod(start, block)
             while start < stop:
                 row, count = firsts[number] + skipped, min(block - skipped, stop - start)

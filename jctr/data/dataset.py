@@ -10,7 +10,7 @@ from typing import TypeVar
 import numpy as np
 
 from jctr.data import threads
-from jctr.data.batch import Batch, Shuffled, cut_lists, join, shuffled, stacked
+from jctr.data.batch import Batch, Runs, Shuffled, concatenated, cut_lists, join, shuffled, stacked
 from jctr.data.block import Block
 from jctr.data.cache import Cache
 from jctr.data.encoding import Encoding
@@ -102,8 +102,8 @@ class Dataset:
         list_ids = math.ceil(self.encoding.schema.list_ids_per_row * shard_rows / 64) or 1
         nothing = self.encoding.no_rows()
 
-        def assemble(runs: list[tuple[_Rows, int, int]], count: int) -> T:
-            batch = join(runs or [(nothing, 0, 0)], count * len(share))
+        def assemble(sources: dict[int, _Rows], runs: Runs, count: int) -> T:
+            batch = join(sources or {0: nothing}, runs, count * len(share))
             if batch.lists is not None:
                 batch = batch._replace(lists=cut_lists(batch.lists, shards, 64 * list_ids))
             if batch.wide_keys is not None:
@@ -114,14 +114,14 @@ class Dataset:
         held: dict[int, _Rows] = {}
         with contextlib.closing(chunks):
             for numbers in schedule.groups(start, together if len(share) == self.batch_size else 1):
-                runs = [run for number in numbers for run in schedule.runs(number, share)]
+                runs = schedule.runs(numbers, share)
                 first = schedule.first_chunk(numbers.start)
                 held = {chunk: rows for chunk, rows in held.items() if chunk >= first}
-                wanted = {run.chunk for run in runs}
+                wanted = set(runs[:, 0].tolist())
                 while not wanted <= held.keys():
                     held.update([next(chunks)])
-                parts = [(held[chunk], low, high) for chunk, low, high in runs]
-                yield functools.partial(assemble, parts, len(numbers))
+                sources = {chunk: held[chunk] for chunk in wanted}
+                yield functools.partial(assemble, sources, runs, len(numbers))
 
     def _open(
         self, split: str, epoch: int, start: int, share: range
@@ -167,9 +167,7 @@ class Dataset:
     def _whole(self, split: str) -> Batch:
         """A split that fits in one window. It is encoded once and kept."""
         if split not in self._kept:
-            chunks = self.splits[split].map(self._encode, self._columns)
-            runs = [(rows, 0, len(rows.labels)) for rows in chunks]
-            self._kept[split] = join(runs, self.rows(split))
+            self._kept[split] = concatenated(self.splits[split].map(self._encode, self._columns))
         return self._kept[split]
 
     def _encode(self, _: int, block: Block) -> Batch:

@@ -115,7 +115,7 @@ def _transform(values: np.ndarray, plan: np.ndarray, result: np.ndarray) -> None
     columns = plan[:, 0].astype(np.uint32)
     for row in range(len(values)):
         for at in range(len(plan)):
-            x = np.float64(values[row, columns[at]])
+            x: float = np.float64(values[row, columns[at]])
             missing = np.isnan(x)
             x = 0.0 if missing else x  # which is as quick as any count, and predictable
             if plan[at, 1]:

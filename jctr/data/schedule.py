@@ -7,7 +7,12 @@ proportion. With each chunk shuffled, that mixes the whole window while copying 
 import bisect
 import dataclasses
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple, Self
+from typing import Self
+
+import numpy as np
+
+from jctr.data.batch import Runs
+from jctr.data.loops import compiled
 
 WINDOW_ROWS = 1 << 20
 WINDOW_CHUNKS = 256
@@ -20,12 +25,6 @@ def block_rows(rows: int, batch_size: int) -> int:
     takes three times as long as copying runs, which only a long file in large batches notices."""
     wanted = min(batch_size // _BLOCKS_IN_A_BATCH, _MOST_BLOCK_ROWS)
     return max(wanted, 1) if rows > WINDOW_ROWS else 1
-
-
-class Run(NamedTuple):
-    chunk: int
-    start: int
-    stop: int
 
 
 @dataclasses.dataclass(frozen=True)
@@ -68,17 +67,25 @@ class Schedule:
         """No chunk before this one is used by `batch` or any later batch."""
         return self.windows[self._window_at(self._first_row(batch))].start
 
-    def runs(self, batch: int, share: range) -> list[Run]:
-        """The rows of `batch` whose places in it are in `share`."""
-        if share.start == 0 and share.stop >= self.batch_size:
-            return self._all_runs(batch)
-        runs, place = [], 0
-        for chunk, start, stop in self._all_runs(batch):
-            low, high = max(share.start - place, 0), min(share.stop - place, stop - start)
-            if low < high:
-                runs.append(Run(chunk, start + low, start + high))
-            place += stop - start
-        return runs
+    def runs(self, batches: range, share: range) -> Runs:
+        """The rows of some batches whose places in them are in `share`.
+
+        A batch takes chunks in the order of where they lie in their windows. A place in it then
+        draws on the same few chunks throughout a window, even in a batch that spans two, so a
+        process need only parse the chunks of its own places.
+        """
+        edges = np.array([self._first_row(batch) for batch in (*batches, batches.stop)])
+        windows = range(self._window_at(edges[0]), self._window_at(edges[-1] - 1) + 1)
+        places, drawn = zip(*(self._drawn(window, edges) for window in windows), strict=True)
+        order = np.argsort(np.concatenate(places), kind="stable")
+        taken = np.hstack(drawn)[:, order]
+        starts, lengths = taken[:-1], taken[1:] - taken[:-1]
+        before = lengths.cumsum(axis=1) - lengths
+        runs = np.empty((*starts.shape, 3), np.int64)
+        runs[..., 0] = self.windows[windows.start].start + order
+        runs[..., 1] = starts + np.maximum(share.start - before, 0)
+        runs[..., 2] = starts + np.minimum(share.stop - before, lengths)
+        return runs[runs[..., 1] < runs[..., 2]]
 
     def chunks(self, first_batch: int, share: range) -> Iterator[int]:
         """The chunks, ascending, that `share` of the batches from `first_batch` on draws from."""
@@ -90,7 +97,8 @@ class Schedule:
             first = self.first_chunk(batch)
             settled = {chunk for chunk in pending if chunk < first}
             yield from sorted(settled)
-            pending = (pending - settled) | {run.chunk for run in self.runs(batch, share)}
+            pending -= settled
+            pending.update(self.runs(range(batch, batch + 1), share)[:, 0].tolist())
         yield from sorted(pending)
 
     def _first_row(self, batch: int) -> int:
@@ -99,28 +107,22 @@ class Schedule:
     def _window_at(self, row: int) -> int:
         return bisect.bisect_right(self.starts, row) - 1
 
-    def _all_runs(self, batch: int) -> list[Run]:
-        """A batch's runs, in the order of where their chunks lie in their windows.
+    def _drawn(self, window: int, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Where each chunk starts in a window, as a share of it, and how many rows it has given by
+        the time the epoch reaches each of `rows`."""
+        chunks = self.windows[window]
+        sizes = np.array(self.sizes[chunks.start : chunks.stop], np.int64)
+        ends = sizes.cumsum()
+        return (ends - sizes) / ends[-1], _in_proportion(sizes, rows - self.starts[window])
 
-        A place in the batch then draws on the same few chunks throughout a window, even in a batch
-        that spans two, so a process need only parse the chunks of its own places.
-        """
-        low, high = self._first_row(batch), self._first_row(batch + 1)
-        placed = []
-        for window in range(self._window_at(low), self._window_at(high - 1) + 1):
-            rows, earlier = self.starts[window + 1] - self.starts[window], 0
-            before, after = self._drawn(window, low), self._drawn(window, high)
-            for chunk, start, stop in zip(self.windows[window], before, after, strict=True):
-                if start < stop:
-                    placed.append((earlier / rows, Run(chunk, start, stop)))
-                earlier += self.sizes[chunk]
-        return [run for _, run in sorted(placed)]
 
-    def _drawn(self, window: int, row: int) -> Iterator[int]:
-        """How many rows each chunk of a window has given by the time the epoch reaches `row`."""
-        left = self.starts[window + 1] - self.starts[window]
-        drawn = min(max(row - self.starts[window], 0), left)
-        for chunk in self.windows[window]:
-            own = drawn * self.sizes[chunk] // left
-            yield own
-            drawn, left = drawn - own, left - self.sizes[chunk]
+@compiled
+def _in_proportion(sizes: np.ndarray, totals: np.ndarray) -> np.ndarray:
+    parts = np.empty((len(totals), len(sizes)), np.int64)
+    for at, total in enumerate(totals):
+        left = sizes.sum()
+        wanted = min(max(total, 0), left)
+        for chunk, size in enumerate(sizes):
+            parts[at, chunk] = own = wanted * size // left
+            wanted, left = wanted - own, left - size
+    return parts

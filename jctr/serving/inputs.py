@@ -47,7 +47,8 @@ def pieces(schema: Schema, batch: Batch) -> Iterator[tuple[int, Inputs]]:
         last_id = int(ends[stop - 1])
         size = _power_of_two(max(stop - start, math.ceil((last_id - first_id) / per_row)))
         padded = min(size, MAX_ROWS)
-        piece = batch if stop - start == rows == padded else join([(batch, start, stop)], padded)
+        whole = stop - start == rows == padded
+        piece = batch if whole else join({0: batch}, np.array([(0, start, stop)]), padded)
         yield stop - start, named(piece, room=size * per_row)
         start, first_id = stop, last_id
 

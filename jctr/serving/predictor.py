@@ -9,7 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jctr.data.batch import Batch, join
+from jctr.data.batch import Batch, concatenated
 from jctr.data.config import DataConfig
 from jctr.data.source import Source
 from jctr.errors import Error
@@ -37,8 +37,7 @@ class Predictor(Scorer):
     def encode(self, data: Any) -> dict[str, np.ndarray]:
         """Raw rows as the named arrays that the exported program, or its SavedModel, takes."""
         batches = self._batches(self._open(data, labelled=False), labelled=False)
-        runs = [(batch, 0, len(batch.keys)) for batch in (self._encoding.no_rows(), *batches)]
-        return inputs.named(join(runs, sum(stop for _, _, stop in runs)))
+        return inputs.named(concatenated([self._encoding.no_rows(), *batches]))
 
     @property
     def _files(self) -> DataConfig:

@@ -56,6 +56,21 @@ def test_an_id_out_of_range_names_its_record_even_when_held_out(path):
     assert message.startswith(f"{path}, record {row + 1}, column 'C2': {RECORDS[row, 4]} is not")
 
 
+def labelled(write, labels):
+    return write("a.bin", b"".join(struct.pack("<6i", label, 1, 2, 3, 4, 5) for label in labels))
+
+
+def test_labels_of_minus_one_are_read_as_a_table_reads_them(write):
+    got = encode(labelled(write, [1, -1, 1]), config=LAYOUT)
+    assert got.labels.tolist() == [1, 0, 1]
+
+
+@pytest.mark.parametrize("label", [2, -2])
+def test_a_bad_label_names_its_record(write, label):
+    path = labelled(write, [0, 1, label, 1])
+    assert f"{path}, record 3" in refusal(lambda: encode(path, config=LAYOUT))
+
+
 def test_a_size_that_does_not_fit_the_layout(path):
     assert "1,680 bytes, which is not a whole number of 160-byte records" in refusal(source, path)
 
