@@ -145,14 +145,18 @@ def admit(
         may_evict: Where false, only vacant slots are taken. The same for all keys of a bucket.
     """
     found = locate(index, keys, buckets, target=target)
-    # Under the LRU strategies all copies of a hit write the same score, so they needn't be matched.
-    matched = jnp.where(found < 0, buckets, -1) if strategy in strategies.TIMED else buckets
-    last = last_copy(keys, matched, target=target)
+    last = last_copy(keys, to_match(buckets, found, strategy), target=target)
     index, scores = rescore(
         index, found, last, scores, strategy=strategy, clock=clock, epoch=epoch, target=target
     )
     offered = Newcomers(keys, scores, buckets, jnp.broadcast_to(may_evict, buckets.shape))
     return carry_out(index, plan(index, offered, found, last, may_insert, strategy, target))
+
+
+def to_match(buckets: Array, found: Array, strategy: Strategy) -> Int32[Array, " n"]:
+    """The buckets of those inputs whose copies must be matched, if hits get only a new score.
+    Under the LRU strategies all copies of a hit write the same one."""
+    return jnp.where(found < 0, buckets, -1) if strategy in strategies.TIMED else buckets
 
 
 def is_last(last: Int32[Array, " n"]) -> Bool[Array, " n"]:

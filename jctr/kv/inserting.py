@@ -108,7 +108,9 @@ def _insert_and_evict(
 def _find_or_insert(
     table: Table, keys: Words, values: Array, scores: Words | None
 ) -> tuple[Table, Array, Array]:
-    table, plan = _plan(table, keys, locate(table, keys), scores, table.strategy)
+    buckets, found = locate(table, keys)
+    where = index.to_match(buckets, found, table.strategy), found
+    table, plan = _plan(table, keys, where, scores, table.strategy)
     given = take(values, jnp.where(plan.found < 0, plan.last, -1))
     rows = jnp.where(plan.found[:, None] >= 0, take(table.values, plan.found), given)
     table, rows = _read_first(table, rows)
