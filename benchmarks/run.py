@@ -81,9 +81,9 @@ def print_kv(device: str, times: dict[str, float]) -> None:
         operation, _, case = name.partition("/")
         rows.setdefault(operation, {})[case] = time
     print(f"{device}: the hash table, in milliseconds a call")
-    print(f"{'dim/load':16}", *(f"{case:>12}" for case in rows["find"]))
+    print(f"{'dim/load':24}", *(f"{case:>12}" for case in rows["find"]))
     for operation, row in rows.items():
-        print(f"{operation:16}", *(f"{time:12.3f}" for time in row.values()))
+        print(f"{operation:24}", *(f"{time:12.3f}" for time in row.values()))
 
 
 def main() -> None:
@@ -103,7 +103,8 @@ def main() -> None:
     contenders = [name for name in CONTENDERS if name not in arguments.skip]
     for name in names:
         if name in OTHERS:
-            results[name] = call_apart(OTHERS[name], tiny=arguments.tiny)
+            options = {"profile": arguments.profile} if name == "kv" else {}
+            results[name] = call_apart(OTHERS[name], tiny=arguments.tiny, **options)
         else:
             workload = workloads.shrunk(WORKLOADS[name]) if arguments.tiny else WORKLOADS[name]
             results[name] = measure(workload, contenders, arguments.profile)

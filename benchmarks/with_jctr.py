@@ -1,6 +1,5 @@
 """jctr, through its public step and through its command."""
 
-import collections
 import contextlib
 import io
 import re
@@ -10,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
+import gpu_time
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -101,10 +101,10 @@ def step(workload: Workload, scratch: Path, *, profile: bool = False) -> dict[st
     np.savez(scratch / "start.npz", **weights, losses=info.loss[:2])
     time = stepper.milliseconds()
     if profile:
-        with jax.profiler.trace(scratch / "profile"):
+        with gpu_time.kernel_times() as spent:
             stepper.all_batches()
             stepper.wait()
-        _print_profile(scratch / "profile")
+        gpu_time.show(spent, workloads.BATCHES)
     held = sum(array.nbytes for array in jax.tree.leaves(stepper.state.tables)) / 2**30
     return {
         "jctr": time,
@@ -139,20 +139,31 @@ def raw_file(workload: Workload, scratch: Path) -> tuple[Path, int]:
 
 
 def from_file(workload: Workload, scratch: Path) -> dict[str, Any]:
-    """The second half of one shuffled pass of `python -m jctr.train` over a Raw file."""
+    """The second half of the first pass of `python -m jctr.train` over a Raw file."""
     (records, steps), settings = raw_file(workload, scratch), scratch / "config.yaml"
     settings.write_text(yaml.safe_dump(config(workload)))
-    overrides = f"data.train={records}", "train.epochs=1", f"train.eval_every={-(-steps // 2)}"
-    sys.argv = ["jctr.train", str(settings), *overrides, "output=false"]
-    with contextlib.redirect_stderr(log := io.StringIO()), contextlib.suppress(SystemExit):
+    overrides = f"data.train={records}", f"train.eval_every={steps // 2}", "output=false"
+    sys.argv = ["jctr.train", str(settings), *overrides]
+    with contextlib.redirect_stderr(log := _ShortLog()), contextlib.suppress(SystemExit):
         runpy.run_module("jctr.train", run_name="__main__")
-    rates = re.findall(r"^epoch .* ([\d,]+) samples/s", log.getvalue(), re.MULTILINE)
-    if len(rates) != 2:
+    if len(log.rates) != 2:
         raise SystemExit(log.getvalue())
-    return {
-        "jctr_from_file": 1000 * workload.batch / int(rates[1].replace(",", "")),
-        "peak_gib": _peak_gib(),
-    }
+    return {"jctr_from_file": 1000 * workload.batch / log.rates[1], "peak_gib": _peak_gib()}
+
+
+class _ShortLog(io.StringIO):
+    """Ends the run at its second report."""
+
+    @property
+    def rates(self) -> list[int]:
+        found = re.findall(r"^epoch .* ([\d,]+) samples/s", self.getvalue(), re.MULTILINE)
+        return [int(rate.replace(",", "")) for rate in found]
+
+    def write(self, text: str) -> int:
+        before, written = len(self.rates), super().write(text)
+        if before < 2 <= len(self.rates):
+            raise SystemExit
+        return written
 
 
 def _first_weights(workload: Workload, spec: jctr.Spec, state: jctr.State) -> dict[str, np.ndarray]:
@@ -168,13 +179,3 @@ def _first_weights(workload: Workload, spec: jctr.Spec, state: jctr.State) -> di
 def _peak_gib() -> float | None:
     stats = jax.devices()[0].memory_stats()
     return stats["peak_bytes_in_use"] / 2**30 if stats else None
-
-
-def _print_profile(folder: Path) -> None:
-    spent: collections.Counter[str] = collections.Counter()
-    for plane in jax.profiler.ProfileData.from_file(str(next(folder.rglob("*.xplane.pb")))).planes:
-        for line in (line for line in plane.lines if "GPU" in plane.name and "Stream" in line.name):
-            for event in line.events:
-                spent[event.name[:70]] += event.duration_ns / 1e6 / workloads.BATCHES
-    for name, time in [*spent.most_common(30), (f"all {len(spent)} kernels", spent.total())]:
-        print(f"{time:8.3f} ms  {name}", file=sys.stderr)

@@ -32,7 +32,9 @@ def run(*, tiny: bool, rows: int = 50_000_000) -> dict[str, float]:
         (short := Path(scratch, "short.tsv")).write_bytes(text)
         with (log := Path(scratch, "log.tsv")).open("wb") as file:
             file.writelines([text] * copies)
-        jctr.fit(settings, train=short, overrides={"train.steps": 2})
+        # As many steps as the run that is timed, so that the same programs are compiled.
+        steps = 2 * copies * _DISTINCT_BATCHES
+        jctr.fit(settings, train=short, overrides={"train.steps": steps, "train.eval_every": steps})
         started = time.perf_counter()
         done = jctr.fit(settings, train=log, overrides={"train.epochs": 2, "data.cache": scratch})
         seconds = time.perf_counter() - started

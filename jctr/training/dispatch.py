@@ -18,13 +18,22 @@ from jctr.training.step import each_step, train_step
 
 _GROUP_ROWS = 1 << 18
 _GROUP_BATCHES = 16
-_LONG_RUN = 20_000
+_LONG_RUN = 5000
 """In fewer steps, a program for a whole group saves less time than compiling it takes."""
 _GPU_OPTIONS: dict[str, Any] = {
     "xla_gpu_graph_min_graph_size": 1,
     # This pass counts a table again for each kernel that updates it, and repeats work to fit.
     "xla_disable_hlo_passes": "rematerialization",
 }
+_ONE_GRAPH: dict[str, Any] = {
+    "xla_gpu_enable_command_buffer": (
+        "FUSION,CUBLAS,CUBLASLT,CUDNN,CUSTOM_CALL,WHILE,DYNAMIC_SLICE_FUSION"
+    ),
+    "xla_gpu_command_buffer_unroll_loops": True,
+    "xla_gpu_enable_dynamic_slice_fusion": False,
+    "xla_gpu_command_buffer_scheduling_mode": "CONCURRENT",
+}
+"""Makes a group of steps one CUDA graph, in which kernels that share no buffer run side by side."""
 
 
 def train_steps(spec: Spec, state: State, batches: Batch) -> tuple[State, Info]:
@@ -42,13 +51,15 @@ def train_steps(spec: Spec, state: State, batches: Batch) -> tuple[State, Info]:
 
 def in_place(spec: Spec, state: State, batch: Batch) -> tuple[State, Info]:
     """A step for a batch, or for each of a stack. This donates."""
-    step = train_step if batch.weights.ndim == 1 else each_step
-    return _donating(step, spec.capability is not None)(spec, state, batch)
+    alone, layout = batch.weights.ndim == 1, spec.layout
+    one_graph = not alone and layout.target is not None and layout.mesh.size == 1
+    step = _donating(train_step if alone else each_step, spec.capability is not None, one_graph)
+    return step(spec, state, batch)
 
 
 @functools.cache
-def _donating(step: Callable[..., Any], on_gpu: bool) -> Any:
-    options = _GPU_OPTIONS if on_gpu else None
+def _donating(step: Callable[..., Any], on_gpu: bool, one_graph: bool) -> Any:
+    options = _GPU_OPTIONS | (_ONE_GRAPH if one_graph else {}) if on_gpu else None
     return jax.jit(step, static_argnums=0, donate_argnums=1, compiler_options=options)
 
 

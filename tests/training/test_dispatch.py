@@ -51,3 +51,30 @@ def test_a_run_in_groups_is_the_run_in_single_steps(monkeypatch, long_run, secti
     for record, wanted in zip(got.history, want.history, strict=True):
         assert (record["step"], record.get("ids")) == (wanted["step"], wanted.get("ids"))
         assert record["loss"] == pytest.approx(wanted["loss"], rel=1e-5)
+
+
+SEQUENCE = {"name": "tags", "separator": "|", "pooling": "gru"}
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    "sections",
+    [
+        {"model": {"name": "dlrm", "bottom": [], "top": [8], "dropout": 0.1}},
+        {"embedding": {"ids": "dynamic", "min_count": 2}},
+        {"features": {"categorical": ["user", SEQUENCE]}},
+        {"precision": {"compute": "float16", "loss_scale": 2**22}},
+    ],
+    ids=["dlrm", "dynamic", "gru", "float16"],
+)
+def test_one_graph_for_a_group_gives_the_single_steps(gpu, sections):
+    settings = helpers.config(**{"embedding": {"ids": "hash", "rows": 500}} | sections)
+    spec, data = jctr.prepare(settings, train=helpers.clicks())
+    batches, state = list(data.batches("train")), jctr.init(spec, jax.random.key(0))
+    want, _ = helpers.trained(spec, 3 * batches)
+
+    for _ in range(3):  # a graph is recorded once, and then only told of new buffers
+        state, _ = jctr.train_steps(spec, state, jax.tree.map(lambda *a: np.stack(a), *batches))
+
+    tolerance = 1e-3 if "precision" in sections else 1e-5
+    helpers.assert_same_arrays(*(snapshot.take(spec, s) for s in (state, want)), atol=tolerance)
