@@ -69,16 +69,24 @@ class Dataset:
         epoch: int = 0,
         start: int = 0,
         together: int = 1,
+        epochs: int = 1,
     ) -> Generator[T, None, None]:
         """`finish(batch)` for each of `batches`, computed ahead on other threads.
 
         Full batches without lists come `together` at a time, stacked along a new first axis.
+        Each of several `epochs` is opened while the last batches of the one before are waiting.
         """
         self._source(split).require(self._columns)
         workers = min(self.splits[split].cores, 6)
         together = 1 if self.encoding.schema.fields_of("list") else together
-        tasks = self._tasks(finish, split, epoch, start, together)
-        return threads.run_ahead(tasks, threads=workers, ahead=2 * workers)
+
+        def tasks() -> Iterator[Callable[[], T]]:
+            for later in range(epochs):
+                yield from self._tasks(
+                    finish, split, epoch + later, 0 if later else start, together
+                )
+
+        return threads.run_ahead(tasks(), threads=workers, ahead=2 * workers)
 
     @property
     def _columns(self) -> list[str]:

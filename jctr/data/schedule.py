@@ -55,11 +55,14 @@ class Schedule:
         return -(-self.starts[-1] // self.batch_size)
 
     def groups(self, first_batch: int, size: int) -> Iterator[range]:
-        """The batches from `first_batch` on: `size` full ones from each multiple of it, or one."""
-        batch = first_batch
+        """The batches from `first_batch` on: in the groups of `size` that an epoch's full batches
+        make, or else alone."""
+        batch, first_full = first_batch, int(self.shortfall > 0)
         while batch < len(self):
             rows = self._first_row(batch + size) - self._first_row(batch)
-            count = size if batch % size == 0 and rows == size * self.batch_size else 1
+            count = (
+                size if (batch - first_full) % size == 0 and rows == size * self.batch_size else 1
+            )
             yield range(batch, batch + count)
             batch += count
 

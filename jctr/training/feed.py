@@ -27,6 +27,7 @@ def device_batches(
     epoch: int = 0,
     start: int = 0,
     together: int = 1,
+    epochs: int = 1,
     inspect: Callable[[Batch], Any] = lambda _: None,
 ) -> Generator[tuple[Batch, Any], None, None]:
     """Each batch on the devices, beside what `inspect` made of this process's rows on the host."""
@@ -36,7 +37,7 @@ def device_batches(
     def finish(batch: Batch) -> tuple[Batch, Any]:
         return batch if in_turn else _put(mesh, batch), inspect(batch)
 
-    batches = data.map(finish, name, epoch=epoch, start=start, together=together)
+    batches = data.map(finish, name, epoch=epoch, start=start, together=together, epochs=epochs)
     with contextlib.closing(batches):
         for batch, findings in batches:
             yield _put(mesh, _agree_on_room(mesh, batch)) if in_turn else batch, findings

@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import itertools
 import time
 from collections.abc import Generator
 from typing import Any, NamedTuple
@@ -24,7 +23,8 @@ from jctr.training.stretch import Tally
 
 CHECKPOINT_SECONDS = 600
 _CLOCK_STEPS = 500
-"""How often the clock is read. That drains the devices, and processes must agree on the answer."""
+"""The clock is read at the end of the group that brings this many steps since the last pause. That
+drains the devices, and processes must agree on the answer."""
 
 
 class Model(NamedTuple):
@@ -88,13 +88,17 @@ def _to_the_end(
         advance(step, float(info.loss))
         watcher.stepped(step, info)
 
+    def enough(taken: int) -> bool:
+        return taken >= _CLOCK_STEPS or (alone and bool(caught))
+
+    steps = last - progress.start
     together = 1 if config.mode == "debug" else dispatch.batches_together(spec, data.batch_size)
     with (
         interrupts.deferred(isinstance(keeper, OnDisk)) as caught,
-        contextlib.closing(_endless_batches(spec, data, progress.done, together)) as batches,
+        contextlib.closing(_batches(spec, data, progress.done, steps, together)) as batches,
         display.progress_bar(progress.step, last, data.batch_size) as advance,
     ):
-        supply = dispatch.Supply(batches, together, last - progress.start)
+        supply = dispatch.Supply(batches, together, steps)
         while not finished(config, data, progress):
             spec, state = growth.after_steps(spec, state, progress.done)
             pause = min(watcher.next_pause(progress.step) or last, last)
@@ -107,7 +111,7 @@ def _to_the_end(
                 tally,
                 report,
                 debug=config.mode == "debug",
-                interrupted=lambda: alone and bool(caught),
+                enough=enough,
             )
             keeper.check()
             stopped = watcher.paused(spec, state, step)
@@ -138,23 +142,23 @@ def _to_the_end(
 
 
 def _next_pause(spec: Spec, config: TrainConfig, eval_every: int, progress: Progress) -> int:
-    intervals = eval_every, config.checkpoint_every or _CLOCK_STEPS
+    intervals = filter(None, (eval_every, config.checkpoint_every))
     pauses = [interval * (progress.done // interval + 1) for interval in intervals]
     checks = [growth.next_check(progress.done)] if spec.layout.directories else []
     return progress.start + min(pauses + checks)
 
 
-def _endless_batches(
-    spec: Spec, data: Dataset, step: int, together: int
+def _batches(
+    spec: Spec, data: Dataset, done: int, steps: int, together: int
 ) -> Generator[Batch, None, None]:
-    first_epoch, start = divmod(step, data.steps("train"))
-    for epoch in itertools.count(first_epoch):
-        batches = feed.device_batches(
-            spec.layout.mesh, data, "train", epoch=epoch, start=start, together=together
-        )
-        with contextlib.closing(batches):
-            yield from (batch for batch, _ in batches)
-        start = 0
+    """The batches of a run of `steps` that come after the first `done`, to the end of an epoch."""
+    epoch, start = divmod(done, data.steps("train"))
+    epochs = -(-steps // data.steps("train")) - epoch
+    batches = feed.device_batches(
+        spec.layout.mesh, data, "train", epoch=epoch, start=start, together=together, epochs=epochs
+    )
+    with contextlib.closing(batches):
+        yield from (batch for batch, _ in batches)
 
 
 def _evaluate(model: Model, data: Dataset, config: TrainConfig, tally: Tally) -> Progress:

@@ -77,9 +77,9 @@ def run(
     report: Callable[[int, Info], None],
     *,
     debug: bool,
-    interrupted: Callable[[], bool],
+    enough: Callable[[int], bool],
 ) -> tuple[State, int]:
-    """Takes the numbered steps, or stops short if `interrupted`. Also gives the last one taken."""
+    """Takes the numbered steps, or fewer once their count is `enough`. Also gives the last one."""
     spec = _first_equal(spec)
 
     def dispatched() -> Iterator[Info]:
@@ -95,7 +95,7 @@ def run(
                 state, info = dispatch.in_place(spec, state, batch)
             step += info.loss.size
             yield info
-            if interrupted():
+            if enough(step - steps.start):
                 return
 
     started = time.perf_counter()

@@ -207,4 +207,10 @@ def test_batches_that_come_together_are_the_same_batches(small_chunks, seed, sta
     want = [batch.keys for batch in data.batches("train", start=start)]
     assert_same([keys for group in groups for keys in group.reshape(-1, 48, 1)], want)
     # Of 15 batches, the first is short if they are shuffled.
-    assert sum(group.ndim == 3 for group in groups) == (1 if start else 3 if seed is None else 2)
+    assert sum(group.ndim == 3 for group in groups) == (3 if not start else 2 if seed else 1)
+
+
+def test_several_epochs_in_one_stream_are_those_epochs(small_chunks):
+    data = numbered(ROWS, 48, seed=3)
+    got = list(data.map(lambda batch: batch, "train", epoch=1, start=5, epochs=2))
+    assert_same(got, [*data.batches("train", epoch=1, start=5), *data.batches("train", epoch=2)])
