@@ -4,6 +4,7 @@ import contextlib
 import io
 import re
 import runpy
+import statistics
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -21,6 +22,7 @@ from workloads import Workload
 
 import jctr
 
+_EPOCHS = 4
 _step_in_place = jax.jit(jctr.train_step, static_argnums=0, donate_argnums=1)
 
 
@@ -139,20 +141,20 @@ def raw_file(workload: Workload, scratch: Path) -> tuple[Path, int]:
 
 
 def from_file(workload: Workload, scratch: Path) -> dict[str, Any]:
-    """The second half of the first pass of `python -m jctr.train` over a Raw file."""
-    (records, steps), settings = raw_file(workload, scratch), scratch / "config.yaml"
+    """`python -m jctr.train` on a Raw file: the median of three epochs, after one to warm up."""
+    (records, _), settings = raw_file(workload, scratch), scratch / "config.yaml"
     settings.write_text(yaml.safe_dump(config(workload)))
-    overrides = f"data.train={records}", f"train.eval_every={steps // 2}", "output=false"
-    sys.argv = ["jctr.train", str(settings), *overrides]
+    sys.argv = ["jctr.train", str(settings), f"data.train={records}", "output=false"]
     with contextlib.redirect_stderr(log := _ShortLog()), contextlib.suppress(SystemExit):
         runpy.run_module("jctr.train", run_name="__main__")
-    if len(log.rates) != 2:
+    if len(log.rates) != _EPOCHS:
         raise SystemExit(log.getvalue())
-    return {"jctr_from_file": 1000 * workload.batch / log.rates[1], "peak_gib": _peak_gib()}
+    rate = statistics.median(log.rates[1:])
+    return {"jctr_from_file": 1000 * workload.batch / rate, "peak_gib": _peak_gib()}
 
 
 class _ShortLog(io.StringIO):
-    """Ends the run at its second report."""
+    """Ends the run once it has reported enough epochs."""
 
     @property
     def rates(self) -> list[int]:
@@ -161,7 +163,7 @@ class _ShortLog(io.StringIO):
 
     def write(self, text: str) -> int:
         before, written = len(self.rates), super().write(text)
-        if before < 2 <= len(self.rates):
+        if before < _EPOCHS <= len(self.rates):
             raise SystemExit
         return written
 

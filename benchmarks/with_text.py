@@ -1,5 +1,6 @@
 """`deepfm` with hashed ids on an uncompressed TSV in Criteo's format, and then from the cache."""
 
+import os
 import tempfile
 import time
 from pathlib import Path
@@ -32,6 +33,7 @@ def run(*, tiny: bool, rows: int = 50_000_000) -> dict[str, float]:
         (short := Path(scratch, "short.tsv")).write_bytes(text)
         with (log := Path(scratch, "log.tsv")).open("wb") as file:
             file.writelines([text] * copies)
+            os.fsync(file)  # or the cache's writes would queue behind these
         # As many steps as the run that is timed, so that the same programs are compiled.
         steps = 2 * copies * _DISTINCT_BATCHES
         jctr.fit(settings, train=short, overrides={"train.steps": steps, "train.eval_every": steps})
