@@ -46,6 +46,8 @@ def train_steps(spec: Spec, state: State, batches: Batch) -> tuple[State, Info]:
             "train_steps takes stacked batches, such as "
             "jax.tree.map(lambda *arrays: np.stack(arrays), *batches). For one, use train_step."
         )
+    if isinstance(state.step, jax.core.Tracer):  # only the outermost `jit` may set XLA's options
+        return each_step(spec, state, batches)
     return in_place(spec, state, batches)
 
 

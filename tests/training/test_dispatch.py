@@ -30,6 +30,15 @@ def test_train_steps_is_train_step_for_each_batch(compute):
     assert state.tables[0]["weights"].is_deleted()
 
 
+def test_train_steps_can_be_traced_for_a_gpu_inside_another_jit(monkeypatch):
+    spec, data = jctr.prepare(helpers.config(), train=helpers.clicks())
+    monkeypatch.setattr(jctr.Spec, "capability", 90)
+    state = jctr.init.eval_shape(spec, jax.random.key(0))
+    batches = jax.tree.map(lambda *a: np.stack(a), *data.batches("train"))
+    traced = jax.jit(jctr.train_steps, static_argnums=0).trace(spec, state, batches)
+    assert "stablehlo.while" in traced.lower(lowering_platforms=("cuda",)).as_text()
+
+
 @pytest.mark.parametrize(
     ("long_run", "sections"),
     [(1, {"mesh": {"local": 2}}), (1000, {"embedding": {"ids": "dynamic"}})],
