@@ -9,6 +9,7 @@ from jctr.kernels import launch
 from jctr.kernels.gather import take
 
 _WARPS = 4
+_CELLS_AN_ENTRY = 4
 
 
 def last_copy(
@@ -17,7 +18,7 @@ def last_copy(
     """For each entry, the last one with the same key and bucket; -1 where the bucket is -1."""
     if not (count := len(keys)):
         return buckets
-    cells = jnp.full(launch.block(2 * count, most=2**30), -1, jnp.int32)
+    cells = jnp.full(launch.block(_CELLS_AN_ENTRY * count, most=2**30), -1, jnp.int32)
     if target is None:
         return _in_rounds(keys, buckets, cells)
     cells, claimed = launch.launch(

@@ -12,7 +12,7 @@ from jctr.kernels.seating import positions
 from jctr.precision.rounding import mix
 
 _STAMPED = 512
-_STAMPERS = 128
+_STAMPERS = 264
 _FILLED = 32
 _FILLED_BY_TWIN = 16384
 

@@ -13,9 +13,14 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Int32, UInt8, UInt32
 
 from jctr.kernels import launch
-from jctr.kernels.row_update import put, sort_rows
+from jctr.kernels.row_update import put
 
-_NEWCOMERS = 8
+_LINED_UP = 1024
+_SEATED = 16
+_EVICTING = 1
+"""A bucket's scores take so many registers that more at a time is slower."""
+_CHAINS = 4
+"""A bucket's newcomers are linked in several chains, so that a crowd is walked side by side."""
 _PROGRAMS = 8192
 _CHUNK = 256
 
@@ -44,32 +49,60 @@ def choose_slots(
         return newcomers.buckets, newcomers.may_evict
     if target is None:
         return _choose_slots(held, held_scores, digests, newcomers, always)
-    keys, scores, buckets, may_evict = newcomers
-    slots, evicts = launch.launch(
-        "seating.choose_slots",
-        held,
-        held_scores,
-        digests,
-        keys,
-        scores,
-        may_evict.astype(jnp.int8),
-        *sort_rows(buckets),
-        len(keys),
-        updated=[jnp.full_like(buckets, -1), jnp.zeros(len(keys), jnp.int8)],
-        grid=(min(launch.blocks(len(keys), _NEWCOMERS), _PROGRAMS),),
-        target=target,
-        warps=1,
-        ALWAYS=always,
-        NEWCOMERS=_NEWCOMERS,
-        WIDTH=digests.shape[1],
-    )
-    return slots, evicts != 0
+    return _launch(held, held_scores, digests, newcomers, always, target)
 
 
 def positions(mask: Bool[Array, " n"], size: int) -> Int32[Array, " size"]:
     """Where `mask` is true, padded with -1. `jnp.nonzero` takes a second sum and atomic adds."""
     places = jnp.where(mask, jnp.cumsum(mask, dtype=jnp.int32) - 1, -1)
     return put(jnp.full(size, -1, jnp.int32), places, jnp.arange(len(mask), dtype=jnp.int32))
+
+
+def _launch(
+    held: Array, held_scores: Array, digests: Array, newcomers: Newcomers, always: bool, target: int
+) -> tuple[Array, Array]:
+    """Buckets may share the `cells` where chains start, so a small batch costs little."""
+    keys, scores, buckets, may_evict = newcomers
+    count, width, zero = len(keys), digests.shape[1], jnp.zeros(1, jnp.int32)
+    numbers = jax.ShapeDtypeStruct((count,), jnp.int32)
+    cells = launch.block(min(count, len(digests)), most=2**24)
+    heads, total, links, line = launch.launch(
+        "seating.line_up",
+        *(buckets, count),
+        updated=[jnp.full(cells * _CHAINS, -1, jnp.int32), zero],
+        outputs=[numbers, numbers],
+        grid=(launch.blocks(count, _LINED_UP),),
+        target=target,
+        warps=8,
+        ENTRIES=_LINED_UP,
+        CELLS=cells,
+        CHAINS=_CHAINS,
+    )
+    slots, contested, turns, vacancies = launch.launch(
+        "seating.choose_vacancies",
+        *(digests, keys, scores, buckets, may_evict.astype(jnp.int8), heads, links, line, total),
+        updated=[jnp.full_like(buckets, -1), zero],
+        outputs=[numbers, jax.ShapeDtypeStruct((count, width // 32), jnp.uint32)],
+        grid=(min(launch.blocks(count, _SEATED), _PROGRAMS),),
+        target=target,
+        warps=1,
+        NEWCOMERS=_SEATED,
+        CELLS=cells,
+        CHAINS=_CHAINS,
+        WIDTH=width,
+    )
+    slots, evicts = launch.launch(
+        "seating.choose_victims",
+        *(held, held_scores, scores, buckets, line, turns, vacancies, contested),
+        updated=[slots, jnp.zeros(count, jnp.int8)],
+        grid=(min(launch.blocks(count, _EVICTING), _PROGRAMS),),
+        target=target,
+        warps=1,
+        ALWAYS=always,
+        NEWCOMERS=_EVICTING,
+        WIDTH=width,
+    )
+    return slots, evicts != 0
 
 
 def _choose_slots(

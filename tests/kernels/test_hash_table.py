@@ -1,4 +1,4 @@
-"""The hash table's three kernels, each against plain Python or its twin."""
+"""The hash table's kernels, each against plain Python or its twin."""
 
 import dataclasses
 import functools
@@ -49,7 +49,7 @@ def test_last_copy_matches_a_dict(target, count, spread):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("always", [False, True])
-@pytest.mark.parametrize(("buckets", "count"), [(1, 301), (40, 203), (4096, 100_003)])
+@pytest.mark.parametrize(("buckets", "count"), [(1, 301), (40, 203), (4096, 100_003), (3000, 500)])
 def test_choose_slots_equals_its_twin(gpu, always, buckets, count):
     rng, slots = np.random.default_rng(0), 128 * buckets
     keys = rng.integers(0, 2**32, (slots + count, 2), np.uint32)
@@ -94,6 +94,6 @@ def test_the_kernels_compile(capability, strategy, dim, dtype, count):
     table = jax.eval_shape(lambda: kv.create(1 << 26, dim, strategy=strategy, dtype=dtype))
     inputs = dataclasses.replace(table, target=capability), kv.keys(np.arange(count))
     text = jax.jit(step).trace(*inputs).lower(lowering_platforms=("cuda",)).as_text()
-    # Two probes, the copies, the choice of slots, and for LRU the stamps.
-    assert text.count("triton_kernel_call") == 4 + (strategy == "lru")
+    # Two probes, the copies, three to choose slots, and for LRU the stamps.
+    assert text.count("triton_kernel_call") == 6 + (strategy == "lru")
     assert not re.search(rf"tensor<{count}x128x", text)

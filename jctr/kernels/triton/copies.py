@@ -5,6 +5,21 @@ import triton.language as tl
 
 
 @triton.jit
+def _claim(cell: tl.tensor, entry: tl.tensor, holder: tl.tensor) -> tl.tensor:
+    """Where `holder` is -1, puts `entry` in a cell that is still empty, and gives what it held.
+    Triton's own compare-and-swap takes no mask."""
+    return tl.inline_asm_elementwise(
+        """{ .reg .pred empty; setp.lt.s32 empty, $3, 0; mov.b32 $0, $3;
+        @empty atom.relaxed.gpu.global.cas.b32 $0, [$1], $3, $2; }""",
+        "=r,l,r,r",
+        [cell.to(tl.int64), entry, holder],
+        dtype=tl.int32,
+        is_pure=False,
+        pack=1,
+    )
+
+
+@triton.jit
 def claim_cells(
     keys: tl.tensor,
     buckets: tl.tensor,
@@ -28,12 +43,7 @@ def claim_cells(
 
     while tl.max(walking.to(tl.int32)) != 0:
         # Looking first spares the copies of a frequent key from queueing at one cell.
-        holder = tl.load(cells + cell, walking, 0, volatile=True)
-        trying = walking & (holder < 0)
-        # The swap takes no mask, so the others ask for a value that no cell holds.
-        asked = cells + tl.where(trying, cell, entry & (CELLS - 1))
-        before = tl.atomic_cas(asked, tl.where(trying, -1, -2), entry, sem="relaxed")
-        holder = tl.where(trying, before, holder)
+        holder = _claim(cells + cell, entry, tl.load(cells + cell, walking, 0, volatile=True))
         walking &= holder >= 0
         same = walking & (tl.load(keys + holder, walking, 0) == key)
         same &= tl.load(buckets + holder, same, -1) == bucket

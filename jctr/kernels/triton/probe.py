@@ -5,6 +5,12 @@ import triton.language as tl
 
 
 @triton.jit
+def zero_bytes(words: tl.tensor) -> tl.tensor:
+    """The top bit of each byte that is zero."""
+    return (((words & 0x7F7F7F7F) + 0x7F7F7F7F) | words | 0x7F7F7F7F) ^ 0xFFFFFFFF
+
+
+@triton.jit
 def probe(
     held: tl.tensor,
     held_digests: tl.tensor,
@@ -30,10 +36,9 @@ def probe(
     part, word = tl.arange(0, WIDTH // 32)[None, :], tl.arange(0, 8)[None, None, :]
     first = bucket[:, None] * WIDTH + part * 32
     packed = held_digests.to(tl.pointer_type(tl.uint32)) + bucket[:, None, None] * (WIDTH // 4)
-    unlike = tl.load(packed + part[:, :, None] * 8 + word, bucket[:, None, None] >= 0, 0)
-    unlike ^= (digest * 0x01010101)[:, None, None]
-    # The top bit of each zero byte. Bit 8 * byte + word of the sum stands for that place.
-    alike = (((unlike & 0x7F7F7F7F) + 0x7F7F7F7F) | unlike | 0x7F7F7F7F) ^ 0xFFFFFFFF
+    four = tl.load(packed + part[:, :, None] * 8 + word, bucket[:, None, None] >= 0, 0)
+    alike = zero_bytes(four ^ (digest * 0x01010101)[:, None, None])
+    # Bit 8 * byte + word of the sum stands for that place.
     candidates = tl.sum(alike >> (7 - word).to(tl.uint32), 2)
     candidates = tl.where(bucket[:, None] >= 0, candidates, 0)
 
