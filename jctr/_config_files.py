@@ -25,11 +25,12 @@ MAX_ITEMS = 500_000
 _BUILT_IN = importlib.resources.files("jctr.configs")
 _TOO_DEEP = f"nested more than {MAX_DEPTH} levels deep"
 _TOO_MANY = f"more than {MAX_ITEMS:,} keys and values, with any aliases written out"
+_PATH_KEYS = "output", "train.warm_start", "data.train", "data.valid", "data.test", "data.cache"
 _TAGS = None, "tag:yaml.org,2002:str", "tag:yaml.org,2002:float"
 
 
 class _Loader(yaml.CSafeLoader):
-    """YAML with JSON's scalars: `1e-3` is a number, while `no` and `007` are text."""
+    """YAML with JSON's scalars: `1e-3` is a number, while `no`, `007` and `2026_12` aren't."""
 
     yaml_implicit_resolvers: ClassVar[dict[Any, Any]] = {}  # type: ignore[misc]
 
@@ -45,7 +46,7 @@ class _Loader(yaml.CSafeLoader):
 for _kind, _pattern in {
     "null": r"~|null|Null|NULL|",
     "bool": r"true|True|TRUE|false|False|FALSE",
-    "int": r"[-+]?(0|[1-9][0-9_]*)",
+    "int": r"[-+]?(0|[1-9][0-9]*|[1-9][0-9]{0,2}(_[0-9]{3})+)",
     "float": r"[-+]?((\d+\.\d*|\.\d+)([eE][-+]?\d+)?|\d+[eE][-+]?\d+)",
     "merge": r"<<",
 }.items():
@@ -83,9 +84,10 @@ def parse_overrides(arguments: Iterable[str]) -> dict[str, Any]:
             )
         try:
             structured = text.startswith(("[", "{", "'", '"')) or re.fullmatch(r"[\w.+~-]*", text)
-            overrides[key] = _parse_yaml(text) if structured and text != "-" else text
+            value = _parse_yaml(text) if structured and text != "-" else text
         except (yaml.YAMLError, ValueError):
-            overrides[key] = text
+            value = text
+        overrides[key] = text if key in _PATH_KEYS and isinstance(value, float) else value
     return overrides
 
 

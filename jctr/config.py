@@ -4,9 +4,10 @@ from typing import Annotated, Any, Literal
 
 import pydantic
 
+from jctr._paths import folder_text
 from jctr._settings import Settings, Several
 from jctr.data import features as data
-from jctr.data.config import DataConfig, path_text
+from jctr.data.config import DataConfig
 from jctr.data.features import IdSettings
 from jctr.embedding.config import FirstOrder, TableSettings
 from jctr.models.config import ModelConfig
@@ -70,5 +71,5 @@ class Config(Settings):
     train: TrainConfig = TrainConfig()
     precision: PrecisionConfig = PrecisionConfig()
     mesh: MeshConfig = MeshConfig()
-    output: Annotated[Literal[False] | str | None, pydantic.BeforeValidator(path_text)] = None
+    output: Annotated[Literal[False] | str | None, pydantic.BeforeValidator(folder_text)] = None
     overwrite: bool = False

@@ -116,6 +116,16 @@ def test_any_text_gives_a_config_or_an_error(write, text):
     assert list(parse_overrides([f"train.seed={text}"])) == ["train.seed"]
 
 
+@pytest.mark.parametrize("name", ["2026.10", "2026_12_29", "20261229", "1e3"])
+def test_a_folder_that_looks_like_a_number_keeps_its_name(name):
+    assert load_config(LEAST, parse_overrides([f"output={name}"])).output == name
+
+
+def test_digits_are_grouped_in_threes_and_a_file_must_quote_a_decimal_path(write):
+    assert parse_overrides(["train.steps=1_000_000"]) == {"train.steps": 10**6}
+    assert "in quotes" in refusal(load_config, write("a.yaml", START + "output: 2026.10"))
+
+
 def keys_of(tree, prefix=""):
     for key, child in tree.items():
         yield prefix + key

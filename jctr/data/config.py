@@ -1,17 +1,12 @@
 """Settings for finding and reading files."""
 
-import os
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, ClassVar, Literal
 
 import pydantic
 from pydantic import Field, NonNegativeInt, PositiveInt
 
+from jctr._paths import folder_text, path_text
 from jctr._settings import Settings, Several
-
-
-def path_text(given: Any) -> Any:
-    return os.fspath(given) if isinstance(given, os.PathLike) else given
-
 
 Paths = Several[Annotated[str, pydantic.BeforeValidator(path_text)]]
 
@@ -79,7 +74,7 @@ class DataConfig(Settings):
     raw: RawLayout = RawLayout()
     slot_sizes: Several[Annotated[int, Field(ge=0, le=2**40)]] | None = None
     """For Raw and lists of Parquet files: each key gains the sizes of the slots before its own."""
-    cache: Annotated[bool | str | None, pydantic.BeforeValidator(path_text)] = None
+    cache: Annotated[bool | str | None, pydantic.BeforeValidator(folder_text)] = None
     """Whether, or in which folder, to keep large text and Parquet training data encoded.
     None keeps it if the run has an `output`."""
     synthetic: Synthetic | None = None

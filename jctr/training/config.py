@@ -4,8 +4,8 @@ from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field, PositiveInt
 
+from jctr._paths import folder_text
 from jctr._settings import Settings
-from jctr.data.config import path_text
 
 
 class TrainConfig(Settings):
@@ -24,7 +24,7 @@ class TrainConfig(Settings):
     """How many evaluations without a better score end the run. None never stops early."""
     checkpoint_every: PositiveInt | None = None
     """None saves at each evaluation, and every ten minutes."""
-    warm_start: Annotated[str | None, BeforeValidator(path_text)] = None
+    warm_start: Annotated[str | None, BeforeValidator(folder_text)] = None
     """An earlier run's folder. This run goes on from its last weights, ids and step count."""
     score_first: bool = False
     """Whether a warm start scores the training data before it trains on it."""
