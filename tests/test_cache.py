@@ -67,5 +67,7 @@ def test_it_stays_within_its_room_and_names_a_damaged_file(batches, tmp_path, mo
     assert batches(**{"embedding.min_count": 8})[1] == batches(**{"embedding.min_count": 8})[1] == 3
     assert first.exists()
     leave(1.3 * size)
+    (mine := first.with_name("mine")).mkdir()
+    os.utime(mine, (0, 0))
     assert [batches(**{"embedding.min_count": 9})[1] for _ in range(2)] == [3, 0]
-    assert not first.exists()
+    assert mine.exists() and not first.exists()

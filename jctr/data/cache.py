@@ -124,7 +124,9 @@ def _unpacked(data: np.ndarray, likes: list[np.ndarray]) -> list[np.ndarray]:
 
 def _make_room(own: Path, wanted: float) -> float:
     """The room for an entry, once those used longest ago have gone to let `wanted` bytes in."""
-    entries = sorted(own.parent.iterdir(), key=lambda entry: entry.stat().st_mtime)
+    entries = sorted(
+        own.parent.glob("[0-9a-f]" * len(own.name)), key=lambda entry: entry.stat().st_mtime
+    )
     sizes = {entry: sum(file.stat().st_size for file in entry.glob("*.rows")) for entry in entries}
     room = MAX_DISK_SHARE * (shutil.disk_usage(own).free + sum(sizes.values()))
     others = [entry for entry in entries if entry != own]
