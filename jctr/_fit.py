@@ -2,7 +2,7 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +28,9 @@ from jctr.training.keeper import InMemory, Keeper, OnDisk
 from jctr.training.progress import Progress
 from jctr.training.state import Loss, Spec, State
 from jctr.training.step import init
+
+Scores = dict[str, dict[str, Any]]
+"""Metrics by split."""
 
 
 def prepare(
@@ -126,8 +129,15 @@ def fit_opened(opened: Opened, model: nn.Module, driver: Driver, **own: Any) -> 
         settings = config.model_dump(mode="json")
         manifest = Manifest(config=settings, fingerprints=prints, encoding=encoding.schema)
         keeper = OnDisk(folder, manifest, encoding) if folder else InMemory()
-        best = _train(spec, data, keeper, stored, driver)
-        scores = _final_scores(best, data, opened.best_possible_auc)
+        if folder and stored and loop.finished(config.train, data, stored.progress):
+            note(f"This run has already finished, at step {stored.progress.step:,}.")
+            known = _run_folder.read_metrics(folder)
+            best = loop.Model(*keeper.load(spec, stored.kept_step), stored.progress)
+        else:
+            _read_through(data, ["test"] if opened.held_out else ["valid", "test"])
+            best = _train(spec, data, keeper, stored, driver)
+            known = _recorded_scores(best)
+        scores = _final_scores(best, data, known, opened.best_possible_auc)
         if folder and is_primary():
             _run_folder.write_metrics(folder, scores)
     run = Run.from_state(best.spec, data, best.state)
@@ -160,16 +170,23 @@ def _cache(data: Data) -> Cache | None:
     return Cache.open(root, train, settings, data.encoding)
 
 
+def _read_through(data: Data, splits: Sequence[str]) -> None:
+    """Meets a bad cell now, when no training can be lost to it."""
+    if present := [split for split in splits if split in data.splits]:
+        # A setting that suits no file should be reported for the training data.
+        columns = data.encoding.schema.columns(labelled=True)
+        data.encoding.encode(data.splits["train"].first_block(columns), labelled=True)
+    for split in present:
+        for _ in data.batches(split):
+            pass
+
+
 def _train(
     spec: Spec, data: Data, keeper: Keeper, stored: Manifest | None, driver: Driver
 ) -> loop.Model:
-    """Starts a run, resumes it, or only loads its best model if it has already ended."""
-    settings = data.config.train
+    """Starts a run, or resumes it."""
     if stored is None:
         start = _begin(*driver.first_state(spec, data), data)
-    elif loop.finished(settings, data, stored.progress):
-        note(f"This run has already finished, at step {stored.progress.step:,}.")
-        return loop.Model(*keeper.load(spec, stored.kept_step), stored.progress)
     else:
         note(f"Resuming from step {stored.progress.step:,}.")
         start = loop.Model(*keeper.load(spec, stored.progress.step), stored.progress)
@@ -180,28 +197,33 @@ def _train(
             _own_models.remember(data.config.model.name)
         keeper.log(start.progress)
     driver.starting(data, start.progress)
-    return loop.train(start, data, settings, keeper, driver)
+    return loop.train(start, data, data.config.train, keeper, driver)
 
 
 def _begin(spec: Spec, state: State, data: Data) -> loop.Model:
     step, before = int(state.step), None
     if data.config.train.score_first and data.config.train.warm_start is not None:
-        before = scoring.evaluate(spec, state, dataclasses.replace(data, seed=None), "train")
+        earlier = dataclasses.replace(spec, logit_offset=_warm_start.logit_offset(data.config))
+        before = scoring.evaluate(earlier, state, dataclasses.replace(data, seed=None), "train")
         note(f"Before training on it, the new data scores {describe_metrics(before)}")
     return loop.Model(spec, state, Progress(step=step, start=step, before=before))
 
 
+def _recorded_scores(best: loop.Model) -> Scores:
+    by_step = {record["step"]: record.get("valid") for record in best.progress.history}
+    return {"valid": dict(valid)} if (valid := by_step.get(int(best.state.step))) else {}
+
+
 def _final_scores(
-    best: loop.Model, data: Data, ceilings: Mapping[str, float | None]
-) -> dict[str, dict[str, Any]]:
+    best: loop.Model, data: Data, known: Scores, ceilings: Mapping[str, float | None]
+) -> Scores:
+    """Adds to the `known` scores. The test data may have changed, so it is always scored."""
     spec, state, progress = best
-    scores = {"before": progress.before} if progress.before else {}
-    for record in progress.history:
-        if record["step"] == int(state.step) and "valid" in record:
-            scores["valid"] = dict(record["valid"])
-    if "test" in data.splits:
-        with_loss = data.config.train.mode == "validation"
-        scores["test"] = scoring.evaluate(spec, state, data, "test", with_loss=with_loss)
+    scores = ({"before": progress.before} if progress.before else {}) | known
+    with_loss = data.config.train.mode == "validation"
+    for split in ("test",) if "valid" in known else ("valid", "test"):
+        if split in data.splits:
+            scores[split] = scoring.evaluate(spec, state, data, split, with_loss=with_loss)
     for split in scores.keys() & ceilings.keys():
         scores[split]["best_possible_auc"] = ceilings[split]
     return scores

@@ -14,6 +14,7 @@ from jctr._config_files import to_yaml
 from jctr._console import note
 from jctr.config import Config
 from jctr.errors import Error, show
+from jctr.serving.folder import is_export
 from jctr.training import checkpoints, tensorboard
 from jctr.training.checkpoints import Manifest
 
@@ -75,13 +76,15 @@ def latest_checkpoint(folder: Path) -> Path | None:
 
 def resumable(folder: Path, config: Config, fingerprints: Mapping[str, str]) -> Manifest | None:
     """The latest checkpoint's manifest, or None for a fresh start. This changes nothing."""
+    if is_export(folder):
+        raise Error(f"output is {folder}, which is an export. Choose another output.")
     settings = folder / "config.yaml"
     ours = settings.is_file() and settings.read_bytes().startswith(_MARK.encode())
     if not ours and (found := [name for name in _FILES if (folder / name).exists()]):
         raise Error(f"{folder} holds a {found[0]} that jctr didn't write. Choose another output.")
     if config.overwrite or (checkpoint := latest_checkpoint(folder)) is None:
         return None
-    manifest = checkpoints.read_manifest(checkpoint)
+    manifest = checkpoints.read_latest(checkpoint)
     stored = Config.model_validate(manifest.config)  # fills in keys that are newer than the run
     differences = [
         *_differences(stored.model_dump(mode="json"), config.model_dump(mode="json"), "")
@@ -99,11 +102,12 @@ def resumable(folder: Path, config: Config, fingerprints: Mapping[str, str]) -> 
 
 def begin(folder: Path, config: Config, *, fresh: bool) -> None:
     """Records the config. A fresh run first removes what jctr wrote there before."""
-    if fresh and (folder / "checkpoints").exists():
-        _atomic.remove(folder / "checkpoints")
     with _atomic.writing(folder):
         for name in ("metrics.json", "history.jsonl") if fresh else ("metrics.json",):
             (folder / name).unlink(missing_ok=True)
+    # The latest goes first, since it refers to the others.
+    while fresh and (checkpoint := latest_checkpoint(folder)):
+        _atomic.remove(checkpoint)
     settings = config.model_dump(mode="json") | {"overwrite": False}
     _atomic.write_text(folder / "config.yaml", _MARK + to_yaml(settings))
 
@@ -113,7 +117,11 @@ def write_metrics(folder: Path, metrics: Mapping[str, Any]) -> None:
 
 
 def read_metrics(folder: Path) -> dict[str, Any]:
-    """Nothing, if the run hasn't ended."""
+    """Nothing, if the run hasn't ended, or the model that they describe is gone."""
+    latest = latest_checkpoint(folder)
+    kept = latest and latest.with_name(str(checkpoints.read_manifest(latest).kept_step))
+    if not (kept and kept.exists()):
+        return {}
     try:
         return dict(json.loads((path := folder / "metrics.json").read_bytes()))
     except FileNotFoundError:

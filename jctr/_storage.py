@@ -59,6 +59,13 @@ def read_document(folder: Path) -> dict[str, Any]:
         return dict(json.loads((folder / "document" / "metadata").read_text(encoding="utf-8")))
 
 
+def check_document(folder: Path, document: Mapping[str, Any]) -> None:
+    """Apart from reading, so that a caller can first refuse a newer format by name."""
+    with _reading(folder):
+        if document["checksum"] != _own_checksum(document):
+            raise ValueError("its document is not as it was written")
+
+
 def read_arrays(folder: Path, wanted: Callable[[tuple[str, ...]], bool]) -> Arrays:
     """Those of a checkpoint's arrays whose paths are `wanted`."""
     import orbax.checkpoint as ocp
@@ -66,10 +73,8 @@ def read_arrays(folder: Path, wanted: Callable[[tuple[str, ...]], bool]) -> Arra
     def names(path: tuple[Any, ...]) -> tuple[str, ...]:
         return tuple(unquote(entry.key) for entry in path)
 
-    document = read_document(folder)
+    check_document(folder, document := read_document(folder))
     with _reading(folder), _manager(folder) as manager:
-        if document["checksum"] != _own_checksum(document):
-            raise ValueError("its document is not as it was written")
         stored = manager.item_metadata(int(folder.name))["arrays"].tree
         chosen = tree.map_with_path(lambda p, _: 0 if wanted(names(p)) else ocp.PLACEHOLDER, stored)
         options = tree.map(lambda _: ocp.RestoreArgs(restore_type=np.ndarray), stored)
@@ -126,7 +131,7 @@ def _reading(folder: Path) -> Iterator[None]:
     except Exception as error:  # Orbax raises a bare Exception for some kinds of damage
         raise Error(
             f"The checkpoint {folder} is damaged: {_first_line(error)}. Restore it from a copy, "
-            "or remove it to fall back on an earlier one."
+            "or remove it to fall back on the run's other checkpoint, if it has one."
         ) from None
 
 

@@ -1,6 +1,8 @@
 """Carries what an earlier run learned into a new one, and reports what it couldn't."""
 
 import dataclasses
+import itertools
+import math
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -22,7 +24,8 @@ from jctr.training.state import Spec, State
 Pairs = np.ndarray
 """Some rows of an old table, above the rows of the new one that stand for the same ids."""
 
-_CARRIED = "step", "params", "average", "collections", "optimizer", "loss_scale", "ids"
+_LEARNED = "params", "average", "collections", "optimizer"
+_CARRIED = "step", *_LEARNED, "loss_scale", "ids"
 
 
 def aligned(config: Config) -> Config:
@@ -63,6 +66,9 @@ def carry(config: Config, spec: Spec, fresh: State, schema: Schema) -> tuple[Spe
     old, arrays = _storage.read_arrays(checkpoint, lambda _: True), snapshot.take(spec, fresh)
     growth.release(fresh)
     earlier = checkpoints.read_manifest(checkpoint).encoding
+    successors = _successors(_inputs(earlier, old), _inputs(schema, arrays))
+    if successors is None:
+        old = {path: array for path, array in old.items() if path[0] not in _LEARNED}
     afresh = [*_carry_dense(old, arrays)]
     for table in schema.tables:
         afresh += _carry_table(table, earlier, schema, old, arrays)
@@ -72,9 +78,16 @@ def carry(config: Config, spec: Spec, fresh: State, schema: Schema) -> tuple[Spe
     note(f"Going on from step {int(old['step',]):,} of {config.train.warm_start}.")
     if listed := "; ".join(dict.fromkeys(afresh)):
         note(f"These don't fit the earlier run, and start afresh: {listed}.")
+    for column, predecessor in (successors or {}).items():
+        note(f"Column {column!r} takes the place of {predecessor!r}, and its dense weights.")
     if left := [t.name for t in earlier.tables if t.name not in {t.name for t in schema.tables}]:
         note(f"These tables of the earlier run are left behind: {', '.join(left)}.")
     return snapshot.restore(spec, arrays, f"The checkpoint {checkpoint}")
+
+
+def logit_offset(config: Config) -> float:
+    """What undoes the negative sampling that the earlier run was trained under."""
+    return math.log(_earlier(_last_checkpoint(config)).data.negative_sampling)
 
 
 def _last_checkpoint(config: Config) -> Path:
@@ -87,8 +100,38 @@ def _last_checkpoint(config: Config) -> Path:
 
 
 def _in_order(columns: Any, like: Any) -> Any:
+    """New columns fill the places of dropped ones first, so that the others keep theirs."""
     order = {column.name: at for at, column in enumerate(like or ())}
-    return columns and tuple(sorted(columns, key=lambda column: order.get(column.name, len(order))))
+    names = [column.name for column in columns or ()]
+    vacant = itertools.chain(
+        [at for name, at in order.items() if name not in names], itertools.count(len(order))
+    )
+    order |= zip([name for name in names if name not in order], vacant, strict=False)
+    return columns and tuple(sorted(columns, key=lambda column: order[column.name]))
+
+
+def _inputs(schema: Schema, arrays: Arrays) -> list[list[str]]:
+    """The column behind each place, in each way that models lay their inputs side by side."""
+    numbers = [number.name for number in schema.numbers if number.dense]
+    tables = (
+        (f.name, arrays.get(("tables", "embedding", f.table, "weights"))) for f in schema.fields
+    )
+    vectors = [name for name, rows in tables if rows is not None for _ in range(rows.shape[1])]
+    return [numbers, [f.name for f in schema.fields], vectors, numbers + vectors, vectors + numbers]
+
+
+def _successors(before: list[list[str]], now: list[list[str]]) -> dict[str, str] | None:
+    """The new columns that weights of unchanged shape now read, each with the one it replaces.
+
+    None if such weights would read an old column in another's place.
+    """
+    found: dict[str, str] = {}
+    for old, new in zip(before, now, strict=True):
+        changed = {n: o for n, o in zip(new, old, strict=False) if n != o and len(old) == len(new)}
+        if changed.keys() & set(old) or set(changed.values()) & set(new):
+            return None
+        found |= changed
+    return found
 
 
 def _earlier(checkpoint: Path) -> Config:

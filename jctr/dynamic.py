@@ -16,6 +16,7 @@ import numpy as np
 import pyarrow as pa
 
 from jctr import _atomic, _run_folder, _storage
+from jctr._paths import user_path
 from jctr._storage import Arrays
 from jctr.errors import Error, suggest
 from jctr.kv import predicates, words
@@ -61,7 +62,7 @@ def erase(
         raise Error("Nothing says which ids to erase. Give a predicate, `since` or `before`.")
     arrays = _without(snapshot.take(run.spec, run.state), names, choice)
     spec, state = snapshot.restore(run.spec, arrays, "The run")
-    folder = None if output is None else Path(output)
+    folder = None if output is None else user_path(output)
     if folder:
         _copy_without(run, folder, names, choice)
     return dataclasses.replace(run, spec=spec, state=state, metrics={}, folder=folder)

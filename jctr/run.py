@@ -14,6 +14,7 @@ import pyarrow as pa
 from jctr import _own_models, _plan, _prepare, _run_folder
 from jctr._config_files import load_config
 from jctr._console import note
+from jctr._paths import user_path
 from jctr._prepare import Data
 from jctr.analysis import embeddings, plots, summary
 from jctr.config import Config
@@ -80,7 +81,7 @@ class Run(Scorer):
             folder: A new or empty folder, or an export to replace.
             format: `tensorflow` makes the folder a SavedModel as well.
         """
-        export.check_request(folder := Path(folder), format)
+        export.check_request(folder := user_path(folder), format)
         spec, state, encoding = self._frozen()
         unread = dict.fromkeys(("train", "valid", "test", "synthetic"))
         manifest = Manifest(
@@ -164,7 +165,7 @@ def load(
         overrides: Changes to the stored config, such as `data.format` or `mesh.local`. An export
             has only the `data` section.
     """
-    folder = Path(folder)
+    folder = user_path(folder)
     if is_export(folder):
         return _load_export(folder, model, overrides or {})
     return load_run(folder, model=model, overrides=overrides)
@@ -181,7 +182,8 @@ def load_run(
             f"{folder} holds no checkpoint and no export. Name the folder that training printed, "
             "or one that was exported to."
         )
-    manifest = checkpoints.read_manifest(latest)
+    _refuse_fitted(folder, overrides or {})
+    manifest = checkpoints.read_latest(latest)
     kept = latest.with_name(str(manifest.kept_step))
     config = load_config(manifest.config | {"mesh": {}}, overrides)
     if model is None:
@@ -204,12 +206,22 @@ def load_run(
     )
 
 
+def _refuse_fitted(folder: Path, overrides: Mapping[str, Any]) -> None:
+    for key in overrides:
+        if key.partition(".")[0] == "features" or key in ("embedding.ids", "embedding.min_count"):
+            raise Error(
+                f"{folder} keeps the encoding that it was trained with, so {key} can't change. "
+                "Leave that out, and give the data the columns of the training data."
+            )
+
+
 def _load_export(folder: Path, model: nn.Module | None, overrides: Mapping[str, Any]) -> Predictor:
     fixed = [key for key in overrides if not key.startswith("data.")]
+    fixed += overrides.keys() & {"data.negative_sampling"}  # the program holds it
     if fixed or model is not None:
         raise Error(
             f"{folder} is an export, whose {fixed[0] if fixed else 'model'} is fixed. Leave that "
-            "out: only the `data.` keys, which say how files are read, can change."
+            "out: only the `data.` keys that say how files are read can change."
         )
 
     def amended(data: DataConfig) -> DataConfig:

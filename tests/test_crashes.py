@@ -3,6 +3,7 @@
 import shutil
 import signal
 import subprocess
+import threading
 import time
 
 import numpy as np
@@ -95,6 +96,22 @@ def test_a_write_that_fails_is_an_error_and_leaves_the_last_checkpoint(unbroken,
     assert "checkpoints/12 can't be written: " in said and "File too large" in said
     assert "Traceback" not in said
     assert_resumes_exactly(unbroken, tmp_path)
+
+
+def test_a_signal_during_the_last_save_waits_for_it(tmp_path, monkeypatch):
+    def interrupted(*arguments, save=checkpoints.save):
+        time.sleep(0.2)  # until the loop has nothing left to do but wait
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGTERM)
+        save(*arguments)
+
+    monkeypatch.setattr(checkpoints, "save", interrupted)
+    usual = signal.signal(signal.SIGTERM, lambda *_: pytest.fail("the signal wasn't held back"))
+    try:
+        with pytest.raises(SystemExit, match=str(128 + signal.SIGTERM)):
+            jctr.fit(helpers.config(output=tmp_path, train={"epochs": 1}), train=helpers.clicks())
+    finally:
+        signal.signal(signal.SIGTERM, usual)
+    assert helpers.saved(tmp_path, 5)["step",] == 5
 
 
 def test_two_runs_cannot_write_one_folder(tmp_path):

@@ -9,6 +9,7 @@ import pytest
 
 import jctr
 from jctr import _storage
+from jctr.training import checkpoints
 from tests import helpers
 
 EVERYTHING = {
@@ -69,10 +70,58 @@ def test_another_run_lists_the_differences_and_touches_nothing(unbroken, copy):
 
 
 def test_overwrite_starts_afresh_and_keeps_the_users_files(unbroken, copy):
-    (copy / "notes.txt").write_text("mine")
+    (copy / "checkpoints").rename(elsewhere := copy.with_name("elsewhere"))
+    (copy / "checkpoints").symlink_to(elsewhere)
+    for folder in copy, elsewhere:
+        (folder / "notes.txt").write_text("mine")
     jctr.fit(unbroken[0], overrides={"output": copy, "train.steps": 4, "overwrite": True})
-    assert [path.name for path in (copy / "checkpoints").iterdir()] == ["4"]
+    assert sorted(path.name for path in elsewhere.iterdir()) == ["4", "notes.txt"]
     assert (copy / "notes.txt").read_text() == "mine"
+
+
+@pytest.mark.parametrize("split", ["valid", "test"])
+def test_a_bad_cell_in_other_data_is_met_before_anything_is_replaced(unbroken, copy, split):
+    before, rows = contents(copy), helpers.clicks() | {"price": ["1"] * 199 + ["12 EUR"]}
+    with pytest.raises(jctr.Error, match=f"the {split} table, row 200"):
+        jctr.fit(unbroken[0], **{split: rows}, overrides={"output": copy, "overwrite": True})
+    assert contents(copy) == before
+
+
+def test_a_finished_run_keeps_its_scores_and_works_out_those_it_lacks(unbroken, copy):
+    job, run = unbroken
+    assert jctr.fit(job, overrides={"output": copy, "data.test": None}).metrics == run.metrics
+    (copy / "metrics.json").unlink()
+    assert jctr.fit(job, overrides={"output": copy}).metrics == run.metrics
+
+
+def test_the_latest_checkpoint_stands_in_for_a_best_one_that_is_gone(tmp_path, capsys):
+    rows, optimizer = helpers.clicks(), {"learning_rate": 0.05}
+    opposite = rows | {"click": 1 - rows["click"]}
+    settings = helpers.config(train={"monitor": "logloss"}, optimizer=optimizer, output=tmp_path)
+    run = jctr.fit(settings, train=rows, valid=opposite)
+    assert run.state.step == 5
+    shutil.rmtree(tmp_path / "checkpoints" / "5")
+    opened = jctr.load(tmp_path, overrides={"mesh.local": 1})
+    assert (opened.state.step, opened.metrics) == (10, {})
+    assert "is gone. That of step 10 takes its place" in capsys.readouterr().err
+    again = jctr.fit(settings, train=rows, valid=opposite)
+    assert again.metrics["valid"] == run.history[-1]["valid"]
+    assert (
+        jctr.fit(settings, train=rows, valid=opposite, overrides={"train.epochs": 3}).state.step
+        == 15
+    )
+
+
+@pytest.mark.parametrize("key", ["features.weight", "features.label", "embedding.min_count"])
+def test_an_override_of_the_fitted_encoding_is_refused(unbroken, key):
+    with pytest.raises(jctr.Error, match=f"so {key} can't change"):
+        jctr.load(unbroken[1].folder, overrides={key: "2"})
+
+
+def test_a_tilde_is_the_home_folder(unbroken, copy, monkeypatch):
+    monkeypatch.setenv("HOME", str(copy.parent))
+    assert jctr.fit(unbroken[0], overrides={"output": "~/run/"}).folder == copy
+    assert jctr.load("~/run").folder == copy
 
 
 def test_a_folder_that_jctr_did_not_write_is_left_alone(unbroken, tmp_path):
@@ -119,6 +168,8 @@ def test_a_changed_digit_in_the_document_is_damage(copy):
     path.write_text(path.read_text().replace('"shift": 0.0', '"shift": 0.1'))
     with pytest.raises(jctr.Error, match="checkpoints/20 is damaged: its document"):
         helpers.saved(copy, 20)
+    with pytest.raises(jctr.Error, match="checkpoints/20 is damaged: its document"):
+        checkpoints.read_manifest(path.parents[1])
 
 
 def test_damaged_metrics_are_named_and_the_model_opens_without_them(copy):

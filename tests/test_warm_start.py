@@ -89,6 +89,43 @@ def test_what_no_longer_fits_is_reported_and_the_rest_is_kept(monday, capsys):
     )
 
 
+def first_state(settings):
+    return snapshot.take(*jctr._fit.Driver().first_state(*jctr.prepare(settings, train=TUESDAY)))
+
+
+def test_a_column_that_replaces_another_leaves_the_rest_on_their_own_weights(monday, capsys):
+    columns = [*COLUMNS[1:], {"name": "tags"}]
+    settings, old = config(False, monday.folder, columns=columns), helpers.saved(monday.folder, 4)
+    spec, _ = jctr.prepare(settings, train=TUESDAY)
+    assert spec.fields == ("tags", *monday.spec.fields[1:])
+    got = first_state(settings)
+    assert all(np.array_equal(got[path], old[path]) for path in old if path[0] == "params")
+    assert "'tags' takes the place of 'user'" in capsys.readouterr().err
+
+
+def test_dense_weights_start_afresh_if_columns_have_moved_under_them(monday, capsys):
+    columns = [*COLUMNS[1:], {"name": "tags", "separator": "|"}]  # lists come after ids
+    got, old = (
+        first_state(config(False, monday.folder, columns=columns)),
+        helpers.saved(monday.folder, 4),
+    )
+    assert not any(np.array_equal(got[path], old[path]) for path in old if path[0] == "params")
+    np.testing.assert_array_equal(
+        got[rows := ("tables", "embedding", "item", "weights")], old[rows]
+    )
+    assert "start afresh: the weights" in capsys.readouterr().err
+
+
+def test_yesterdays_model_is_scored_under_its_own_sampling(monday):
+    settings = config(
+        False, monday.folder, data={"negative_sampling": 0.5}, train={"score_first": True}
+    )
+    rows = helpers.clicks(192)
+    before, weights = jctr.fit(settings, train=rows).metrics["before"], 2 - rows["click"]
+    want = weights @ monday.predict(rows) / rows["click"].sum()
+    assert before["calibration"] == pytest.approx(want, rel=1e-5)
+
+
 def test_a_mistaken_folder_is_named(monday, tmp_path):
     with pytest.raises(jctr.Error, match="holds no checkpoint"):
         jctr.fit(config(False, tmp_path), train=TUESDAY)

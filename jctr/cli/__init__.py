@@ -49,6 +49,7 @@ def _options(
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Runs a command and exits."""
+    failure.quieten_orbax()
     try:
         _app(arguments, prog_name="jctr")
     except Error as error:

@@ -25,6 +25,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         case ["--help"]:
             print(USAGE)
         case ["--train", path, *overrides]:
+            failure.quieten_orbax()
             try:
                 train.train_hugectr(path, overrides)
             except Error as error:

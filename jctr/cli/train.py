@@ -2,10 +2,8 @@
 
 import contextlib
 import dataclasses
-import logging
-import sys
 from collections.abc import Iterator, Sequence
-from typing import Annotated, Any
+from typing import Annotated
 
 import jax
 import numpy as np
@@ -52,7 +50,6 @@ def train_hugectr(path: str, overrides: Sequence[str]) -> Run:
 def _with_folder(config: Config) -> Iterator[Config]:
     """Joins the job, and yields `config` with a new folder under `runs/` if it names none."""
     _fit.join_job(config)
-    _quieten_orbax()
     if jax.default_backend() == "gpu":  # a CPU's programs are quick to make, and suit only that CPU
         use_compilation_cache()
     made = None
@@ -67,18 +64,6 @@ def _with_folder(config: Config) -> Iterator[Config]:
             with contextlib.suppress(OSError):
                 made.rmdir()  # goes only if the run failed before writing anything
                 made.parent.rmdir()
-
-
-def _quieten_orbax() -> None:
-    """Its threads print a traceback each for a failed write, which is reported once anyway."""
-    for name in "absl", "asyncio", "concurrent.futures":
-        logging.getLogger(name).setLevel(logging.CRITICAL)
-
-    def unless_a_late_write(unraisable: Any) -> None:
-        if str(unraisable.exc_value) != "Event loop is closed":
-            sys.__unraisablehook__(unraisable)
-
-    sys.unraisablehook = unless_a_late_write
 
 
 def _from_primary(text: str) -> str:

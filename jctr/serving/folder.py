@@ -59,9 +59,12 @@ def check_replaceable(folder: Path) -> None:
         return
     if not folder.is_dir():
         raise Error(f"{folder} is a file, and an export is a folder. Name another place.")
-    ours = {_MANIFEST, _PROGRAM, _ARRAYS, *_SAVED_MODEL} if is_export(folder) else set()
+    ours = {_MANIFEST, _PROGRAM, _ARRAYS} if is_export(folder) else set()
+    if ours and (folder / _SAVED_MODEL[0]).exists():
+        ours.update(_SAVED_MODEL)
     with _atomic.writing(folder):
-        others = sorted({path.name for path in folder.iterdir()} - ours)
+        found = *folder.iterdir(), *folder.glob("assets/*")  # jctr leaves that folder empty
+    others = sorted({path.relative_to(folder).as_posix() for path in found} - ours)
     if others:
         raise Error(
             f"{folder} holds {show(others[0])}, which is no part of a jctr export, so it wasn't "

@@ -4,12 +4,12 @@ import abc
 import dataclasses
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from jctr._console import note
+from jctr._paths import user_path
 from jctr.analysis import plots, slices
 from jctr.data.config import DataConfig
 from jctr.data.encoding import Encoding
@@ -70,7 +70,7 @@ class Scorer(abc.ABC):
                 yield scores.logits
 
         names = [keep] if isinstance(keep, str) else list(dict.fromkeys(keep))
-        predictions.write(Path(output), source, logits(), names)
+        predictions.write(user_path(output), source, logits(), names)
         return {"rows": source.rows, "unseen": self._report_unseen(counts, source.rows)}
 
     def evaluate(

@@ -1,5 +1,6 @@
 """A run's checkpoints: a folder for each saved step, whole in itself."""
 
+import re
 import shutil
 from pathlib import Path
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import pydantic
 
 from jctr import _atomic, _storage
+from jctr._console import note
 from jctr._settings import Settings
 from jctr._storage import Arrays
 from jctr.data.encoding import Encoding
@@ -33,7 +35,8 @@ class Manifest(Settings):
 
 def steps(folder: Path) -> list[int]:
     """The saved steps, ascending. A save that was cut short has another name, and isn't one."""
-    return sorted(int(path.name) for path in folder.glob("*") if path.name.isdecimal())
+    found = (path.name for path in folder.glob("*") if path.is_dir())
+    return sorted(int(name) for name in found if re.fullmatch("0|[1-9][0-9]*", name))
 
 
 def save(folder: Path, manifest: Manifest, encoding: Encoding, arrays: Arrays) -> None:
@@ -57,6 +60,7 @@ def read_manifest(checkpoint: Path) -> Manifest:
             f"The checkpoint {checkpoint} has format version {version}, and this jctr reads "
             f"version {FORMAT_VERSION}. Upgrade jctr."
         )
+    _storage.check_document(checkpoint, document)
     try:
         return Manifest(**{key: document.get(key) for key in Manifest.model_fields})  # type: ignore[arg-type]
     except pydantic.ValidationError as error:
@@ -64,6 +68,21 @@ def read_manifest(checkpoint: Path) -> Manifest:
         raise Error(
             f"The checkpoint {checkpoint} is damaged at {place}. Restore it from a copy."
         ) from None
+
+
+def read_latest(checkpoint: Path) -> Manifest:
+    """The manifest of a run's latest checkpoint, which stands in for a best one that is gone."""
+    manifest, saved = read_manifest(checkpoint), steps(checkpoint.parent)
+    progress, kept = manifest.progress, manifest.kept_step
+    if progress.best and progress.best.step not in saved:
+        progress = progress.model_copy(update={"best": None})
+    if kept not in saved:
+        note(
+            f"warning: the best checkpoint, {checkpoint.with_name(str(kept))}, is gone. That of "
+            f"step {progress.step:,} takes its place."
+        )
+        kept = progress.step
+    return manifest.model_copy(update={"progress": progress, "kept_step": kept})
 
 
 def read_encoding(checkpoint: Path) -> Encoding:

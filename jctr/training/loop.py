@@ -134,11 +134,16 @@ def _to_the_end(
                 stretch.check_finite(state, step)
                 keeper.save(spec, state, progress, judged.best.step if judged.best else step)
                 saved_at = time.monotonic()
-            if signal:
-                keeper.wait()
-                note(f"Saved step {step:,}, and stopped. Run again with this output to go on.")
-                interrupts.resume(signal)
+            if signal or ended:
+                keeper.wait()  # here, where signals are still held back
+                _stop_if(signal or interrupts.agreed(caught), step)
     return Model(spec, state, judged)
+
+
+def _stop_if(signal: int, step: int) -> None:
+    if signal:
+        note(f"Saved step {step:,}, and stopped. To go on, run with this output and no overwrite.")
+        interrupts.resume(signal)
 
 
 def _next_pause(spec: Spec, config: TrainConfig, eval_every: int, progress: Progress) -> int:

@@ -7,6 +7,7 @@ import pytest
 
 import jctr
 from jctr import _storage
+from tests import helpers
 
 
 def listing(folder):
@@ -72,6 +73,21 @@ def test_only_an_export_or_an_empty_folder_is_replaced(run, copy, tmp_path):
         with pytest.raises(jctr.Error, match=message):
             run.export(place)
     assert (listing(tmp_path), listing(run.folder)) == before
+
+
+@pytest.mark.parametrize("saved_model", [False, True])
+def test_a_users_assets_are_not_taken_for_a_saved_models(run, copy, saved_model):
+    (copy / "assets").mkdir()
+    (copy / "assets" / "notes.txt").write_text("mine")
+    if saved_model:
+        (copy / "saved_model.pb").touch()
+    with pytest.raises(jctr.Error, match="holds 'assets"):
+        run.export(copy)
+
+
+def test_an_export_is_not_trained_into(copy):
+    with pytest.raises(jctr.Error, match="which is an export"):
+        jctr.fit(helpers.config(output=copy), train=helpers.clicks())
 
 
 def test_an_export_is_replaced_whole_or_left_as_it_was(run, copy, tmp_path, monkeypatch):

@@ -132,6 +132,8 @@ def test_an_export_can_read_other_files_but_not_change_its_model(predictor, expo
     np.testing.assert_array_equal(bare.predict(tmp_path / "bare.txt"), want)
     with pytest.raises(jctr.Error, match=r"precision\.compute is fixed"):
         jctr.load(exported, overrides={"precision.compute": "bfloat16"})
+    with pytest.raises(jctr.Error, match=r"data\.negative_sampling is fixed"):
+        jctr.load(exported, overrides={"data.negative_sampling": 0.5})
 
 
 @pytest.mark.parametrize("which", ["run", "predictor"])
