@@ -6,12 +6,12 @@ import os
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from pathlib import Path
 from typing import Any, ClassVar
 
 import pydantic
 import yaml
 
+from jctr._paths import user_path
 from jctr.config import Config
 from jctr.errors import Error, show, suggest
 
@@ -150,7 +150,7 @@ def _read(name: str) -> Any:
         for file in _BUILT_IN.iterdir()
         if file.name.endswith(".yaml")
     }
-    if not Path(name).is_file():
+    if not user_path(name).is_file():
         if name in built_in:
             return _parse_yaml(built_in[name].read_bytes())
         raise Error(
@@ -174,7 +174,7 @@ def _read(name: str) -> Any:
 
 def _read_bytes(path: str) -> bytes:
     try:
-        with Path(path).open("rb") as file:
+        with user_path(path).open("rb") as file:
             data = file.read(MAX_BYTES + 1)
     except OSError as error:
         raise Error(f"{path} can't be read: {error.strerror}. Give the path of a config.") from None

@@ -121,6 +121,12 @@ def test_a_folder_that_looks_like_a_number_keeps_its_name(name):
     assert load_config(LEAST, parse_overrides([f"output={name}"])).output == name
 
 
+def test_a_config_is_found_under_a_tilde(write, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    path = write("job.yaml", START)
+    assert load_config("~/job.yaml") == load_config(path)
+
+
 def test_digits_are_grouped_in_threes_and_a_file_must_quote_a_decimal_path(write):
     assert parse_overrides(["train.steps=1_000_000"]) == {"train.steps": 10**6}
     assert "in quotes" in refusal(load_config, write("a.yaml", START + "output: 2026.10"))

@@ -14,6 +14,7 @@ import typer
 
 from jctr._atomic import atomic_file
 from jctr._console import note
+from jctr._paths import user_path
 from jctr._prepare import SPLITS
 from jctr.data import criteo, readers, sample_writers
 from jctr.data.config import DataConfig, RawLayout
@@ -84,6 +85,7 @@ def convert(
             f"{len(inputs)} inputs were given, for train, valid and test. To give one of those "
             "several files, name their folder or list, or put a glob in quotes."
         )
+    output = user_path(output)
     if output.exists() and (not output.is_dir() or any(output.iterdir())):
         raise Error(f"{output} already exists. Remove it, or name another folder.")
     form = source.value if source != "auto" else _format_of(inputs[0])

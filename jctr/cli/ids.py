@@ -9,6 +9,7 @@ import typer
 from jctr import dynamic
 from jctr._config_files import parse_overrides
 from jctr._console import note, printable
+from jctr._paths import user_path
 from jctr.cli._columns import aligned
 from jctr.cli.train import Overrides
 from jctr.data import readers
@@ -76,7 +77,7 @@ def export(
         raise Error(f"--output is {output}. Name a .parquet file.")
     model = _load(run, overrides)
     rows = dynamic.export(model, **_conditions(model, table, stale, since, max_norm))
-    write_tables(output, [rows])
+    write_tables(user_path(output), [rows])
     note(f"Wrote {len(rows):,} ids, as of step {int(model.state.step):,}, to {output}")
 
 

@@ -11,7 +11,6 @@ import json
 import os
 import zipfile
 from collections.abc import Iterator, Mapping
-from pathlib import Path
 from typing import IO
 
 import jax
@@ -20,6 +19,7 @@ import numpy as np
 
 from jctr._atomic import atomic_file
 from jctr._console import note
+from jctr._paths import user_path
 from jctr.errors import Error, show
 from jctr.kv import words
 from jctr.kv.index import Status
@@ -47,7 +47,7 @@ def save(table: Table, path: PathLike) -> int:
         "clock": int(words.to_host(table.clock)),
         "epoch": int(table.epoch),
     }
-    with atomic_file(Path(path)) as temporary, zipfile.ZipFile(temporary, "w") as archive:
+    with atomic_file(user_path(path)) as temporary, zipfile.ZipFile(temporary, "w") as archive:
         archive.writestr(zipfile.ZipInfo(_DOCUMENT), json.dumps(document, indent=2))
         for name, array in _arrays(table).items():
             with archive.open(name, "w", force_zip64=True) as member:
@@ -60,6 +60,7 @@ def load(path: PathLike, *, capacity: int | None = None) -> Table:
 
     With another `capacity`, an entry that doesn't fit is an error.
     """
+    path = user_path(path)
     with _reading(path), zipfile.ZipFile(path) as archive, contextlib.ExitStack() as stack:
         saved = json.loads(archive.read(_DOCUMENT))
         if saved["format"] != FORMAT:
@@ -80,7 +81,8 @@ def save_hkv(table: Table, prefix: PathLike) -> int:
     """Writes HierarchicalKV's `prefix.keys`, `.values` and `.scores`, and returns their count."""
     with contextlib.ExitStack() as stack:  # no file is replaced until all are written
         for name, array in _arrays(table).items():
-            with stack.enter_context(atomic_file(Path(f"{prefix}.{name}"))).open("wb") as file:
+            temporary = stack.enter_context(atomic_file(user_path(f"{prefix}.{name}")))
+            with temporary.open("wb") as file:
                 _write(table, array, file)
     if reserved := int(size_if(table, lambda key, *_: key.astype(jnp.int64) >> 2 == -1)):
         note(
@@ -97,7 +99,7 @@ def load_hkv(table: Table, prefix: PathLike) -> Table:
     be lost for want of room, that is an error.
     """
     with _reading(prefix), contextlib.ExitStack() as stack:
-        paths = {name: Path(f"{prefix}.{name}") for name in _arrays(table)}
+        paths = {name: user_path(f"{prefix}.{name}") for name in _arrays(table)}
         files = {name: stack.enter_context(path.open("rb")) for name, path in paths.items()}
         sizes = {name: path.stat().st_size for name, path in paths.items()}
         return _merge(jax.tree.map(jnp.copy, table), files, sizes, prefix)

@@ -3,10 +3,10 @@
 import dataclasses
 import os
 import sys
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from jctr._atomic import write_text
+from jctr._paths import user_path
 
 
 class Peer(NamedTuple):
@@ -42,7 +42,7 @@ class RankView:
             if prefix is None:
                 sys.stderr.write(text)
             else:
-                write_text(Path(f"{os.fspath(prefix)}.{self.global_rank}.{suffix}"), text)
+                write_text(user_path(f"{os.fspath(prefix)}.{self.global_rank}.{suffix}"), text)
 
 
 def _sections(view: RankView) -> dict[str, list[str]]:

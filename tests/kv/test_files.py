@@ -39,6 +39,15 @@ def test_the_three_files_round_trip(table, tmp_path, capsys):
     assert not capsys.readouterr().err
 
 
+def test_a_tilde_is_the_home_folder(table, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    kv.save(table, "~/table")
+    kv.save_hkv(table, "~/out")
+    assert (tmp_path / "table").exists() and (tmp_path / "out.keys").exists()
+    assert contents(kv.load("~/table")) == ENTRIES
+    assert contents(kv.load_hkv(kv.create(128, 2), "~/out")) == ENTRIES
+
+
 def test_loaded_entries_age_and_reserved_keys_are_pointed_out(table, tmp_path, capsys):
     table, status, evicted = kv.insert_and_evict(table, -np.arange(100), ROWS)
     assert (status != kv.Status.REFUSED).all()

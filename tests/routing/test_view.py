@@ -23,8 +23,10 @@ def test_the_remote_map_leaves_out_the_ranks_own_node():
     assert UNEVEN.view(3).remote_map == (Peer(4, 0, "e"),)
 
 
-def test_a_dump_is_three_files_for_each_rank(tmp_path):
-    RouteTable.of_mesh(make_mesh(4, 2)).view(5).dump(tmp_path / "job.v1")
+@pytest.mark.parametrize("tilde", [False, True])
+def test_a_dump_is_three_files_for_each_rank(tmp_path, monkeypatch, tilde):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    RouteTable.of_mesh(make_mesh(4, 2)).view(5).dump("~/job.v1" if tilde else tmp_path / "job.v1")
     assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {
         "job.v1.5.id": "NX-5: 5 8 1 2 2 4\n"
         "NX-5: local cpu:5\n"
