@@ -15,13 +15,14 @@ from pathlib import Path
 
 import numpy as np
 
-from jctr.data import Dataset, sample_writers
+from jctr.data import Dataset
 from jctr.data.config import DataConfig
-from jctr.data.features import FeaturesConfig, IdSettings
-from jctr.data.fitting import fit_encoding
-from jctr.data.sample_writers import ROWS_PER_FILE, write_norm, write_parquet
-from jctr.data.samples import Columns, Samples
-from jctr.data.source import Source
+from jctr.data.features.config import FeaturesConfig, IdSettings
+from jctr.data.features.fitting import fit_encoding
+from jctr.data.io.hugectr import sample_writers
+from jctr.data.io.hugectr.sample_writers import ROWS_PER_FILE, write_norm, write_parquet
+from jctr.data.io.samples import Columns, Samples
+from jctr.data.io.source import Source
 
 COLUMNS = Columns.numbered(1, 13, 26)
 KEYS = 1 << 20

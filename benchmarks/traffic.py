@@ -21,7 +21,7 @@ from jctr.embedding.capacity import with_capacities
 from jctr.embedding.layout import stack_tables
 from jctr.embedding.lookup import lookup, update
 from jctr.routing import costs
-from jctr.routing.legs import choose_route
+from jctr.routing.all_to_all import choose_route
 from jctr.routing.mesh import ROUTES
 
 

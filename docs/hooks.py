@@ -181,7 +181,7 @@ def _meaning(owner: type, key: str) -> str:
 def _sources(owner: type) -> Iterator[griffe.Class]:
     for base in owner.__mro__:
         package, _, module = base.__module__.partition(".")
-        if package == "jctr" and module != "_settings":
+        if package == "jctr" and module != "_util.settings":
             yield _package()[f"{module}.{base.__qualname__}"]
 
 

@@ -1,15 +1,15 @@
 """Click-through-rate models in JAX."""
 
 from jctr import dynamic, kv, models, precision, routing
-from jctr._compare import compare
-from jctr._fit import fit, prepare
 from jctr._version import __version__
 from jctr.analysis.comparison import Comparison
+from jctr.api.compare import compare
+from jctr.api.fit import fit, prepare
+from jctr.api.run import Run, load
 from jctr.config import Config
 from jctr.data import Batch
 from jctr.errors import Error
 from jctr.models import Features
-from jctr.run import Run, load
 from jctr.serving import Predictor
 from jctr.training.dispatch import train_steps
 from jctr.training.state import Info, Spec, State

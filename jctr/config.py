@@ -4,11 +4,11 @@ from typing import Annotated, Any, Literal
 
 import pydantic
 
-from jctr._paths import folder_text
-from jctr._settings import Settings, Several
-from jctr.data import features as data
+from jctr._util.paths import folder_text
+from jctr._util.settings import Settings, Several
 from jctr.data.config import DataConfig
-from jctr.data.features import IdSettings
+from jctr.data.features import config as data
+from jctr.data.features.config import IdSettings
 from jctr.embedding.config import FirstOrder, TableSettings
 from jctr.models.config import ModelConfig
 from jctr.precision import PrecisionConfig

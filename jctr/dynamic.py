@@ -15,15 +15,17 @@ import jax
 import numpy as np
 import pyarrow as pa
 
-from jctr import _atomic, _run_folder, _storage
-from jctr._paths import user_path
-from jctr._storage import Arrays
+from jctr._util import atomic
+from jctr._util.paths import user_path
+from jctr.api import run_folder
+from jctr.api.run import Run
+from jctr.checkpoint import storage
+from jctr.checkpoint.storage import Arrays
 from jctr.errors import Error, suggest
 from jctr.kv import predicates, words
 from jctr.kv.predicates import Predicate
-from jctr.run import Run
-from jctr.training import checkpoints, snapshot
 from jctr.training.growth import grow
+from jctr.training.storage import checkpoints, snapshot
 
 __all__ = ["count", "erase", "export", "grow"]
 
@@ -178,10 +180,10 @@ def _copy_without(run: Run, folder: Path, tables: list[str], choice: _Choice) ->
         )
     if folder.exists():
         raise Error(f"{folder} exists. Name a new folder for the run without those ids.")
-    with _atomic.atomic_file(folder) as new:
-        _run_folder.begin(new, run.config.model_copy(update={"output": str(folder)}), fresh=True)
+    with atomic.atomic_file(folder) as new:
+        run_folder.begin(new, run.config.model_copy(update={"output": str(folder)}), fresh=True)
         for step in checkpoints.steps(run.folder / "checkpoints"):
             old = run.folder / "checkpoints" / str(step)
-            arrays = _without(_storage.read_arrays(old, lambda _: True), tables, choice)
+            arrays = _without(storage.read_arrays(old, lambda _: True), tables, choice)
             document = checkpoints.read_manifest(old).model_dump(mode="json")
-            _storage.save(new / "checkpoints" / str(step), arrays, document)
+            storage.save(new / "checkpoints" / str(step), arrays, document)

@@ -12,8 +12,8 @@ import pandas as pd
 import yaml
 
 import jctr
-from jctr import _storage
-from jctr.training import snapshot
+from jctr.checkpoint import storage
+from jctr.training.storage import snapshot
 
 DATA = Path(os.environ.get("JCTR_DATA", Path(__file__).parents[2] / "shared" / "data"))
 
@@ -102,4 +102,4 @@ def free_address():
 
 def saved(folder, step):
     """Every array of one checkpoint."""
-    return _storage.read_arrays(folder / "checkpoints" / str(step), lambda _: True)
+    return storage.read_arrays(folder / "checkpoints" / str(step), lambda _: True)

@@ -7,9 +7,10 @@ from typing import Any, Self
 
 import pyarrow as pa
 
-from jctr._console import printable
-from jctr.analysis import intervals, summary
-from jctr.analysis.intervals import Measured
+from jctr._util.console import printable
+from jctr.analysis import summary
+from jctr.metrics import intervals
+from jctr.metrics.intervals import Measured
 
 _HEADING = "model", "AUC", "difference", "log loss", "difference", "verdict"
 

@@ -7,13 +7,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from jctr.data import cells
 from jctr.data.batch import NO_ROW
-from jctr.data.block import Block
-from jctr.data.encoding import Encoding
-from jctr.data.schema import Field, Schema
-from jctr.data.source import Source
-from jctr.data.vocabulary import RowFinder
+from jctr.data.features.encoding import Encoding
+from jctr.data.features.schema import Field, Schema
+from jctr.data.features.vocabulary import RowFinder
+from jctr.data.io import cells
+from jctr.data.io.block import Block
+from jctr.data.io.source import Source
 from jctr.embedding import logical
 from jctr.errors import Error, show, suggest
 from jctr.training.state import Spec, State

@@ -6,8 +6,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from jctr.errors import Error, show
-from jctr.training import metrics, ranking
-from jctr.training.pieces import Values
+from jctr.metrics import pointwise
+from jctr.metrics.auc import auc
+from jctr.metrics.auc import roc as roc_curve
+from jctr.metrics.pieces import Values
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -47,13 +49,13 @@ def curves(history: History, *, axes: "Sequence[Axes] | None", label: str) -> "S
 def roc(
     logits: Values, labels: Values, weights: Values, *, ax: "Axes | None", label: str
 ) -> "Axes":
-    if (auc := ranking.auc(logits, labels, weights)) is None:
+    if (area := auc(logits, labels, weights)) is None:
         raise Error("A ROC curve needs both clicks and non-clicks. Give rows that have both.")
-    false, true = ranking.roc(logits, labels, weights)
+    false, true = roc_curve(logits, labels, weights)
     # Points evenly spaced along the curve, since millions would look the same.
     shown = np.unique(np.searchsorted(false + true, np.linspace(0, 2, _ROC_POINTS)))
     ax = _with_diagonal(ax)
-    ax.plot(false[shown], true[shown], label=_legend(label, f"AUC {auc:.4f}"))
+    ax.plot(false[shown], true[shown], label=_legend(label, f"AUC {area:.4f}"))
     ax.set(xlabel="false positive rate", ylabel="true positive rate")
     ax.legend(loc="lower right")
     return ax
@@ -66,7 +68,7 @@ def calibration(
         raise Error(f"bins is {show(bins)}. Give an integer of 1 or more.")
     if not weights.any():
         raise Error("A calibration plot needs rows with some weight. Give data that has them.")
-    predicted, observed = metrics.calibration(logits, labels, weights, bins)
+    predicted, observed = pointwise.calibration(logits, labels, weights, bins)
     ax = _with_diagonal(ax)
     ax.plot(predicted, observed, "o-", label=_legend(label, f"{len(logits):,} rows"))
     ax.set(xlabel="mean probability", ylabel="click rate")

@@ -9,7 +9,7 @@ from typing import Any
 import jax
 
 from jctr.analysis import plots
-from jctr.data.schema import Schema
+from jctr.data.features.schema import Schema
 from jctr.training.state import Spec, State
 
 _METRICS = {

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from jctr._console import printable
+from jctr._util.console import printable
 
 
 def aligned(rows: Iterable[Sequence[str | int]], *, labels: int) -> str:

@@ -12,15 +12,17 @@ import numpy as np
 import pyarrow as pa
 import typer
 
-from jctr._atomic import atomic_file
-from jctr._console import note
-from jctr._paths import user_path
-from jctr._prepare import SPLITS
-from jctr.data import criteo, readers, sample_writers
+from jctr._util.atomic import atomic_file
+from jctr._util.console import note
+from jctr._util.paths import user_path
+from jctr.api.prepare import SPLITS
 from jctr.data.config import DataConfig, RawLayout
-from jctr.data.samples import Columns, Samples
-from jctr.data.source import Source
+from jctr.data.io import readers
+from jctr.data.io.hugectr import sample_writers
+from jctr.data.io.samples import Columns, Samples
+from jctr.data.io.source import Source
 from jctr.errors import Error, show
+from jctr.hugectr import criteo
 
 _LIST = "_file_list.txt"
 

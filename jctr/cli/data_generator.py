@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
-from jctr._console import note
-from jctr.data.sample_writers import ROWS_PER_FILE
+from jctr._util.console import note
+from jctr.data.io.hugectr.sample_writers import ROWS_PER_FILE
 from jctr.errors import Error
 from jctr.hugectr import generator, parsing
 

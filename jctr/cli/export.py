@@ -5,9 +5,9 @@ from typing import Annotated
 
 import typer
 
-from jctr._config_files import parse_overrides
+from jctr.api.config_files import parse_overrides
+from jctr.api.run import load_run
 from jctr.cli.train import Overrides
-from jctr.run import load_run
 from jctr.serving.export import check_request
 
 

@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 
 import jax
 
-from jctr._console import printable
+from jctr._util.console import printable
 from jctr.errors import Error
 
 

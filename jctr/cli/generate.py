@@ -5,11 +5,12 @@ from typing import Annotated
 
 import typer
 
-from jctr._console import note
-from jctr.data import readers, synthetic
+from jctr._util.console import note
+from jctr.data import synthetic
 from jctr.data.config import Synthetic
-from jctr.data.features import MAX_TABLE_ROWS
-from jctr.data.writers import write_tables
+from jctr.data.features.config import MAX_TABLE_ROWS
+from jctr.data.io import readers
+from jctr.data.io.writers import write_tables
 from jctr.errors import Error, show
 
 _DEFAULT = Synthetic()

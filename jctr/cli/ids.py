@@ -7,15 +7,15 @@ import jax.numpy as jnp
 import typer
 
 from jctr import dynamic
-from jctr._config_files import parse_overrides
-from jctr._console import note, printable
-from jctr._paths import user_path
+from jctr._util.console import note, printable
+from jctr._util.paths import user_path
+from jctr.api.config_files import parse_overrides
+from jctr.api.run import Run, load_run
 from jctr.cli._columns import aligned
 from jctr.cli.train import Overrides
-from jctr.data import readers
-from jctr.data.writers import write_tables
+from jctr.data.io import readers
+from jctr.data.io.writers import write_tables
 from jctr.errors import Error
-from jctr.run import Run, load_run
 
 app = typer.Typer(no_args_is_help=True, help="Look after a run's dynamic tables.")
 

@@ -5,14 +5,15 @@ from collections.abc import Iterator
 import jax
 import jax.extend
 
-from jctr import _fit
-from jctr._config_files import load_config, parse_overrides
+from jctr.analysis import arithmetic
+from jctr.api import fit
+from jctr.api.config_files import load_config, parse_overrides
 from jctr.cli._columns import aligned
 from jctr.cli.train import ConfigName, Overrides
 from jctr.embedding import traffic
 from jctr.embedding.layout import Layout
 from jctr.routing.mesh import MeshConfig
-from jctr.training import arithmetic, memory
+from jctr.training import memory
 from jctr.training.memory import show_bytes
 
 
@@ -20,9 +21,9 @@ def inspect(config: ConfigName, overrides: Overrides = None) -> None:
     """Show a config's tables, arithmetic, memory and traffic, on any mesh, allocating nothing."""
     settings = load_config(config, parse_overrides(overrides or ()))
     present = _provide_devices(settings.mesh)
-    spec, data = _fit.prepare(settings, overrides={"mesh": {}} | _shape(settings.mesh))
+    spec, data = fit.prepare(settings, overrides={"mesh": {}} | _shape(settings.mesh))
     layout, needs = spec.layout, memory.needs(spec, data.batch_size)
-    print(_fit.summary(spec, data, needs))
+    print(fit.summary(spec, data, needs))
     print("\nTables:", aligned(_table_rows(layout), labels=4), sep="\n")
     heading = "layer", "kind", "level", "runs as"
     print("\nArithmetic:", aligned([heading, *arithmetic.by_layer(spec)], labels=4), sep="\n")

@@ -8,7 +8,7 @@ import typer
 from jctr.cli._columns import aligned
 from jctr.errors import Error
 from jctr.routing import RouteTable, costs
-from jctr.routing.legs import choose_route
+from jctr.routing.all_to_all import choose_route
 from jctr.routing.mesh import ROUTES, Route
 
 _MAX_DEVICES = 1 << 20  # the route table has an entry for each

@@ -7,13 +7,13 @@ from typing import Annotated, Any
 
 import typer
 
-from jctr._config_files import parse_overrides
-from jctr._console import note
+from jctr._util.console import note
 from jctr.analysis.summary import number
+from jctr.api.config_files import parse_overrides
+from jctr.api.run import load
 from jctr.cli._columns import aligned
 from jctr.cli.train import Overrides
-from jctr.run import load
-from jctr.training.display import describe_metrics, describe_unseen
+from jctr.training.callbacks.display import describe_metrics, describe_unseen
 
 ModelFolder = Annotated[Path, typer.Argument(help="A run's folder, or an export.")]
 DataPath = Annotated[str, typer.Argument(help="A file, folder or glob.")]

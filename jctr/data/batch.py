@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float32, Int32, Int64, UInt32
 
-from jctr.data import buffers
-from jctr.data.loops import compiled, copy
+from jctr._util import buffers
+from jctr._util.loops import compiled, copy
 
 Array = Any
 """A NumPy array as `data` yields it, or a JAX array once it is on a device."""

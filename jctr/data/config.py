@@ -5,8 +5,8 @@ from typing import Annotated, ClassVar, Literal
 import pydantic
 from pydantic import Field, NonNegativeInt, PositiveInt
 
-from jctr._paths import folder_text, path_text
-from jctr._settings import Settings, Several
+from jctr._util.paths import folder_text, path_text
+from jctr._util.settings import Settings, Several
 
 Paths = Several[Annotated[str, pydantic.BeforeValidator(path_text)]]
 

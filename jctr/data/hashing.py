@@ -3,7 +3,7 @@
 import numpy as np
 from numpy import uint64
 
-from jctr.data.loops import compiled, inlined, word_at
+from jctr._util.loops import compiled, inlined, word_at
 
 _P1 = uint64(0x9E3779B185EBCA87)
 _P2 = uint64(0xC2B2AE3D27D4EB4F)

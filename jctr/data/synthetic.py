@@ -14,8 +14,8 @@ import numpy as np
 import pyarrow as pa
 
 from jctr.data.config import Synthetic
-from jctr.data.readers.base import CHUNK_ROWS
-from jctr.data.samples import Columns
+from jctr.data.io.base import CHUNK_ROWS
+from jctr.data.io.samples import Columns
 
 TRUTH = "true_probability"
 

@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field, NonNegativeFloat
 
-from jctr._settings import Settings
+from jctr._util.settings import Settings
 from jctr.embedding.optimizers import SparseOptimizer
 
 

@@ -9,7 +9,7 @@ from typing import Any, Literal
 import numpy as np
 from jax.sharding import Mesh, PartitionSpec
 
-from jctr.embedding.directory import Directory, KeySpace
+from jctr.embedding.dynamic.directory import Directory, KeySpace
 from jctr.embedding.optimizers import SparseOptimizer
 from jctr.errors import Error
 from jctr.routing.mesh import SPLIT, WHOLE, Route

@@ -8,7 +8,7 @@ import pydantic
 from jaxtyping import Array, Bool, Float, Int32
 from pydantic import Field, NonNegativeFloat, PositiveFloat
 
-from jctr._settings import Settings
+from jctr._util.settings import Settings
 from jctr.kernels.row_update import Fused, Rule
 from jctr.precision import rounding
 

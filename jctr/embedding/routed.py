@@ -25,7 +25,7 @@ from jctr.kernels.row_update import (
     sum_rows,
     update_rows,
 )
-from jctr.routing import legs
+from jctr.routing import all_to_all
 from jctr.routing.mesh import AXES
 
 T = TypeVar("T")
@@ -75,11 +75,11 @@ def fetch(
     dim = stack.like.dim
 
     def serve(this: _Round, total: Array) -> Array:
-        rows = legs.from_owner(take(weights, this.rows).astype(zeros.dtype), layout.route)
+        rows = all_to_all.from_owner(take(weights, this.rows).astype(zeros.dtype), layout.route)
         shape = len(rows), -1, stack.capacities[0], dim
         if this.relay is not None:
             rows = take(rows.reshape(-1, dim), this.relay.slots_as_asked())
-        rows = legs.from_relay(rows.reshape(shape), layout.route)
+        rows = all_to_all.from_relay(rows.reshape(shape), layout.route)
         return total + read(rows.reshape(-1, dim), this.source.slots_as_asked())
 
     return _in_rounds(layout, stack, _requests(*sort_rows(addresses)), serve, zeros)
@@ -96,12 +96,12 @@ def update(
         return sums.astype(dtype).reshape(*hop.blocks.shape, dim)
 
     def serve(this: _Round, arrays: tuple[Array, ...]) -> tuple[Array, ...]:
-        values = legs.to_relay(summed(this.source, gradients), layout.route)
+        values = all_to_all.to_relay(summed(this.source, gradients), layout.route)
         if (relay := this.relay) is not None:
             values = summed(
                 relay, Gradients(relay.slots, relay.order, None, values.reshape(-1, dim))
             )
-        values = legs.to_owner(values.reshape(len(values), -1, dim), layout.route)
+        values = all_to_all.to_owner(values.reshape(len(values), -1, dim), layout.route)
         arrived = grouped(this.rows.ravel(), values.reshape(-1, dim))
         return update_rows(arrays, arrived, rule, target=layout.target)
 
@@ -138,13 +138,13 @@ def _plan(
     if layout.route != "flat":
         offered = _hop(stack, requests, everyone, floor, limit, at_source).blocks
         # Sent plus one, so that the zeros with which a route pads its blocks come out as -1.
-        merged = _requests(*sort_rows(legs.to_relay(offered + 1, layout.route).ravel() - 1))
+        merged = _requests(*sort_rows(all_to_all.to_relay(offered + 1, layout.route).ravel() - 1))
         limit = jnp.minimum(limit, _nth_from(merged, floor, at_relay))
     limit = jax.lax.pmin(limit, AXES)
     source = _hop(stack, requests, everyone, floor, limit, at_source)
     if layout.route != "flat":
-        relay = _hop(stack, merged, legs.owners_served(layout.route), floor, limit, at_relay)
-    asked = legs.to_owner((relay or source).blocks, layout.route)
+        relay = _hop(stack, merged, all_to_all.owners_served(layout.route), floor, limit, at_relay)
+    asked = all_to_all.to_owner((relay or source).blocks, layout.route)
     return _Round(source, relay, own_rows(stack, asked)), limit
 
 

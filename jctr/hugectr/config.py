@@ -6,12 +6,12 @@ from typing import Annotated, Any, Literal, Self
 import pydantic
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 
-from jctr._settings import Settings, Several
+from jctr._util.settings import Settings, Several
 from jctr.data.config import DataConfig, NormLayout, RawLayout, RawSamples
-from jctr.data.samples import Columns
-from jctr.models.graph import DenseInput, EmbeddingInput, Graph, LabelInput
-from jctr.models.graph_layers import AnyLayer
-from jctr.models.graph_loss import Loss
+from jctr.data.io.samples import Columns
+from jctr.models.graph.layers import AnyLayer
+from jctr.models.graph.loss import Loss
+from jctr.models.graph.model import DenseInput, EmbeddingInput, Graph, LabelInput
 
 Version = Literal["2.1", "2.2", "2.2.1", "2.3"]
 Decay = Annotated[float, Field(ge=0, le=1)]

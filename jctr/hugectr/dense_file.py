@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from flax import traverse_util
 
-from jctr._atomic import atomic_file, write_text
+from jctr._util.atomic import atomic_file, write_text
 from jctr.errors import Error
-from jctr.models.graph import Graph
+from jctr.models.graph.model import Graph
 
 _STATISTICS = "mean", "var"
 

@@ -6,10 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
-from jctr._console import note
-from jctr.data import sample_writers, synthetic
-from jctr.data.readers.base import CHUNK_ROWS
-from jctr.data.samples import Samples
+from jctr._util.console import note
+from jctr.data import synthetic
+from jctr.data.io.base import CHUNK_ROWS
+from jctr.data.io.hugectr import sample_writers
+from jctr.data.io.samples import Samples
 from jctr.errors import Error
 from jctr.hugectr.config import Config
 

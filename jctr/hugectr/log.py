@@ -2,7 +2,7 @@
 
 import time
 
-from jctr._console import is_primary, printable
+from jctr._util.console import is_primary, printable
 
 VERSION = "HugeCTR Version: 2.2"
 

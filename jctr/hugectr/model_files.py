@@ -6,14 +6,14 @@ from pathlib import Path
 import numpy as np
 from flax import traverse_util
 
-from jctr._storage import Arrays
-from jctr.embedding.keyed import Keyed
+from jctr.checkpoint.storage import Arrays
+from jctr.embedding.dynamic.host_keys import Keyed
 from jctr.errors import Error
 from jctr.hugectr import dense_file, sparse_file, translation
 from jctr.hugectr.config import Config, Embedding
 from jctr.hugectr.sparse_file import Layout, Rows
-from jctr.training import snapshot
-from jctr.training.snapshot import Snapshot
+from jctr.training.storage import snapshot
+from jctr.training.storage.snapshot import Snapshot
 
 _CHUNK_ROWS = 1 << 18
 

@@ -8,16 +8,16 @@ from typing import Any, NamedTuple
 
 import pydantic
 
-from jctr._config_files import check_size, read_json, wrong_value
-from jctr._settings import Settings
-from jctr.data.features import MAX_COLUMNS
+from jctr._util.settings import Settings
+from jctr.api.config_files import check_size, read_json, wrong_value
+from jctr.data.features.config import MAX_COLUMNS
 from jctr.errors import Error, show, suggest
 from jctr.hugectr import overrides as overriding
 from jctr.hugectr import spellings
 from jctr.hugectr.config import Config, Data, Embedding, Optimizer, Solver
 from jctr.hugectr.overrides import Path
-from jctr.models.graph_layers import AnyLayer, Layer
-from jctr.models.graph_loss import Loss
+from jctr.models.graph.layers import AnyLayer, Layer
+from jctr.models.graph.loss import Loss
 
 _SECTIONS = "solver", "optimizer", "layers"
 

@@ -7,14 +7,15 @@ import dataclasses
 import time
 from pathlib import Path
 
-from jctr._console import is_primary
-from jctr._fit import Driver
-from jctr._prepare import Data
+from jctr._util.console import is_primary
+from jctr.api.fit import Driver
+from jctr.api.prepare import Data
 from jctr.hugectr import log, model_files
 from jctr.hugectr.config import Config
-from jctr.training import growth, loop, scoring, snapshot, stretch
-from jctr.training.progress import Progress
+from jctr.training import evaluation, growth, interval, loop
 from jctr.training.state import Info, Spec, State
+from jctr.training.storage import snapshot
+from jctr.training.storage.progress import Progress
 
 
 class Solver(Driver):
@@ -72,7 +73,7 @@ class Solver(Driver):
         return reached
 
     def _save(self, spec: Spec, state: State, label: int) -> None:
-        stretch.check_finite(state, int(state.step))
+        interval.check_finite(state, int(state.step))
         arrays = snapshot.take(snapshot.for_scoring(spec), state)
         if is_primary():
             model_files.write(self.config, arrays, label)
@@ -82,8 +83,8 @@ class Solver(Driver):
         solver, share, began = self.config.solver, iteration / self.last, time.monotonic()
         log.event(self.started, "eval_start", share)
         runs = self._next_batches(iteration // solver.eval_interval - 1)
-        scores = (s for run in runs for s in scoring.score(spec, state, self.data, "valid", run))
-        found = scoring.summarise(spec, state, scores, with_loss=True)
+        scores = (s for run in runs for s in evaluation.score(spec, state, self.data, "valid", run))
+        found = evaluation.summarise(spec, state, scores, with_loss=True)
         if (target := solver.auc_threshold) is not None:
             auc = float("nan") if found["auc"] is None else found["auc"]
             log.info(f"Evaluation, AUC: {auc:f}")

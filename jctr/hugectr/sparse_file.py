@@ -6,8 +6,8 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from jctr._atomic import atomic_file
-from jctr.data.samples import KEY_TYPES
+from jctr._util.atomic import atomic_file
+from jctr.data.io.samples import KEY_TYPES
 from jctr.errors import Error
 from jctr.hugectr.config import Config, Embedding
 

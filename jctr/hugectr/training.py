@@ -7,18 +7,18 @@ from typing import Any
 
 import jax
 
-from jctr import _fit
-from jctr._config_files import load_config, read_json
-from jctr._console import note
-from jctr._prepare import Opened
+from jctr._util.console import note
+from jctr.api import fit
+from jctr.api.config_files import load_config, read_json
+from jctr.api.prepare import Opened
+from jctr.api.run import Run
 from jctr.config import Config as NativeConfig
 from jctr.config import FeaturesConfig
-from jctr.data import cells
+from jctr.data.io import cells
 from jctr.errors import Error
 from jctr.hugectr import log, parsing, translation
 from jctr.hugectr.config import Config
 from jctr.hugectr.solver import Solver
-from jctr.run import Run
 
 _OWN_SECTIONS = "train", "mesh", "precision", "output", "overwrite"
 """Overrides of these go to jctr's config, and all others to the JSON."""
@@ -59,11 +59,11 @@ def train(job: Job) -> Run:
     log.line(f"Config file: {job.path}")
     if solver.mixed_precision:
         log.line(f"Mixed Precision training with scaler: {solver.mixed_precision} is enabled.")
-    opened, model = _fit.open_run(_on_devices(job), None, None)
+    opened, model = fit.open_run(_on_devices(job), None, None)
     mesh = opened.config.mesh
     for device in jax.local_devices()[: mesh.local]:
         log.line(f"Device {device.id}: {device.device_kind}")
-    return _fit.fit_opened(_with_lists(opened, job.config), model, Solver(job.config, started))
+    return fit.fit_opened(_with_lists(opened, job.config), model, Solver(job.config, started))
 
 
 def _on_devices(job: Job) -> NativeConfig:

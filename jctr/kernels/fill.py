@@ -8,7 +8,7 @@ from jaxtyping import Array, Float, Int32, Shaped, UInt32
 
 from jctr.kernels import launch
 from jctr.kernels.row_update import put
-from jctr.kernels.seating import positions
+from jctr.kernels.slot_assignment import positions
 from jctr.precision.rounding import mix
 
 _STAMPED = 512

@@ -13,9 +13,9 @@ from typing import Any
 
 import jax
 
-from jctr import _atomic
+from jctr._util import atomic
 from jctr._version import __version__
-from jctr.data.cache import default_folder
+from jctr.data.loader.cache import default_folder
 from jctr.errors import Error
 
 _CACHE = "jax_compilation_cache_dir"
@@ -44,7 +44,7 @@ def remembered(kind: str, question: str, answer: Callable[[], Any]) -> Any:
         return json.loads(path.read_bytes())
     found = answer()
     with contextlib.suppress(Error):  # training never fails for want of a cache
-        _atomic.write_text(path, json.dumps(found))
+        atomic.write_text(path, json.dumps(found))
     return found
 
 

@@ -4,10 +4,10 @@ Every operation is pure: it returns the new table and leaves the old one valid. 
 donates the table, it works in place.
 """
 
+from jctr.kv.access import assign, assign_scores, assign_values, contains, erase, find, find_scores
 from jctr.kv.files import load, load_hkv, save, save_hkv
 from jctr.kv.index import Status
 from jctr.kv.inserting import accum_or_assign, find_or_insert, insert_and_evict, insert_or_assign
-from jctr.kv.keyed import assign, assign_scores, assign_values, contains, erase, find, find_scores
 from jctr.kv.scanning import (
     Page,
     erase_if,

@@ -17,9 +17,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jctr._atomic import atomic_file
-from jctr._console import note
-from jctr._paths import user_path
+from jctr._util.atomic import atomic_file
+from jctr._util.console import note
+from jctr._util.paths import user_path
 from jctr.errors import Error, show
 from jctr.kv import words
 from jctr.kv.index import Status

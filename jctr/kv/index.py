@@ -13,13 +13,13 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Int8, Int32, Shaped, UInt8, UInt32
 
-from jctr.kernels.copies import last_copy
+from jctr.kernels.duplicates import last_copy
 from jctr.kernels.fill import stamp
 from jctr.kernels.gather import take
 from jctr.kernels.launch import Target
 from jctr.kernels.probe import probe
 from jctr.kernels.row_update import put
-from jctr.kernels.seating import Newcomers, choose_slots
+from jctr.kernels.slot_assignment import Newcomers, choose_slots
 from jctr.kv import strategies, words
 from jctr.kv.strategies import Strategy
 from jctr.kv.words import Words

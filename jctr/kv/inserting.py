@@ -8,13 +8,13 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int8
 
-from jctr.kernels.copies import last_copy
+from jctr.kernels.duplicates import last_copy
 from jctr.kernels.gather import take
 from jctr.kernels.row_update import grouped, sum_rows
-from jctr.kernels.seating import Newcomers
+from jctr.kernels.slot_assignment import Newcomers
 from jctr.kv import batch, index, strategies, words
+from jctr.kv.access import locate, rescore, write_rows
 from jctr.kv.index import Outcome, Plan, Status
-from jctr.kv.keyed import locate, rescore, write_rows
 from jctr.kv.scanning import Page, packed
 from jctr.kv.strategies import Strategy
 from jctr.kv.table import Table

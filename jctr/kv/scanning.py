@@ -11,7 +11,7 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float, Int32
 
 from jctr.kernels.gather import take
-from jctr.kernels.seating import positions
+from jctr.kernels.slot_assignment import positions
 from jctr.kv import index
 from jctr.kv.predicates import KeyPredicate, Predicate, holds, without_value
 from jctr.kv.table import MAX_CAPACITY, Table, whole

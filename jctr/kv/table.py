@@ -11,7 +11,7 @@ import numpy as np
 from jax.typing import ArrayLike, DTypeLike
 from jaxtyping import Array, Float, Int32, UInt32
 
-from jctr._console import note
+from jctr._util.console import note
 from jctr.errors import Error, show, suggest
 from jctr.kernels import launch
 from jctr.kv import index, words

@@ -8,13 +8,13 @@ from typing import Any, ClassVar
 import flax.linen as nn
 import pydantic
 
-from jctr._settings import Settings, frozen
+from jctr._util.settings import Settings, frozen
 from jctr.errors import Error, show, suggest
 from jctr.models.dcn import DCN
 from jctr.models.dcnv2 import DCNv2
 from jctr.models.deepfm import DeepFM
 from jctr.models.dlrm import DLRM
-from jctr.models.graph import Graph
+from jctr.models.graph.model import Graph
 from jctr.models.wide_deep import WideDeep
 
 BUILT_IN: dict[str, type[nn.Module]] = {

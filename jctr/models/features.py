@@ -10,7 +10,7 @@ from jaxtyping import Array, Bool, Float
 
 from jctr.errors import Error, suggest
 from jctr.kernels import interaction
-from jctr.precision import program
+from jctr.precision import rewrite
 from jctr.precision.policy import Level
 from jctr.routing.mesh import SPLIT, WHOLE, per_device
 
@@ -138,5 +138,5 @@ class Features:
             assert self._mesh is not None
             specs = SPLIT, SPLIT, self._origin and interaction.Origin(WHOLE, SPLIT)  # type: ignore[arg-type]
             interact = per_device(interact, self._mesh, specs, SPLIT)
-        with program.layer(INTERACTION):
+        with rewrite.layer(INTERACTION):
             return interact(bottom, rows, self._origin)

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 from pydantic import Field, PositiveInt
 
-from jctr._settings import Several
+from jctr._util.settings import Several
 from jctr.models import fusion
 
 Activation = Literal["relu", "gelu", "silu", "tanh"]

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self, get_args
 import pydantic
 from flax.core import freeze, unfreeze
 
-from jctr._settings import Settings
+from jctr._util.settings import Settings
 from jctr.errors import Error, show
 
 Kind = Literal["matmul", "conv", "rnn"]

@@ -1,6 +1,6 @@
 """The (node, local) mesh, the next-hop table and the exchanges between devices."""
 
-from jctr.routing.legs import exchange
+from jctr.routing.all_to_all import exchange
 from jctr.routing.mesh import make_mesh
 from jctr.routing.processes import barrier, bootstrap, local_barrier, shutdown
 from jctr.routing.table import HopKind, NextHop, RouteTable

@@ -10,7 +10,7 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from pydantic import Field, NonNegativeInt, PositiveInt
 
-from jctr._settings import Settings
+from jctr._util.settings import Settings
 from jctr.errors import Error, show
 from jctr.routing.processes import ADDRESS, node_of_process
 

@@ -5,8 +5,8 @@ import os
 import sys
 from typing import Any, NamedTuple
 
-from jctr._atomic import write_text
-from jctr._paths import user_path
+from jctr._util.atomic import write_text
+from jctr._util.paths import user_path
 
 
 class Peer(NamedTuple):

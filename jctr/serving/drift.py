@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from jctr.data.schema import Schema
+from jctr.data.features.schema import Schema
 
 MIN_ROWS = 100
 """A small request is often one user's, so its ids are new all together."""

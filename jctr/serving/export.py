@@ -8,13 +8,13 @@ from typing import get_args
 import numpy as np
 import pyarrow as pa
 
-from jctr._console import is_primary
-from jctr.data.encoding import Encoding
+from jctr._util.console import is_primary
+from jctr.data.features.encoding import Encoding
 from jctr.errors import Error, show, suggest
 from jctr.precision.policy import all_highest
 from jctr.routing.processes import barrier
 from jctr.serving import folder as export_folder
-from jctr.serving import inputs, probe, program, saved_model
+from jctr.serving import inputs, program, sample_rows, saved_model
 from jctr.serving import predictor as predictors
 from jctr.serving.folder import Contents, Format, Manifest
 from jctr.training.state import Spec, State
@@ -45,7 +45,7 @@ def write(
 
     Returns the largest difference from them that the first process found.
     """
-    rows, example = probe.rows(encoding), inputs.named(encoding.no_rows())
+    rows, example = sample_rows.rows(encoding), inputs.named(encoding.no_rows())
     wanted, built, difference = trainer(rows), program.build(spec, state, encoding.no_rows()), 0.0
     serialised = program.serialise(built, example, manifest.model)
     if is_primary():

@@ -10,12 +10,13 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 import pydantic
 
-from jctr import _atomic, _storage
-from jctr._settings import Settings
+from jctr._util import atomic
+from jctr._util.settings import Settings
 from jctr._version import __version__
+from jctr.checkpoint import storage
 from jctr.data.config import DataConfig
-from jctr.data.encoding import Encoding
-from jctr.data.schema import Schema
+from jctr.data.features.encoding import Encoding
+from jctr.data.features.schema import Schema
 from jctr.errors import Error, show
 
 FORMAT_VERSION = 1
@@ -62,7 +63,7 @@ def check_replaceable(folder: Path) -> None:
     ours = {_MANIFEST, _PROGRAM, _ARRAYS} if is_export(folder) else set()
     if ours and (folder / _SAVED_MODEL[0]).exists():
         ours.update(_SAVED_MODEL)
-    with _atomic.writing(folder):
+    with atomic.writing(folder):
         found = *folder.iterdir(), *folder.glob("assets/*")  # jctr leaves that folder empty
     others = sorted({path.relative_to(folder).as_posix() for path in found} - ours)
     if others:
@@ -76,7 +77,7 @@ def check_replaceable(folder: Path) -> None:
 def replacing(folder: Path) -> Iterator[Path]:
     """Yields a folder to fill, which takes the place of `folder` if all goes well."""
     folder = folder.resolve()
-    with _atomic.atomic_file(folder) as draft:
+    with atomic.atomic_file(folder) as draft:
         draft.mkdir()
         yield draft
         check_replaceable(folder)
@@ -86,8 +87,8 @@ def replacing(folder: Path) -> Iterator[Path]:
 
 def write(folder: Path, contents: Contents) -> None:
     parts = {"weights": contents.weights, "vocabularies": contents.encoding.vocabularies}
-    arrays: _storage.Arrays = {(kind, n): a for kind in parts for n, a in parts[kind].items()}
-    _storage.save(folder / _ARRAYS / "0", arrays, {})
+    arrays: storage.Arrays = {(kind, n): a for kind in parts for n, a in parts[kind].items()}
+    storage.save(folder / _ARRAYS / "0", arrays, {})
     checksums = _checksums(folder, contents.program)
     manifest = contents.manifest.model_copy(update={"checksums": checksums})
     for mark in folder.rglob("commit_success.txt"):
@@ -101,7 +102,7 @@ def read(folder: Path) -> Contents:
     manifest = _read_manifest(folder)
     try:
         program = (folder / _PROGRAM).read_bytes()
-        arrays = _storage.read_arrays(folder / _ARRAYS / "0", lambda _: True)
+        arrays = storage.read_arrays(folder / _ARRAYS / "0", lambda _: True)
     except OSError as error:
         raise _damaged(folder, f"{_PROGRAM} can't be read ({error.strerror})") from None
     except Error:
@@ -140,7 +141,7 @@ def _read_manifest(folder: Path) -> Manifest:
 
 def _checksums(folder: Path, program: bytes) -> dict[str, int]:
     """The arrays check themselves. In the manifest, their sums tie them to this program."""
-    of_arrays = _storage.read_document(folder / _ARRAYS / "0")["checksums"]
+    of_arrays = storage.read_document(folder / _ARRAYS / "0")["checksums"]
     return {_PROGRAM: zlib.crc32(program), **of_arrays}
 
 

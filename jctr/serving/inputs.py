@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from jctr.data.batch import NO_ROW, Batch, join
-from jctr.data.schema import Schema
+from jctr.data.features.schema import Schema
 
 MAX_ROWS = 1024
 """The most rows in one call. Sizes are powers of two, so there are eleven to compile."""

@@ -7,12 +7,12 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from jctr.data import readers
-from jctr.data.block import Block
-from jctr.data.source import Source
-from jctr.data.writers import write_tables
+from jctr.data.io import readers
+from jctr.data.io.block import Block
+from jctr.data.io.source import Source
+from jctr.data.io.writers import write_tables
 from jctr.errors import Error
-from jctr.training import metrics
+from jctr.metrics import pointwise
 
 PROBABILITY = "probability"
 
@@ -47,7 +47,7 @@ def _tables(
             runs.append(next(logits))
             count += len(runs[-1])
         own, held = np.split(np.concatenate(runs), [chunk.rows])
-        yield pa.table(columns | {PROBABILITY: metrics.probabilities(own)})
+        yield pa.table(columns | {PROBABILITY: pointwise.probabilities(own)})
 
 
 def _types(source: Source, keep: Sequence[str], as_text: bool) -> list[pa.DataType]:

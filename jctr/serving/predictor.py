@@ -11,7 +11,7 @@ import numpy as np
 
 from jctr.data.batch import Batch, concatenated
 from jctr.data.config import DataConfig
-from jctr.data.source import Source
+from jctr.data.io.source import Source
 from jctr.errors import Error
 from jctr.serving import folder as export_folder
 from jctr.serving import inputs

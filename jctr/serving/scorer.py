@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from jctr._console import note
-from jctr._paths import user_path
-from jctr.analysis import plots, slices
+from jctr._util.console import note
+from jctr._util.paths import user_path
+from jctr.analysis import plots
 from jctr.data.config import DataConfig
-from jctr.data.encoding import Encoding
-from jctr.data.source import Source
+from jctr.data.features.encoding import Encoding
+from jctr.data.io.source import Source
 from jctr.errors import Error, show
+from jctr.metrics import pointwise, slices
 from jctr.serving import drift, predictions
-from jctr.training import metrics
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -46,7 +46,7 @@ class Scorer(abc.ABC):
     def predict(self, data: Any) -> np.ndarray:
         """The click probability of each row, in order. No label is needed."""
         scored, _ = self._collect(self._open(data, labelled=False), labelled=False)
-        return metrics.probabilities(scored[0])
+        return pointwise.probabilities(scored[0])
 
     def write_predictions(
         self, data: Any, output: str | os.PathLike[str], *, keep: str | Sequence[str] = ()
@@ -94,7 +94,10 @@ class Scorer(abc.ABC):
                 raise Error(f"by= and group= each take the name of one column, not {show(name)}.")
             source.require([name])
         scored, unseen = self._collect(source)
-        found: dict[str, Any] = metrics.summarise(*scored) | {"rows": source.rows, "unseen": unseen}
+        found: dict[str, Any] = pointwise.summarise(*scored) | {
+            "rows": source.rows,
+            "unseen": unseen,
+        }
         if group is not None:
             found |= slices.within_groups(source, group, missing, *scored)
         if by is not None:
@@ -143,7 +146,7 @@ class Scorer(abc.ABC):
         for scores in self._score(source, labelled=labelled) if source.rows else ():
             rows = slice(rows.stop, rows.stop + len(scores.logits))
             logits[rows], labels[rows] = scores.logits, scores.labels
-            weights[rows] = metrics.counted(scores.labels, scores.weights)
+            weights[rows] = pointwise.counted(scores.labels, scores.weights)
             counts += scores.unseen
         assert rows.stop == source.rows
         return (logits, labels, weights), self._report_unseen(counts, source.rows)

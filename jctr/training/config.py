@@ -4,8 +4,8 @@ from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field, PositiveInt
 
-from jctr._paths import folder_text
-from jctr._settings import Settings
+from jctr._util.paths import folder_text
+from jctr._util.settings import Settings
 
 
 class TrainConfig(Settings):

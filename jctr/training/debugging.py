@@ -9,10 +9,10 @@ import jax
 from jax.extend.core import get_opaque_trace_state
 
 from jctr.data.batch import Batch
-from jctr.embedding import dynamic
+from jctr.embedding.dynamic import admission
 from jctr.embedding.lookup import lookup
 from jctr.precision.scaling import all_finite
-from jctr.training import inputs, step
+from jctr.training import forward, step
 from jctr.training.state import Spec, State
 
 
@@ -31,8 +31,8 @@ def _first(findings: list[dict[str, Any]]) -> str | None:
 
 @functools.partial(jax.jit, static_argnums=0)
 def _forward_pass(spec: Spec, state: State, batch: Batch) -> list[dict[str, jax.Array]]:
-    batch, _ = dynamic.locate(spec.layout, state.ids, batch)
-    features = inputs.features(spec, batch, lookup(spec.layout, state.tables, batch)[0], None)
+    batch, _ = admission.locate(spec.layout, state.ids, batch)
+    features = forward.features(spec, batch, lookup(spec.layout, state.tables, batch)[0], None)
     found = [{"the dense inputs": all_finite(features.dense)}]
     found += [{f"the embedding of {name!r}": all_finite(features[name])} for name in features.names]
     trace = get_opaque_trace_state()

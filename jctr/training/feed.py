@@ -10,7 +10,7 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jctr.data.batch import Batch, filler
-from jctr.data.dataset import Dataset
+from jctr.data.loader.dataset import Dataset
 from jctr.routing.mesh import SPLIT, own_devices, split
 from jctr.routing.processes import from_all_processes
 

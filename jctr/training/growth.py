@@ -5,10 +5,11 @@ import dataclasses
 import jax
 import numpy as np
 
-from jctr.embedding import sketch
-from jctr.embedding.directory import MAX_LOAD
-from jctr.training import memory, snapshot
+from jctr.embedding.dynamic import sketch
+from jctr.embedding.dynamic.directory import MAX_LOAD
+from jctr.training import memory
 from jctr.training.state import Spec, State
+from jctr.training.storage import snapshot
 
 CHECK_STEPS = 256
 

@@ -9,17 +9,18 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jctr._console import note
+from jctr._util.console import note
 from jctr.data.batch import Batch
-from jctr.data.dataset import Dataset
+from jctr.data.loader.dataset import Dataset
 from jctr.errors import Error
 from jctr.routing.processes import from_all_processes
-from jctr.training import dispatch, display, feed, growth, interrupts, scoring, stretch
+from jctr.training import dispatch, evaluation, feed, growth, interval
+from jctr.training.callbacks import display, interrupts
+from jctr.training.callbacks.checkpointer import Keeper, OnDisk
 from jctr.training.config import TrainConfig
-from jctr.training.keeper import Keeper, OnDisk
-from jctr.training.progress import Progress
+from jctr.training.interval import Tally
 from jctr.training.state import Info, Spec, State
-from jctr.training.stretch import Tally
+from jctr.training.storage.progress import Progress
 
 CHECKPOINT_SECONDS = 600
 _CLOCK_STEPS = 500
@@ -66,7 +67,7 @@ def train(
     last. The state is donated."""
     try:
         spec, state, progress = _to_the_end(start, data, config, keeper, watcher)
-    except stretch.Halt as halt:
+    except interval.Halt as halt:
         keeper.wait()
         raise Error(f"{halt}{keeper.last_good()}") from None
     finally:
@@ -103,7 +104,7 @@ def _to_the_end(
             spec, state = growth.after_steps(spec, state, progress.done)
             pause = min(watcher.next_pause(progress.step) or last, last)
             pause = min(pause, _next_pause(spec, config, eval_every, progress))
-            state, step = stretch.run(
+            state, step = interval.run(
                 spec,
                 state,
                 supply,
@@ -118,7 +119,7 @@ def _to_the_end(
             judged = progress = progress.model_copy(update={"step": step, "stopped": stopped})
             planned = progress.done % eval_every == 0
             if evaluated := planned or stopped or step == last:
-                stretch.check_finite(state, step)
+                interval.check_finite(state, step)
                 judged, tally = (
                     _evaluate(Model(spec, state, progress), data, config, tally),
                     Tally(),
@@ -131,7 +132,7 @@ def _to_the_end(
                 keeper.log(progress)
             ended, signal = finished(config, data, progress), interrupts.agreed(caught)
             if signal or _save_due(config, keeper, progress, evaluated, ended, saved_at):
-                stretch.check_finite(state, step)
+                interval.check_finite(state, step)
                 keeper.save(spec, state, progress, judged.best.step if judged.best else step)
                 saved_at = time.monotonic()
             if signal or ended:
@@ -171,7 +172,9 @@ def _evaluate(model: Model, data: Dataset, config: TrainConfig, tally: Tally) ->
     record: dict[str, Any] = {"step": progress.step, "epoch": progress.done / data.steps("train")}
     record |= tally.record(spec, data.batch_size)
     if "valid" in data.splits:
-        valid = scoring.evaluate(spec, state, data, "valid", with_loss=config.mode == "validation")
+        valid = evaluation.evaluate(
+            spec, state, data, "valid", with_loss=config.mode == "validation"
+        )
         record, progress = record | {"valid": valid}, progress.after(valid, config.monitor)
     note(display.describe_record(record))
     return progress.model_copy(update={"history": (*progress.history, record)})

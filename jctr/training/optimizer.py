@@ -10,7 +10,7 @@ import optax
 import pydantic
 from pydantic import Field, NonNegativeFloat, PositiveFloat
 
-from jctr._settings import Settings
+from jctr._util.settings import Settings
 from jctr.embedding.optimizers import Convention, one_minus_power
 from jctr.errors import suggest
 from jctr.training.schedule import Schedule

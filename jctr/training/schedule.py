@@ -7,7 +7,7 @@ import pydantic
 from jaxtyping import Array, Float, Int32
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
-from jctr._settings import Settings
+from jctr._util.settings import Settings
 
 
 class Plateau(Settings):

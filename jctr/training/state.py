@@ -10,7 +10,7 @@ import optax
 from flax import struct
 from jaxtyping import Array, Bool, Float, Int32, UInt32
 
-from jctr.embedding.dynamic import Ids, Turnover
+from jctr.embedding.dynamic.admission import Ids, Turnover
 from jctr.embedding.layout import Layout
 from jctr.embedding.tables import Tables
 from jctr.kernels.launch import cuda_capability

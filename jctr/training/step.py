@@ -10,14 +10,16 @@ from jax.sharding import NamedSharding
 from jaxtyping import Array, Float, Int32, PRNGKeyArray
 
 from jctr.data.batch import Batch
-from jctr.embedding import dynamic, tables
+from jctr.embedding import tables
+from jctr.embedding.dynamic import admission
 from jctr.embedding.lookup import Ahead, Rows, ahead, lookup, sweep, update
 from jctr.errors import Error
 from jctr.models import fusion
 from jctr.models.features import Features
-from jctr.precision import program, scaling
+from jctr.precision import rewrite, scaling
 from jctr.routing.mesh import split, whole
-from jctr.training import inputs, optimizer, overflow, schedule
+from jctr.training import forward as inputs
+from jctr.training import loss_scaling, optimizer, schedule
 from jctr.training.state import Info, Spec, State
 
 
@@ -33,7 +35,7 @@ def each_step(spec: Spec, state: State, batches: Batch) -> tuple[State, Info]:
     return jax.lax.scan(lambda state, own: _step(spec, state, *own), state, inputs)
 
 
-@program.exact()
+@rewrite.exact()
 def _step(spec: Spec, state: State, batch: Batch, known: Ahead) -> tuple[State, Info]:
     batch = jax.lax.with_sharding_constraint(batch, split(spec.layout.mesh))
     step = state.step + 1
@@ -45,13 +47,13 @@ def _step(spec: Spec, state: State, batch: Batch, known: Ahead) -> tuple[State, 
         logits, collections = run_model(spec, params, state.collections, features, batch, key)
         loss = _weighted_mean(spec.loss(logits, batch.labels), batch.weights)
         loss = loss + spec.penalty(params) if spec.penalty else loss
-        return overflow.scaled(state, loss), (loss, collections)
+        return loss_scaling.scaled(state, loss), (loss, collections)
 
-    ids, held, batch, turnover = dynamic.admit(spec.layout, state.ids, state.tables, batch, step)
+    ids, held, batch, turnover = admission.admit(spec.layout, state.ids, state.tables, batch, step)
     rows, trace = lookup(spec.layout, held, batch, known)
     gradient = jax.grad(objective, argnums=(0, 1), has_aux=True)
     (d_params, d_rows), (loss, collections) = gradient(state.params, rows)
-    d_params, trace, skipped = overflow.checked(state, d_params, d_rows, trace)
+    d_params, trace, skipped = loss_scaling.checked(state, d_params, d_rows, trace)
     params, optimizer_state = _update_dense(spec, state, d_params, loss, scale)
     new_tables = update(
         spec.layout,
@@ -60,7 +62,7 @@ def _step(spec: Spec, state: State, batch: Batch, known: Ahead) -> tuple[State, 
         d_rows,
         step=step,
         rate_scale=scale,
-        loss_scale=overflow.scale(state),
+        loss_scale=loss_scaling.scale(state),
     )
 
     new = State(
@@ -75,7 +77,7 @@ def _step(spec: Spec, state: State, batch: Batch, known: Ahead) -> tuple[State, 
         ids=ids,
     )
     info = Info(loss, spec.optimizer.learning_rate * scale, trace.extra_rounds, skipped, turnover)
-    return _placed(spec, overflow.settled(spec, state, new, skipped)), info
+    return _placed(spec, loss_scaling.settled(spec, state, new, skipped)), info
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -87,7 +89,7 @@ def apply(spec: Spec, state: State, batch: Batch) -> Float[Array, " batch"]:
 def forward(spec: Spec, state: State, batch: Batch) -> tuple[Array, Int32[Array, " fields"]]:
     """What the model returns in scoring, and by field how many dynamic ids had their own row."""
     batch = jax.lax.with_sharding_constraint(batch, split(spec.layout.mesh))
-    batch, hits = dynamic.locate(spec.layout, state.ids, batch)
+    batch, hits = admission.locate(spec.layout, state.ids, batch)
     rows, trace = lookup(spec.layout, state.tables, batch)
     features = inputs.features(spec, batch, rows, inputs.origin(spec, state.tables, trace))
     params = state.params if state.average is None else state.average
@@ -115,7 +117,7 @@ def init(spec: Spec, key: PRNGKeyArray) -> State:
         key=jax.random.key_data(noise_key),
         rate_scale=jnp.float32(1),
         loss_scale=scaling.init(spec.loss_scale) if spec.layout.dtype == "float16" else None,
-        ids=dynamic.init(spec.layout, tables_key),
+        ids=admission.init(spec.layout, tables_key),
     )
     return _placed(spec, state)
 
@@ -145,7 +147,7 @@ def run_model(
                 mutable=list(collections) if train else [],
             )
 
-    logits, changed = program.obeying(spec.precision, spec.capability, run)
+    logits, changed = rewrite.obeying(spec.precision, spec.capability, run)
     shape = batch.labels.shape
     if getattr(logits, "shape", None) not in (shape, (*shape, 1)):
         raise Error(
@@ -184,6 +186,8 @@ def _placed(spec: Spec, state: State) -> State:
     """Pins where each array lies, so that a step's output fits the step that was compiled."""
     mesh = spec.layout.mesh
     stacks = tuple(NamedSharding(mesh, stack.partition) for stack in spec.layout.stacks)
-    ids = state.ids and dynamic.Ids._make(NamedSharding(mesh, part) for part in dynamic.PARTITION)
+    ids = state.ids and admission.Ids._make(
+        NamedSharding(mesh, part) for part in admission.PARTITION
+    )
     shardings = jax.tree.map(lambda _: whole(mesh), state).replace(tables=stacks, ids=ids)
     return jax.lax.with_sharding_constraint(state, shardings)

@@ -1,8 +1,8 @@
 import pyarrow as pa
 import pytest
 
-from jctr.data import dataset, schedule
-from jctr.data.readers import base, lines
+from jctr.data.io import base, lines
+from jctr.data.loader import dataset, epoch_plan
 
 
 @pytest.fixture
@@ -10,7 +10,7 @@ def small_chunks(monkeypatch):
     """Makes a file of a thousand rows behave as one of many millions does."""
     monkeypatch.setattr(base, "CHUNK_ROWS", 16)
     monkeypatch.setattr(lines, "CHUNK_BYTES", 200)
-    monkeypatch.setattr(schedule, "WINDOW_ROWS", 256)
+    monkeypatch.setattr(epoch_plan, "WINDOW_ROWS", 256)
     monkeypatch.setattr(dataset, "WINDOW_ROWS", 256)
 
 

@@ -7,11 +7,12 @@ import numpy as np
 import pytest
 import xxhash
 
-from jctr.data import Dataset, inference
+from jctr.data import Dataset
 from jctr.data.config import DataConfig
-from jctr.data.features import FeaturesConfig
-from jctr.data.fitting import fit_encoding
-from jctr.data.source import Source
+from jctr.data.features import inference
+from jctr.data.features.config import FeaturesConfig
+from jctr.data.features.fitting import fit_encoding
+from jctr.data.io.source import Source
 from jctr.errors import Error
 
 

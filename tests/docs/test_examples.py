@@ -2,7 +2,7 @@
 
 import pytest
 
-from jctr._config_files import load_config
+from jctr.api.config_files import load_config
 from jctr.models.config import build
 from tests.docs import examples
 

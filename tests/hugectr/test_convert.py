@@ -9,8 +9,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from jctr.cli import main
-from jctr.data.readers import lines
-from tests.data.readers.hugectr_bytes import draw, norm, parse_norm, read_back
+from jctr.data.io import lines
+from tests.data.io.hugectr.hugectr_bytes import draw, norm, parse_norm, read_back
 
 
 @pytest.fixture

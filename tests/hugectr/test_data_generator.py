@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 
 from jctr.cli.data_generator import main
-from jctr.data.source import Source
+from jctr.data.io.source import Source
 from jctr.hugectr import overrides
 from jctr.hugectr.parsing import load
-from tests.data.readers.hugectr_bytes import parse_norm, read_back
+from tests.data.io.hugectr.hugectr_bytes import parse_norm, read_back
 from tests.hugectr.configs import small
 
 SIZES = {"layers.0.slot_size_array": [5, 2, 9, 3]}

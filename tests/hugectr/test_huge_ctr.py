@@ -12,7 +12,7 @@ import jctr
 from jctr.cli import data_generator
 from jctr.cli.huge_ctr import main
 from jctr.hugectr import overrides
-from tests.data.readers import hugectr_bytes
+from tests.data.io.hugectr import hugectr_bytes
 from tests.hugectr.configs import layer, small
 
 INFO = r"\[\d\dd\d\dh\d\dm\d\ds\]\[HUGECTR\]\[INFO\]: "

@@ -12,7 +12,7 @@ from jctr.hugectr.parsing import load
 from jctr.hugectr.sparse_file import Layout, Rows
 from tests.data.helpers import refusal
 from tests.hugectr.configs import small
-from tests.models.graph_reference import features_of
+from tests.models.graph.reference import features_of
 
 GRAPH = load(small()).config.graph()
 SHAPES = GRAPH.check(8)

@@ -5,9 +5,10 @@ import numpy as np
 import pytest
 
 import jctr
-from jctr._config_files import load_config
+from jctr.api.config_files import load_config
 from jctr.hugectr import parsing, translation
-from jctr.training import schedule, snapshot
+from jctr.training import schedule
+from jctr.training.storage import snapshot
 from tests.hugectr.configs import layer, small
 
 RATE, MU, B1, B2, EPSILON, LAMBDA = 0.5, 0.8, 0.7, 0.9, 0.05, 0.3

@@ -5,7 +5,7 @@ import hypothesis
 import pytest
 from hypothesis import strategies as st
 
-from jctr._config_files import parse_overrides
+from jctr.api.config_files import parse_overrides
 from jctr.errors import Error
 from jctr.hugectr.parsing import load
 from tests.data.helpers import refusal

@@ -10,9 +10,9 @@ import pytest
 
 from jctr import kv
 from jctr.kernels import launch
-from jctr.kernels.copies import last_copy
+from jctr.kernels.duplicates import last_copy
 from jctr.kernels.probe import probe
-from jctr.kernels.seating import Newcomers, choose_slots
+from jctr.kernels.slot_assignment import Newcomers, choose_slots
 
 
 def run(function, *inputs, **options):

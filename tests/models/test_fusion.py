@@ -5,7 +5,7 @@ import pytest
 
 import jctr
 from jctr.kernels import dense
-from jctr.training import snapshot
+from jctr.training.storage import snapshot
 from tests import helpers
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from benchmarks import collectives
-from jctr.routing import RouteTable, costs, legs, make_mesh
+from jctr.routing import RouteTable, all_to_all, costs, make_mesh
 from jctr.routing.mesh import ROUTES, SPLIT
 
 MESHES = [(1, 4), (4, 1), (2, 4), (4, 2), (3, 2), (2, 3)]
@@ -21,10 +21,10 @@ def compiled_messages(route, nodes, local):
     """Every message between two devices, when each relay cuts its blocks down to `RELAY_BLOCK`."""
 
     def send(blocks):
-        held = legs.to_relay(blocks, route)
+        held = all_to_all.to_relay(blocks, route)
         if route != "flat":
             held = held.reshape(len(held), -1)[:, np.arange(RELAY_BLOCK) % (local * BLOCK)]
-        return legs.to_owner(held, route)
+        return all_to_all.to_owner(held, route)
 
     program = jax.shard_map(send, mesh=make_mesh(nodes, local), in_specs=SPLIT, out_specs=SPLIT)
     blocks = jax.ShapeDtypeStruct(((nodes * local) ** 2, BLOCK), np.float32)

@@ -2,7 +2,7 @@ import pytest
 
 import jctr
 from jctr.routing import RouteTable, costs
-from jctr.routing.legs import choose_route
+from jctr.routing.all_to_all import choose_route
 from jctr.routing.mesh import ROUTES
 
 

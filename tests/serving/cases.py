@@ -10,9 +10,9 @@ import pyarrow as pa
 import pydantic
 
 import jctr
-from jctr.models.graph import DenseInput, EmbeddingInput, Graph, LabelInput
-from jctr.models.graph_layers import AnyLayer
-from jctr.models.graph_loss import Loss
+from jctr.models.graph.layers import AnyLayer
+from jctr.models.graph.loss import Loss
+from jctr.models.graph.model import DenseInput, EmbeddingInput, Graph, LabelInput
 from tests import helpers
 
 MODELS = {

@@ -11,7 +11,7 @@ from sklearn import metrics
 
 import jctr
 from tests import helpers
-from tests.data.readers import hugectr_bytes
+from tests.data.io.hugectr import hugectr_bytes
 from tests.hugectr import configs
 from tests.serving import cases
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import jctr
-from jctr import _storage
+from jctr.checkpoint import storage
 from tests import helpers
 
 
@@ -20,7 +20,7 @@ def edit_manifest(folder, **changes):
 
 
 def test_it_holds_weights_and_vocabularies_and_nothing_of_training(run, exported):
-    arrays = _storage.read_arrays(exported / "arrays" / "0", lambda _: True)
+    arrays = storage.read_arrays(exported / "arrays" / "0", lambda _: True)
     stored = sum(array.size for path, array in arrays.items() if path[0] == "weights")
     dense = (4 * 3 + 1) * 8 + 8 + 8 + 1 + 1  # the hidden layer, the logit, the linear term
     assert stored == dense + sum(table.rows for table in run._encoding.schema.tables) * (4 + 1)
@@ -36,10 +36,10 @@ def test_a_newer_version_is_refused_by_name(copy):
 
 
 def change_a_weight(folder):
-    arrays = _storage.read_arrays(folder / "arrays" / "0", lambda _: True)
+    arrays = storage.read_arrays(folder / "arrays" / "0", lambda _: True)
     arrays["weights", "params/logit/bias"] = arrays["weights", "params/logit/bias"] + 1
     shutil.rmtree(folder / "arrays")
-    _storage.save(folder / "arrays" / "0", arrays, {})
+    storage.save(folder / "arrays" / "0", arrays, {})
 
 
 @pytest.mark.parametrize(

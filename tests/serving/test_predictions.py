@@ -7,7 +7,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import jctr
-from jctr.data.readers import base
+from jctr.data.io import base
 from tests import helpers
 
 

@@ -3,7 +3,8 @@ import numpy as np
 import pytest
 
 import jctr
-from jctr.training import dispatch, loop, snapshot
+from jctr.training import dispatch, loop
+from jctr.training.storage import snapshot
 from tests import helpers
 
 

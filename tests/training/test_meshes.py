@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import jctr
-from jctr.training import snapshot
+from jctr.training.storage import snapshot
 from tests import helpers
 
 pytestmark = pytest.mark.usefixtures("quick_compiles")

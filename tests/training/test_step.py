@@ -7,7 +7,7 @@ import optax
 import pytest
 
 import jctr
-from jctr.training import snapshot
+from jctr.training.storage import snapshot
 from tests import helpers
 
 MODELS = ["dlrm", "dcn", "dcnv2", "deepfm", "wide_deep"]

@@ -1,0 +1,1 @@
+"""What users call: from a config and data to a trained `Run`."""

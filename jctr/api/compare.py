@@ -1,0 +1,144 @@
+"""`compare`: several models and seeds on one split, with the noise in their differences."""
+
+import dataclasses
+import operator
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import flax.linen as nn
+import numpy as np
+
+from jctr._util.console import note
+from jctr.analysis.comparison import Comparison
+from jctr.api import fit, plan, prepare
+from jctr.api.config_files import ConfigLike
+from jctr.api.prepare import Data
+from jctr.config import Config
+from jctr.data.features.config import IdSettings
+from jctr.errors import Error, show
+from jctr.metrics import intervals, pointwise
+from jctr.metrics.auc import auc
+from jctr.metrics.intervals import Measured
+from jctr.models import config as model_config
+from jctr.training import evaluation, loop, memory
+from jctr.training.callbacks.checkpointer import InMemory
+from jctr.training.state import Spec
+from jctr.training.storage.progress import Progress
+
+Contender = str | nn.Module | Mapping[str, Any]
+"""A model's name, a module, or changes to the config."""
+
+_SHARED = (
+    "data",
+    "features",
+    "train.warm_start",
+    *map("embedding.{}".format, IdSettings.model_fields),
+)
+_METRICS = {"auc": intervals.auc, "logloss": intervals.logloss}
+
+
+def compare(
+    config: ConfigLike,
+    models: Sequence[str] | Mapping[str, Contender],
+    *,
+    train: Any = None,
+    valid: Any = None,
+    test: Any = None,
+    overrides: Mapping[str, Any] | None = None,
+    seeds: int = 3,
+    confidence: float = 0.95,
+) -> Comparison:
+    """Trains each model with each seed, and measures them against the first model.
+
+    The rows are split and the encoding is fitted once, for all. Nothing is written to disk.
+
+    Args:
+        config: A path, a built-in name, a dict or a `Config`.
+        models: Names of models, or a dict from a label to a name, a Linen module, or changes to
+            the config such as `{"model.hidden": [64], "embedding.dim": 8}`.
+        train: As for `fit`.
+        valid: Likewise.
+        test: The rows to compare on. Without any, the validation rows are used.
+        overrides: Changes to the config of every model.
+        seeds: How many times to train each, with seeds from `train.seed` on.
+        confidence: That of the intervals, taken together.
+    """
+    contenders, given = _labelled(models), {"train": train, "valid": valid, "test": test}
+    if not isinstance(seeds, int) or seeds < 2:
+        raise Error(f"seeds is {show(seeds)}. It takes 2 or more to see how much a seed matters.")
+    if not isinstance(confidence, float) or not 0 < confidence < 1:
+        raise Error(f"confidence is {show(confidence)}. Give a share, such as 0.95.")
+    config = prepare.with_paths(config, overrides, given)
+    built = {label: _build(config, label, contender) for label, contender in contenders.items()}
+    _, data = fit.prepare(config, **given, model=next(iter(built.values()))[1])
+    if (split := "test" if "test" in data.splits else "valid") not in data.splits:
+        raise Error("There are no rows to compare on. Pass test= or valid=, or set data.holdout.")
+    plans = {label: _plan_for(data, *own) for label, own in built.items()}
+
+    measured = {}
+    for label, (spec, own) in plans.items():
+        each = [_measure(spec, _with_seed(own, n), split, label) for n in range(seeds)]
+        measured[label] = {m: intervals.over_seeds([seed[m] for seed in each]) for m in _METRICS}
+    return Comparison._of(measured, split, confidence)
+
+
+def _labelled(models: Sequence[str] | Mapping[str, Contender]) -> dict[str, Contender]:
+    if isinstance(models, Mapping):
+        labelled = {str(label): contender for label, contender in models.items()}
+    elif isinstance(models, list | tuple) and all(isinstance(name, str) for name in models):
+        labelled = {name: name for name in models}
+    else:
+        labelled = {}
+    if len(labelled) < 2:
+        raise Error(
+            f"models is {show(models)}. Give two or more, as in ['deepfm', 'dcn'] or "
+            "{'small': {'model.hidden': [64]}, 'mine': module}."
+        )
+    return labelled
+
+
+def _build(shared: Config, label: str, contender: Contender) -> tuple[Config, nn.Module]:
+    if isinstance(contender, nn.Module):
+        return shared, contender
+    changes = contender if isinstance(contender, Mapping) else {"model": contender}
+    config = prepare.with_paths(shared, changes, {})
+    for key in _SHARED:
+        if operator.attrgetter(key)(config) != operator.attrgetter(key)(shared):
+            raise Error(
+                f"Model {label!r} changes `{key}`, but all models share one split and one "
+                "encoding. Put that change in overrides=."
+            )
+    return config, model_config.build(config.model)
+
+
+def _plan_for(shared: Data, config: Config, model: nn.Module) -> tuple[Spec, Data]:
+    """A model's spec and its view of the data. This raises what it can before any training."""
+    stated = {"features": shared.config.features, "model": model_config.describe(model)}
+    config = plan.with_precision(config.model_copy(update=stated))
+    spec = plan.make_spec(config, shared.encoding.schema, model)
+    sampled = list(shared.negative_sampling)
+    data = prepare.dataset(config, shared.encoding, spec, shared.splits, sampled=sampled)
+    spec = plan.sized_for(spec, data, "train")
+    memory.check(spec, data.batch_size)
+    return spec, data
+
+
+def _with_seed(data: Data, offset: int) -> Data:
+    seed = (data.config.train.seed + offset) % 2**32
+    settings = data.config.train.model_copy(update={"seed": seed})
+    config = data.config.model_copy(update={"train": settings})
+    return dataclasses.replace(data, config=config, seed=None if data.seed is None else seed)
+
+
+def _measure(spec: Spec, data: Data, split: str, label: str) -> dict[str, Measured]:
+    note(f"{label}, seed {data.config.train.seed}")
+    driver = fit.Driver()
+    spec, state = driver.first_state(spec, data)
+    start = loop.Model(spec, state, Progress(step=int(state.step), start=int(state.step)))
+    spec, state, _ = loop.train(start, data, data.config.train, InMemory(), driver)
+    parts = (scores[:3] for scores in evaluation.score(spec, state, data, split))
+    logits, labels, weights = map(np.concatenate, zip(*parts, strict=True))
+    weights = pointwise.counted(labels, weights, data.negative_sampling.get(split, 1))
+    if auc(logits, labels, weights) is None:
+        raise Error(f"The {split} data has only one class, so no AUC. Give rows of both.")
+    return {name: measure(logits, labels, weights) for name, measure in _METRICS.items()}

@@ -1,0 +1,217 @@
+"""From a config and its encoding to a `Spec`: the tables, their places and the arithmetic."""
+
+import dataclasses
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import flax.linen as nn
+import jax
+
+from jctr._util.console import note
+from jctr.analysis import arithmetic
+from jctr.config import Config, EmbeddingConfig
+from jctr.data.features.encoding import Encoding
+from jctr.data.features.fitting import fit_encoding
+from jctr.data.features.schema import Schema
+from jctr.data.io.source import Source
+from jctr.data.loader.dataset import Dataset
+from jctr.embedding.capacity import with_capacities
+from jctr.embedding.dynamic.directory import DEFAULT_MAX_ROWS, MAX_LOAD, KeySpace, make_directories
+from jctr.embedding.layout import Layout, Table, stack_tables
+from jctr.embedding.optimizers import SparseOptimizer
+from jctr.errors import Error
+from jctr.kernels import launch
+from jctr.models.graph.model import Graph
+from jctr.models.sequences import Sequence
+from jctr.routing.all_to_all import choose_route
+from jctr.routing.mesh import make_mesh
+from jctr.training.optimizer import OptimizerConfig
+from jctr.training.state import Spec
+
+_OPTAX_NAMES = {
+    "b1": "beta1",
+    "b2": "beta2",
+    "eps": "epsilon",
+    "momentum": "momentum",
+    "initial_accumulator_value": "initial_accumulator",
+}
+
+
+def table_settings(config: Config) -> dict[str, EmbeddingConfig]:
+    """By table: `embedding`, overridden by what its columns say."""
+    features, stated = config.features, dict[str, dict[str, Any]]()
+    for column in features.categorical or ():
+        own = stated.setdefault(column.table_name, {})
+        for key, value in column.overrides.items():
+            if own.setdefault(key, value) != value:
+                raise Error(
+                    f"The columns that share table {column.table_name!r} disagree on `{key}`. "
+                    "Give it once."
+                )
+    for cross in features.crosses:
+        # A cross's key is a hash, which can't be a row number.
+        ids = cross.overrides.get("ids", config.embedding.ids)
+        stated[cross.name] = cross.overrides | {"ids": "vocabulary" if ids == "identity" else ids}
+    for number in (column for column in features.dense or () if column.bucketed):
+        if number.name in stated:
+            raise Error(f"{number.name!r} names a table and a bucketed column. Rename the table.")
+        stated[number.name] = number.overrides
+    return {name: config.embedding.model_copy(update=own) for name, own in stated.items()}
+
+
+def fit(config: Config, train: Source, earlier: Encoding | None = None) -> Encoding:
+    encoding = fit_encoding(train, config.features, table_settings(config), earlier)
+    stated = {column.name: column.max_length for column in config.features.categorical or ()}
+    for field in encoding.schema.fields_of("sequence"):
+        if stated[field.name] is None or (field.longest or 0) > field.length:
+            note(
+                f"Column {field.name!r} has lists of up to {field.longest:,} ids. In training and "
+                f"scoring, a list is cut to its last {field.length:,}; `max_length` changes that."
+            )
+    return encoding
+
+
+def with_precision(config: Config) -> Config:
+    """`config` with the arithmetic that the process's default and the device give it written in."""
+    resolved = config.precision.resolved(launch.cuda_capability(jax.devices()[0]))
+    return config.model_copy(update={"precision": resolved})
+
+
+def make_spec(config: Config, schema: Schema, model: nn.Module, **own: Any) -> Spec:
+    """A spec whose exchange buffers are yet to be sized. `own` may hold a loss or an optimizer."""
+    mesh = make_mesh(config.mesh.nodes, config.mesh.local)
+    capability = launch.cuda_capability(mesh.devices.flat[0])
+    target = capability if config.train.kernels else None
+    if target is not None and (obstacle := launch.obstacle(target)):
+        note(f"Using XLA in place of the faster Triton kernels: {obstacle}.")
+        target = None
+    precision = config.precision.resolved(capability)
+    first_list = len(schema.slots) - len(schema.fields_of("list"))
+    spaces = {space.name: space for space in _key_spaces(config, schema)}
+    tables = list(_tables(config, schema, model, spaces))
+    counted = any(space.min_count > 1 for space in spaces.values())
+    layout = Layout(
+        stacks=stack_tables(tables, first_list, *mesh.devices.shape),
+        mesh=mesh,
+        route=choose_route(config.mesh.route, *mesh.devices.shape),
+        target=target,
+        dtype=precision.compute,
+        directories=make_directories(list(spaces.values()), mesh.size),
+        sketch_size=config.embedding.sketch_size if counted else 0,
+    )
+    given = {name: value for name, value in own.items() if value is not None}
+    if isinstance(model, Graph):
+        given = {"loss": model.loss.per_row, "penalty": model.penalty} | given
+    spec = Spec(
+        model=model,
+        layout=layout,
+        fields=tuple(field.name for field in schema.fields),
+        sequences=tuple(
+            Sequence(name=f.name, pooling=str(f.pooling), length=f.length, candidate=f.candidate)
+            for f in schema.fields_of("sequence")
+        ),
+        dense_inputs=sum(number.dense for number in schema.numbers),
+        optimizer=config.optimizer,
+        precision=precision,
+        loss_scale=precision.loss_scale,
+        logit_offset=math.log(config.data.negative_sampling),
+        # Processes that timed for themselves could end up with different programs.
+        algorithm_search=config.train.algorithm_search and jax.process_count() == 1,
+        **given,
+    )
+    try:
+        hash(spec)
+    except TypeError:
+        raise Error(
+            f"{type(model).__name__} has a field that can't be hashed, which compiling needs. "
+            "Use tuples in place of lists."
+        ) from None
+    arithmetic.check_layers(spec)
+    return spec
+
+
+def sized_for(spec: Spec, data: Dataset, split: str) -> Spec:
+    """`spec` with exchange buffers that suit the batches of a split."""
+    layout = spec.layout
+    if all(stack.shards == 1 for stack in layout.stacks) or not data.rows(split):
+        return spec
+    whole = dataclasses.replace(data, devices=1, own_devices=range(1))
+    sample, local = whole.fullest_batch(split), layout.mesh.devices.shape[1]
+    stacks = tuple(with_capacities(stack, sample, local) for stack in layout.stacks)
+    return dataclasses.replace(spec, layout=dataclasses.replace(layout, stacks=stacks))
+
+
+def _key_spaces(config: Config, schema: Schema) -> Iterator[KeySpace]:
+    listed = {column.name: at for at, column in enumerate(config.features.categorical or ())}
+    by_table = table_settings(config)
+    for table in (table for table in schema.tables if table.ids == "dynamic"):
+        settings = by_table[table.name]
+        own = [(at, field) for at, field in enumerate(schema.slots) if field.table == table.name]
+        own.sort(key=lambda slot: listed.get(slot[1].name, 0))
+        space = KeySpace(
+            name=table.name,
+            rare_rows=tuple((at, f.missing_row + 1) for at, f in own),
+            reserved=table.rows,
+            min_count=settings.min_count,
+            eviction=settings.eviction,
+            max_ids=settings.rows or DEFAULT_MAX_ROWS,
+        )
+        yield space.with_room(settings.initial_rows or config.train.batch_size / MAX_LOAD)
+
+
+def _tables(
+    config: Config, schema: Schema, model: nn.Module, spaces: Mapping[str, KeySpace]
+) -> Iterator[Table]:
+    by_table, linear = table_settings(config), config.embedding.first_order
+    for keys in schema.tables:
+        settings = by_table[keys.name]
+        readers = {at: field for at, field in enumerate(schema.slots) if field.table == keys.name}
+        table = Table(
+            name=keys.name,
+            rows=keys.rows + (spaces[keys.name].slots if keys.name in spaces else 0),
+            dim=settings.dim,
+            dtype=settings.dtype,
+            fields=tuple(readers),
+            optimizer=settings.optimizer or _following(config.optimizer),
+            l2=settings.l2,
+            init_scale=settings.init_scale,
+            placement=settings.placement,
+            dynamic=keys.name in spaces,
+        )
+        crossed = all(field.kind == "cross" for field in readers.values())
+        if not crossed or getattr(model, "embed_crosses", True):
+            yield dataclasses.replace(table, optimizer=table.optimizer.for_embeddings())
+        if getattr(model, "first_order", False):
+            yield dataclasses.replace(
+                table,
+                role="first_order",
+                dim=1,
+                dtype="float32",
+                optimizer=linear.optimizer or table.optimizer,
+                l2=table.l2 if linear.l2 is None else linear.l2,
+                init_scale=0.0,
+            )
+
+
+def _following(dense: OptimizerConfig) -> SparseOptimizer:
+    """The sparse form of the dense optimizer."""
+    extra: Mapping[str, Any] = dense.model_extra or {}
+    if (
+        dense.name not in ("sgd", "momentum", "nesterov", "adagrad", "adam")
+        or extra.keys() - _OPTAX_NAMES.keys()
+    ):
+        raise Error(
+            f"With embedding.optimizer null the tables follow `optimizer`, but this {dense.name} "
+            "has no sparse form. Name one, as in embedding.optimizer=adagrad."
+        )
+    options = {_OPTAX_NAMES[key]: value for key, value in extra.items()}
+    name = "momentum" if dense.name == "sgd" and options.get("momentum") else dense.name
+    return SparseOptimizer.model_validate(
+        {
+            "name": name,
+            "learning_rate": dense.learning_rate,
+            "convention": dense.convention,
+            **options,
+        }
+    )

@@ -1,0 +1,233 @@
+"""A trained model, and `load`, which opens one that was saved or exported."""
+
+import dataclasses
+import functools
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+import flax.linen as nn
+import numpy as np
+import pyarrow as pa
+
+from jctr._util.console import note
+from jctr._util.paths import user_path
+from jctr.analysis import embeddings, plots, summary
+from jctr.api import own_models, plan, prepare, run_folder
+from jctr.api.config_files import load_config
+from jctr.api.prepare import Data
+from jctr.config import Config
+from jctr.data.config import DataConfig
+from jctr.data.features.encoding import Encoding
+from jctr.data.io.source import Source
+from jctr.errors import Error
+from jctr.metrics import pointwise
+from jctr.models import config as models
+from jctr.routing.processes import from_all_processes
+from jctr.serving import export, predictor
+from jctr.serving.folder import Format, Manifest, is_export
+from jctr.serving.predictor import Predictor
+from jctr.serving.scorer import Scored, Scorer
+from jctr.training import evaluation
+from jctr.training.callbacks import display
+from jctr.training.state import Spec, State
+from jctr.training.storage import checkpoints, snapshot, to_static
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+__all__ = ["Run", "load"]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
+class Run(Scorer):
+    """A model with its feature encoding, which scores raw rows.
+
+    Attributes:
+        config: The settings it was trained with, every default filled in.
+        spec: The static half of the model, for `jctr.apply`.
+        state: Its arrays, at the best step by validation.
+        metrics: By split (`valid`, `test`), the scores of that step.
+        history: A record of each evaluation during training.
+        folder: Where it is saved, if it is.
+    """
+
+    config: Config = dataclasses.field(repr=False)
+    spec: Spec = dataclasses.field(repr=False)
+    state: State = dataclasses.field(repr=False)
+    history: Sequence[Mapping[str, Any]] = dataclasses.field(default=(), repr=False)
+    folder: Path | None = None
+    _train: Source | None = dataclasses.field(default=None, repr=False)
+
+    @classmethod
+    def from_state(cls, spec: Spec, data: Data, state: State) -> Self:
+        """Wraps the result of a training loop of one's own."""
+        train = Source.of(data.splits["train"].files)
+        return cls(
+            config=data.config, spec=spec, state=state, _encoding=data.encoding, _train=train
+        )
+
+    def predict(self, data: Any) -> np.ndarray:
+        """The click probability of each row, in order. No label is needed."""
+        scored, unseen = self._collect(self._open(data, labelled=False), labelled=False)
+        if unseen:
+            note(display.describe_unseen(unseen))
+        return pointwise.probabilities(scored[0])
+
+    def export(self, folder: str | os.PathLike[str], *, format: Format = "jax") -> Path:
+        """Writes a folder that `jctr.load` scores with, needing neither config nor model class.
+
+        It appears only once it has been read back and gives this run's probabilities.
+
+        Args:
+            folder: A new or empty folder, or an export to replace.
+            format: `tensorflow` makes the folder a SavedModel as well.
+        """
+        export.check_request(folder := user_path(folder), format)
+        spec, state, encoding = self._frozen()
+        unread = dict.fromkeys(("train", "valid", "test", "synthetic"))
+        manifest = Manifest(
+            format=format,
+            model=self.config.model.name,
+            data=self.config.data.model_copy(update=unread),
+            encoding=encoding.schema,
+            metrics={split: dict(scores) for split, scores in self.metrics.items()},
+        )
+        quietly = functools.partial(Scorer.predict, dataclasses.replace(self, metrics={}))
+        difference = export.write(folder, manifest, spec, state, encoding, quietly)
+        note(f"Exported to {folder}. Its largest difference from the run was {difference:.1g}.")
+        return folder
+
+    def embeddings(self, column: str, *, data: Any = None) -> pa.Table:
+        """The vector of each distinct id in a categorical column, most frequent first.
+
+        The Arrow table has `id`, `count` (in the data), `rare` (whether the id has only the
+        column's shared row) and `vector`.
+
+        Args:
+            column: Its name.
+            data: Rows that hold the ids, since a model keeps only a hash of text. The default is
+                the training data.
+        """
+        schema, settings = self._encoding.schema, self.config.data
+        embeddings.field_of(schema, column)
+        if data is None and self._train:
+            source = self._train
+        elif (data := settings.train if data is None else data) is not None:
+            source = Source.open(data, "given", settings, schema.label)
+        else:
+            raise Error("This run doesn't name its training files. Pass rows with ids as data=.")
+        return embeddings.by_id(*self._frozen(), column, source)
+
+    def plot_curves(
+        self, *, axes: "Sequence[Axes] | None" = None, label: str = ""
+    ) -> "Sequence[Axes]":
+        """Draws the losses and the validation AUC by step, on two `axes` or in a new figure."""
+        return plots.curves(self.history, axes=axes, label=label)
+
+    def _repr_html_(self) -> str:
+        facts = summary.facts(self.spec, self.state, self._encoding.schema)
+        facts |= {"folder": str(self.folder)} if self.folder else {}
+        return summary.html(self.config.model.name, facts, self.metrics, self.history)
+
+    def _frozen(self) -> tuple[Spec, State, Encoding]:
+        """The model with no optimizer state to copy, and with vocabularies for dynamic tables."""
+        return to_static.frozen(snapshot.for_scoring(self.spec), self.state, self._encoding)
+
+    @property
+    def _files(self) -> DataConfig:
+        return self.config.data
+
+    def _score(self, source: Source, *, labelled: bool) -> Iterator[Scored]:
+        splits = {"given": source}
+        rows = prepare.dataset(self.config, self._encoding, self.spec, splits, labelled=labelled)
+        sized = any(stack.capacities[0] for stack in self.spec.layout.stacks)
+        spec = self.spec if sized else plan.sized_for(self.spec, rows, "given")
+        for scores in evaluation.score(spec, self.state, rows, "given"):
+            yield Scored(scores.logits, scores.labels, scores.weights, scores.unseen)
+
+    def _totals(self, counts: np.ndarray) -> np.ndarray:
+        return from_all_processes(counts).sum(axis=0)
+
+
+def load(
+    folder: str | os.PathLike[str],
+    *,
+    model: nn.Module | None = None,
+    overrides: Mapping[str, Any] | None = None,
+) -> Run | Predictor:
+    """Opens an export, or the best model in a run's folder, to score on the devices that are here.
+
+    An export gives a `Predictor`. A `Run` comes without optimizer state: to go on training, call
+    `fit` with the same `output`.
+
+    Args:
+        folder: An export, or the `output` of a run.
+        model: A run's module, if it is one's own and can't be imported by name.
+        overrides: Changes to the stored config, such as `data.format` or `mesh.local`. An export
+            has only the `data` section.
+    """
+    folder = user_path(folder)
+    if is_export(folder):
+        return _load_export(folder, model, overrides or {})
+    return load_run(folder, model=model, overrides=overrides)
+
+
+def load_run(
+    folder: Path, *, model: nn.Module | None = None, overrides: Mapping[str, Any] | None = None
+) -> Run:
+    """`load`, for what an export can't do."""
+    if is_export(folder):
+        raise Error(f"{folder} is an export. Name the folder of the run that it came from.")
+    if (latest := run_folder.latest_checkpoint(folder)) is None:
+        raise Error(
+            f"{folder} holds no checkpoint and no export. Name the folder that training printed, "
+            "or one that was exported to."
+        )
+    _refuse_fitted(folder, overrides or {})
+    manifest = checkpoints.read_latest(latest)
+    kept = latest.with_name(str(manifest.kept_step))
+    config = load_config(manifest.config | {"mesh": {}}, overrides)
+    if model is None:
+        if {"model", "model.name"} & (overrides or {}).keys():
+            own_models.remember(config.model.name)
+        else:
+            own_models.check(config.model.name, folder)
+        model = models.build(config.model)
+    encoding = checkpoints.read_encoding(kept)
+    spec = snapshot.for_scoring(plan.make_spec(config, encoding.schema, model))
+    spec, state = checkpoints.read_state(kept, spec)
+    return Run(
+        config=config,
+        spec=spec,
+        state=state,
+        _encoding=encoding,
+        metrics=run_folder.read_metrics(folder),
+        history=manifest.progress.history,
+        folder=folder,
+    )
+
+
+def _refuse_fitted(folder: Path, overrides: Mapping[str, Any]) -> None:
+    for key in overrides:
+        if key.partition(".")[0] == "features" or key in ("embedding.ids", "embedding.min_count"):
+            raise Error(
+                f"{folder} keeps the encoding that it was trained with, so {key} can't change. "
+                "Leave that out, and give the data the columns of the training data."
+            )
+
+
+def _load_export(folder: Path, model: nn.Module | None, overrides: Mapping[str, Any]) -> Predictor:
+    fixed = [key for key in overrides if not key.startswith("data.")]
+    fixed += overrides.keys() & {"data.negative_sampling"}  # the program holds it
+    if fixed or model is not None:
+        raise Error(
+            f"{folder} is an export, whose {fixed[0] if fixed else 'model'} is fixed. Leave that "
+            "out: only the `data.` keys that say how files are read can change."
+        )
+
+    def amended(data: DataConfig) -> DataConfig:
+        return load_config({"data": data, "features": {"label": "unread"}}, overrides).data
+
+    return predictor.read(folder, amended)

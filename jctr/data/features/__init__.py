@@ -1,0 +1,1 @@
+"""What each column means, and how its values become a model's inputs."""

@@ -1,0 +1,87 @@
+"""The fitted description of a model's inputs: everything but the vocabularies themselves."""
+
+from typing import Literal
+
+from jctr._util.settings import Settings
+from jctr.data.features.config import Ids, Pooling
+
+
+class Table(Settings):
+    """A key space. Its first `id_rows` rows belong to ids, the rest to missing and rare values.
+
+    A dynamic table has no `id_rows`: the rows of its ids follow these, and training keeps them.
+    """
+
+    name: str
+    ids: Ids
+    id_rows: int
+    rows: int
+    first_id: int = 0
+
+
+class Field(Settings):
+    """One embedded input: a column of ids or lists, the bucket of a number, or a cross."""
+
+    name: str
+    kind: Literal["id", "bucket", "cross", "sequence", "list"]
+    columns: tuple[str, ...]
+    table: str
+    missing_row: int
+    rare_row: int | None = None
+    separator: str | None = None
+    pooling: Pooling | None = None
+    candidate: str | None = None
+    length: int = 1
+    """How many columns of `Batch.keys` it has, if it is a sequence."""
+    longest: int | None = None
+    """If it is a sequence, the most ids in a row of the sample that was fitted."""
+
+
+class Number(Settings):
+    """A numeric column. As a dense input it is `(f(x) - shift) / scale`, or 0 if missing."""
+
+    name: str
+    dense: bool
+    log: bool = False
+    """Whether f(x) is sign(x) ln(1 + |x|) rather than x."""
+    shift: float = 0.0
+    scale: float = 1.0
+    edges: tuple[float, ...] | None = None
+    """If it is bucketed, the smallest value of each bucket but the first."""
+
+
+class Schema(Settings):
+    """How the columns of a file become a batch."""
+
+    label: str
+    classes: tuple[str | None, str] | None
+    soft_labels: tuple[str, ...] = ()
+    """If the label is soft: it, and then the auxiliary ones."""
+    weight: str | None
+    missing: tuple[str, ...]
+    numbers: tuple[Number, ...]
+    fields: tuple[Field, ...]
+    """In the order of `Batch.keys` (ids, buckets, crosses, sequences), then `Batch.lists`."""
+    tables: tuple[Table, ...]
+    weighted_lists: bool = False
+    list_ids_per_row: float = 0.0
+    """The room that a batch first makes for its lists."""
+
+    @property
+    def slots(self) -> list[Field]:
+        """The field of each column of `Batch.keys`, and then of each of `Batch.lists`."""
+        return [field for field in self.fields for _ in range(field.length)]
+
+    @property
+    def dynamic(self) -> set[str]:
+        """The names of the dynamic tables."""
+        return {table.name for table in self.tables if table.ids == "dynamic"}
+
+    def fields_of(self, *kinds: str) -> list[Field]:
+        return [field for field in self.fields if field.kind in kinds]
+
+    def columns(self, *, labelled: bool) -> list[str]:
+        """The columns to read."""
+        inputs = [n.name for n in self.numbers] + [c for f in self.fields for c in f.columns]
+        targets = [self.label, *self.soft_labels, *([self.weight] if self.weight else [])]
+        return list(dict.fromkeys([*(targets if labelled else []), *inputs]))

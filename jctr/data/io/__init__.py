@@ -1,0 +1,1 @@
+"""Reads and writes files and tables, a chunk of raw columns at a time."""

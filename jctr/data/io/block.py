@@ -1,0 +1,77 @@
+"""A run of rows as a reader hands them over: parsed into columns, but not yet encoded."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any, Self, TypeVar
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from jctr.data.io import cells
+from jctr.errors import Error, show
+
+T = TypeVar("T")
+
+
+@dataclasses.dataclass(frozen=True)
+class Block:
+    """Named columns, and the way back from a row to its place in the file."""
+
+    table: Any
+    """An Arrow table, unless a subclass holds its columns another way."""
+    locate: Callable[[int], str]
+
+    def __len__(self) -> int:
+        return len(self.table)
+
+    def column(self, name: str) -> pa.Array:
+        column = self.table[name].combine_chunks()
+        return column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
+
+    def take(self, rows: np.ndarray) -> Self:
+        table = self._select(rows)
+        return dataclasses.replace(self, table=table, locate=lambda row: self.locate(rows[row]))
+
+    def _select(self, rows: np.ndarray) -> Any:
+        return self.table.take(rows)
+
+    def read(self, name: str, reader: Callable[..., T], *args: Any) -> T:
+        """Applies one of the readers in `cells` to a column."""
+        try:
+            return reader(self.column(name), *args)
+        except cells.BadCell as bad:
+            raise self.error(bad.row, name, str(bad)) from None
+
+    def zeros_and_ones(self, name: str) -> np.ndarray | None:
+        """A column in float32, if the reader can tell at a glance that it holds only 0 and 1."""
+        return None
+
+    def numbers(self, names: Sequence[str], missing: Sequence[str]) -> np.ndarray:
+        """The named columns as a [rows, names] matrix, with NaN for a missing value."""
+        matrix = np.empty((len(names), len(self)), np.float64)
+        for at, name in enumerate(names):
+            matrix[at] = self.read(name, cells.numbers, missing)
+        return matrix.T
+
+    def keys(self, names: Sequence[str], missing: Sequence[str]) -> cells.Keys:
+        """The keys of the named columns as [rows, names] matrices."""
+        shape = len(names), len(self)
+        values, absent = np.empty(shape, np.int64), np.empty(shape, bool)
+        for at, name in enumerate(names):
+            values[at], absent[at] = self.read(name, cells.keys, missing)
+        return cells.Keys(values.T, absent.T)
+
+    def error(self, row: int, name: str, problem: str) -> Error:
+        """An error that gives a cell's place and value, followed by `problem`."""
+        column = self.column(name)[row : row + 1]
+        if cells.is_list(column.type):  # of any length, and only its start is shown
+            column = pc.list_slice(column, 0, 80, return_fixed_size_list=False)
+        try:
+            value = column[0].as_py()
+        except (OverflowError, ValueError):  # a date or time zone that Python doesn't have
+            value = str(column.type)
+        if isinstance(value, bytes):
+            value = value.decode(errors="replace")
+        shown = "a missing value" if value in (None, "") else show(value)
+        return Error(f"{self.locate(row)}, column {name!r}: {shown} {problem}")

@@ -1,0 +1,1 @@
+"""HugeCTR's data formats: Norm, Raw, and lists of files."""

@@ -1,0 +1,166 @@
+"""Tables in memory: pandas, Polars, Arrow, a dict of columns, or a list of dicts."""
+
+import dataclasses
+import functools
+import hashlib
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+
+from jctr.data.io import base, cells
+from jctr.data.io.block import Block
+from jctr.errors import Error
+
+_LISTS = list, tuple, set, np.ndarray
+_TEXT = str, bytes
+_FEW_ROWS = 256
+
+
+@dataclasses.dataclass(frozen=True)
+class _FewRows(Block):
+    """A block that converts and reads its columns of one type together.
+
+    In a request of a few rows, it is the calls into Arrow that take the time.
+    """
+
+    table: dict[str, Any]
+    """Each column as a Python list, or in Arrow's form."""
+    rows: int
+
+    def __len__(self) -> int:
+        return self.rows
+
+    def column(self, name: str) -> pa.Array:
+        column = _to_arrow(self.table[name])
+        column = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
+        return column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
+
+    def take(self, rows: np.ndarray) -> Self:
+        table = {name: self.column(name).take(rows) for name in self.table}
+        return type(self)(table, lambda row: self.locate(rows[row]), len(rows))
+
+    def numbers(self, names: Sequence[str], missing: Sequence[str]) -> np.ndarray:
+        matrix = np.empty((len(names), len(self)), np.float64)
+        try:
+            for places, column in self._by_type(names):
+                matrix[places] = cells.numbers(column, missing).reshape(len(places), -1)
+        except cells.BadCell:
+            return super().numbers(names, missing)  # which names the cell
+        return matrix.T
+
+    def keys(self, names: Sequence[str], missing: Sequence[str]) -> cells.Keys:
+        shape = len(names), len(self)
+        values, absent = np.empty(shape, np.int64), np.empty(shape, bool)
+        try:
+            for places, column in self._by_type(names):
+                found = (array.reshape(len(places), -1) for array in cells.keys(column, missing))
+                values[places], absent[places] = found
+        except cells.BadCell:
+            return super().keys(names, missing)
+        return cells.Keys(values.T, absent.T)
+
+    def _by_type(self, names: Sequence[str]) -> Iterator[tuple[list[int], pa.Array]]:
+        """For each type, which of the names have it, and their columns end to end."""
+        plain: dict[type, list[int]] = {}
+        converted: dict[pa.DataType, dict[int, pa.Array]] = {}
+        for at, name in enumerate(names):
+            if kind := _plain_type(self.table[name]):
+                plain.setdefault(kind, []).append(at)
+            else:
+                column = self.column(name)
+                converted.setdefault(column.type, {})[at] = column
+        for places in plain.values():
+            yield places, _to_arrow([value for at in places for value in self.table[names[at]]])
+        for columns in converted.values():
+            yield list(columns), pa.concat_arrays(list(columns.values()))
+
+
+def open_table(data: Any, name: str) -> base.File:
+    """Opens a table. A column is converted only once it is wanted, so an unused one can't fail."""
+    if (hasattr(data, "iloc") and hasattr(data, "columns")) or isinstance(data, Mapping):
+        named = [(str(column), values) for column, values in data.items()]
+    elif isinstance(data, list | tuple) and all(isinstance(row, Mapping) for row in data):
+        keys = dict.fromkeys(key for row in data for key in row)
+        named = [(str(key), [row.get(key) for row in data]) for key in keys]
+    elif hasattr(data, "__arrow_c_stream__") and not hasattr(data, "dtype"):  # as one column has
+        table = pa.table(data)
+        named = list(zip(table.column_names, table.columns, strict=True))
+    else:
+        raise Error(
+            f"{name} is a {type(data).__name__}. Give a path, a list of paths, a pandas, Polars or "
+            "Arrow table, a dict of columns, or a list of dicts."
+        )
+    columns = tuple(column for column, _ in named)
+    lengths = {_length(values) for _, values in named}
+    if len(lengths) != 1 or -1 in lengths:
+        raise Error(
+            f"{name} must have columns, each a sequence, all of one length. Give a single row as "
+            "a list of one dict."
+        )
+    (rows,) = lengths
+    converting = threading.Lock()
+
+    @functools.cache
+    def arrow(at: int) -> pa.Array | pa.ChunkedArray:
+        return _to_arrow(named[at][1])
+
+    def parse(start: int, count: int, names: Sequence[str]) -> Block:
+        def locate(row: int) -> str:
+            return f"{name}, row {start + row + 1}"
+
+        places = base.find_columns(name, columns, names)
+        with converting:  # or every thread would convert the same whole column
+            if count == rows <= _FEW_ROWS:
+                own = (v if type(v := named[at][1]) is list else arrow(at) for at in places)
+                return _FewRows(dict(zip(names, own, strict=True)), locate, rows)
+            whole = list(map(arrow, places))
+        return Block(pa.table([c.slice(start, count) for c in whole], names=names), locate)
+
+    def fingerprint() -> str:
+        digest = hashlib.sha256(repr((columns, rows)).encode())
+        sample = np.arange(0, rows, max(1, rows // base.CHUNK_ROWS))
+        for at in range(len(columns)):
+            digest.update(repr(arrow(at).take(sample).to_pylist()).encode())
+        return digest.hexdigest()
+
+    return base.File(name, columns, base.even_chunks(rows, parse), fingerprint)
+
+
+def _length(values: Any) -> int:
+    """A column's length, or -1 if it is a single value."""
+    return len(values) if hasattr(values, "__len__") and not isinstance(values, _TEXT) else -1
+
+
+def _plain_type(values: Any) -> type | None:
+    """The type of a list's values, if but for None they are all text, integers or floats."""
+    if type(values) is not list:
+        return None
+    kind, *others = set(map(type, values)) - {type(None)} or {str}
+    return kind if not others and kind in (str, int, float) else None
+
+
+def _to_arrow(values: Any) -> pa.Array | pa.ChunkedArray:
+    try:
+        done = isinstance(values, pa.Array | pa.ChunkedArray)
+        column = values if done else pa.array(values, from_pandas=True)
+    except (pa.ArrowException, OverflowError, UnicodeError):
+        column = _mixed_as_text(values)
+    plain = base.without_views(kind := column.type)
+    return column if plain is kind else column.cast(plain)
+
+
+def _mixed_as_text(values: Any) -> pa.Array:
+    """Mixed Python objects, such as 7 beside "a7", as the bytes of their text, like a CSV's."""
+
+    def text(value: Any) -> bytes | None:
+        if value is None or (isinstance(value, float) and value != value):
+            return None
+        return str(value).encode(errors="surrogatepass")  # refused where the cell is read
+
+    if not any(isinstance(value, _LISTS) for value in values):
+        return pa.array(map(text, values), pa.large_binary())
+    lists = (value if isinstance(value, _LISTS) else [value] for value in values)
+    return pa.array([list(map(text, items)) for items in lists], pa.large_list(pa.large_binary()))

@@ -1,0 +1,57 @@
+"""Parquet. A row group is a part, read a chunk at a time however large it is."""
+
+import functools
+from collections.abc import Callable, Iterator, Sequence
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from jctr.data.io import base
+from jctr.data.io.block import Block
+
+
+def open_parquet(path: str) -> base.File:
+    with base.reading(path), base.open_seekable(path) as file:
+        metadata = pq.read_metadata(file)
+        columns = tuple(metadata.schema.to_arrow_schema().names)
+
+    def read(
+        group: int, first_row: int, chunks: Sequence[int], names: Sequence[str]
+    ) -> Iterator[base.Parse]:
+        wanted = [columns[at] for at in base.find_columns(path, columns, names)]
+        with base.reading(path), base.open_seekable(path) as file:
+            reader = pq.ParquetFile(file, metadata=metadata, buffer_size=1 << 20)
+            batches = reader.iter_batches(base.CHUNK_ROWS, row_groups=[group], columns=wanted)
+            for chunk, table in zip(range(chunks[-1] + 1), _even(batches), strict=False):
+                if chunk in chunks:
+                    locate = functools.partial(_locate, path, first_row + chunk * base.CHUNK_ROWS)
+                    yield functools.partial(_block, table.select(wanted), names, locate)
+
+    parts, first_row = [], 0
+    for group in range(metadata.num_row_groups):
+        rows = metadata.row_group(group).num_rows
+        sizes = tuple(min(base.CHUNK_ROWS, rows - at) for at in range(0, rows, base.CHUNK_ROWS))
+        parts.append(base.Part(sizes, functools.partial(read, group, first_row)))
+        first_row += rows
+    return base.File(path, columns, tuple(parts), functools.partial(base.fingerprint, path))
+
+
+def _block(table: pa.Table, names: Sequence[str], locate: Callable[[int], str]) -> Block:
+    columns = [column.cast(base.without_views(column.type)) for column in table.columns]
+    return Block(pa.table(columns, names=names), locate)
+
+
+def _even(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.Table]:
+    """Full chunks, whatever sizes Arrow chose: it cuts a batch short where a dictionary ends."""
+    held: list[pa.RecordBatch] = []
+    for batch in batches:
+        held.append(batch)
+        if len(table := pa.Table.from_batches(held)) >= base.CHUNK_ROWS:
+            yield table[: base.CHUNK_ROWS]
+            held = table[base.CHUNK_ROWS :].to_batches()
+    if held:
+        yield pa.Table.from_batches(held)
+
+
+def _locate(path: str, first_row: int, row: int) -> str:
+    return f"{path}, row {first_row + row + 1}"

@@ -1,0 +1,1 @@
+"""Makes batches of encoded rows, shuffled and in a repeatable order."""

@@ -1,0 +1,1 @@
+"""Tables that give ids their rows during training, through a hash index."""

@@ -1,0 +1,1 @@
+"""Exact metrics of scored rows, on the host."""

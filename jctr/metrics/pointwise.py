@@ -1,0 +1,51 @@
+"""Exact, weighted metrics, computed in float64."""
+
+import numpy as np
+
+from jctr.metrics import pieces
+from jctr.metrics.auc import auc
+from jctr.metrics.pieces import Values
+
+
+def probabilities(logits: Values) -> Values:
+    """The sigmoid, in float64 so that distinct logits stay distinct."""
+    return np.exp(-np.logaddexp(0, -logits.astype(np.float64)))
+
+
+def counted(labels: Values, weights: Values, negatives_kept: float = 1) -> Values:
+    """The weights of rows in a metric. A label of -1 is none, and a negative may stand for more."""
+    if negatives_kept == 1:
+        return weights * (labels >= 0)
+    return weights * np.select([labels < 0, labels == 0], [0, 1 / negatives_kept], 1)
+
+
+def summarise(logits: Values, labels: Values, weights: Values) -> dict[str, float | None]:
+    """Every metric. One that the data leaves undefined is None."""
+    clicks, others, loss, expected = np.sum(list(pieces.each(_sums, logits, labels, weights)), 0)
+    total = clicks + others
+    entropy = -sum(part * np.log(part / total) for part in (clicks, others) if part)
+    return {
+        "auc": auc(logits, labels, weights),
+        "logloss": float(loss / total) if total else None,
+        "normalized_entropy": float(loss / entropy) if clicks and others else None,
+        "calibration": float(expected / clicks) if clicks else None,
+    }
+
+
+def calibration(
+    logits: Values, labels: Values, weights: Values, bins: int
+) -> tuple[Values, Values]:
+    """The mean probability and the click rate in bins cut at the quantiles of the scores."""
+    predicted, weights = probabilities(logits), weights.astype(np.float64)
+    edges = np.quantile(predicted, np.arange(1, bins) / bins)
+    place = np.searchsorted(edges, predicted)
+    sizes, expected, clicks = (np.bincount(place, weights * x) for x in (1, predicted, labels))
+    return expected[sizes > 0] / sizes[sizes > 0], clicks[sizes > 0] / sizes[sizes > 0]
+
+
+def _sums(logits: Values, labels: Values, weights: Values) -> list[float]:
+    """The weighted sums of the clicks, the other rows, the log loss and the probabilities."""
+    logits, labels = logits.astype(np.float64), labels.astype(np.float64)
+    if_clicked = np.logaddexp(0, -logits)
+    losses = if_clicked + (1 - labels) * logits
+    return [(weights * x).sum() for x in (labels, 1 - labels, losses, np.exp(-if_clicked))]

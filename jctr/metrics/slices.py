@@ -1,0 +1,56 @@
+"""Metrics within the values of a column, which the model needn't use."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from jctr.data.io import cells
+from jctr.data.io.block import Block
+from jctr.data.io.source import Source
+from jctr.metrics import pointwise
+from jctr.metrics.auc import grouped_auc
+from jctr.metrics.pieces import Values
+
+
+def within_groups(
+    source: Source, column: str, missing: Sequence[str], *scored: Values
+) -> dict[str, Any]:
+    """The grouped AUC of logits, labels and weights. A row without a value is in no group."""
+    parts = source.map(lambda _, block: block.read(column, cells.keys, missing), [column])
+    keys, absent = _joined(list(parts))
+    logits, labels, weights = (values[~absent] for values in scored)
+    auc, groups = grouped_auc(logits, labels, weights, keys[~absent])
+    return {"grouped_auc": auc, "groups": groups}
+
+
+def by_value(
+    source: Source, column: str, missing: Sequence[str], *scored: Values
+) -> list[dict[str, Any]]:
+    """The metrics of logits, labels and weights for each value, as text. Missing is None."""
+
+    def read(_: int, block: Block) -> tuple[cells.Keys, dict[int, str]]:
+        keys = block.read(column, cells.keys, missing)
+        present = np.flatnonzero(~keys.missing)
+        distinct, first = np.unique(keys.values[present], return_index=True)
+        words = block.take(present[first]).read(column, cells.text, ()).to_pylist()
+        return keys, dict(zip(distinct.tolist(), words, strict=True))
+
+    parts = list(source.map(read, [column]))
+    keys, absent = _joined([keys for keys, _ in parts])
+    words = {key: word for _, own in reversed(parts) for key, word in own.items()}
+    order = np.flatnonzero(~absent)[np.argsort(keys[~absent], kind="stable")]
+    distinct, starts = np.unique(keys[order], return_index=True)
+    values: list[str | None] = [*map(words.get, distinct.tolist()), None]
+    members = [*np.split(order, starts)[1:], np.flatnonzero(absent)]
+    found = [
+        {"value": value, "rows": len(rows), **pointwise.summarise(*(x[rows] for x in scored))}
+        for value, rows in zip(values, members, strict=True)
+        if len(rows)
+    ]
+    return sorted(found, key=lambda metrics_of: metrics_of["rows"] or 0, reverse=True)
+
+
+def _joined(parts: Sequence[cells.Keys]) -> cells.Keys:
+    nothing = cells.Keys(np.zeros(0, np.int64), np.zeros(0, bool))
+    return cells.Keys(*map(np.concatenate, zip(nothing, *parts, strict=True)))

@@ -1,0 +1,1 @@
+"""A model given as a list of layers that are joined by name."""

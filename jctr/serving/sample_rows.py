@@ -1,0 +1,56 @@
+"""Makes up raw rows that exercise a model, so that an export can be checked without any data."""
+
+import numpy as np
+import pyarrow as pa
+
+from jctr.data.features.encoding import Encoding
+from jctr.data.features.schema import Field, Number
+
+ROWS = 200
+_ODD_SHARE = 0.1
+"""The share of values that are missing, and of ids that are new."""
+
+
+def rows(encoding: Encoding) -> pa.Table:
+    """Rows with known, unseen and missing values in every column, and lists from empty to long."""
+    schema, rng = encoding.schema, np.random.default_rng(0)
+    columns = {name: pa.array(rng.integers(0, 10, ROWS)) for name in schema.columns(labelled=False)}
+    for number in schema.numbers:
+        columns[number.name] = pa.array(_numbers(number, rng), mask=_some(rng, ROWS))
+    # A column may feed several fields. Single ids suit them all, so those are written last.
+    for field in schema.fields_of("list", "sequence") + schema.fields_of("id"):
+        columns[field.columns[0]] = _column(encoding, field, rng)
+    return pa.table(columns)
+
+
+def _column(encoding: Encoding, field: Field, rng: np.random.Generator) -> pa.Array:
+    if field.kind == "id":
+        return pa.array(_ids(encoding, field, rng, ROWS), mask=_some(rng, ROWS))
+    offsets = np.append(0, np.cumsum(rng.integers(0, field.length + 4, ROWS)))
+    items = pa.array(_ids(encoding, field, rng, offsets[-1]))
+    if encoding.schema.weighted_lists and field.kind == "list":
+        weights = pa.array(rng.random(len(items), np.float32))
+        items = pa.StructArray.from_arrays([items, weights], ["id", "weight"])
+    return pa.LargeListArray.from_arrays(offsets, items)
+
+
+def _numbers(number: Number, rng: np.random.Generator) -> np.ndarray:
+    if number.edges:
+        return rng.choice([*number.edges, number.edges[0] - 1], ROWS)
+    shaped = number.shift + number.scale * rng.uniform(-1, 1, ROWS)
+    values = np.sign(shaped) * np.expm1(np.abs(shaped)) if number.log else shaped
+    return values.clip(np.finfo(np.float32).min, np.finfo(np.float32).max)
+
+
+def _ids(encoding: Encoding, field: Field, rng: np.random.Generator, count: int) -> np.ndarray:
+    """An integer is its own key, so a vocabulary's keys serve as ids even where those were text."""
+    read = {other.table for other in encoding.schema.fields if other.columns == field.columns}
+    if ranges := [t for t in encoding.schema.tables if t.name in read and t.ids == "identity"]:
+        first, end = max(t.first_id for t in ranges), min(t.first_id + t.id_rows for t in ranges)
+        return rng.integers(first, end, count)
+    new, known = rng.integers(0, 2**62, count), encoding.vocabularies.get(field.table, ())
+    return np.where(_some(rng, count), new, rng.choice(known, count)) if len(known) else new
+
+
+def _some(rng: np.random.Generator, count: int) -> np.ndarray:
+    return rng.random(count) < _ODD_SHARE

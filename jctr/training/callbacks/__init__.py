@@ -1,0 +1,1 @@
+"""What follows the training loop, and may steer or end it."""

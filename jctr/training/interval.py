@@ -1,0 +1,159 @@
+"""Runs the steps between two pauses of the loop, and checks what each reports."""
+
+import dataclasses
+import functools
+import math
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax
+import numpy as np
+
+from jctr._util.console import note
+from jctr.data.batch import Batch
+from jctr.embedding.dynamic.admission import Turnover
+from jctr.errors import Error
+from jctr.precision.scaling import all_finite
+from jctr.training import debugging, dispatch
+from jctr.training.state import Info, Spec, State
+
+_all_finite = jax.jit(all_finite)
+
+
+class Halt(Error):
+    """A run that can't go on. The loop adds where its last good checkpoint is."""
+
+
+@dataclasses.dataclass
+class Tally:
+    """The steps since the last record."""
+
+    steps: int = 0
+    loss: float = 0.0
+    seconds: float = 0.0
+    waiting: float = 0.0
+    extra_rounds: int = 0
+    skipped: int = 0
+    learning_rate: float = 0.0
+    ids: Turnover | None = None
+
+    def add(self, info: Info) -> None:
+        self.steps += 1
+        self.loss += float(info.loss)
+        self.extra_rounds += int(info.extra_rounds)
+        self.skipped += int(info.skipped)
+        self.learning_rate = float(info.learning_rate)
+        if info.ids:
+            totals = np.add(self.ids or 0, info.ids, dtype=np.int64)
+            self.ids = Turnover(info.ids.size, *totals[1:])
+
+    def record(self, spec: Spec, batch_size: int) -> dict[str, Any]:
+        record: dict[str, Any] = {
+            "loss": self.loss / self.steps,
+            "learning_rate": self.learning_rate,
+            "samples_per_second": self.steps * batch_size / self.seconds,
+            "waiting_for_data": self.waiting / self.seconds,
+            "extra_rounds": self.extra_rounds,
+            "skipped": self.skipped,
+        }
+        if self.ids:
+            by_table = zip(
+                spec.layout.key_spaces.values(), np.transpose(self.ids).tolist(), strict=True
+            )
+            record["ids"] = {
+                space.name: {"slots": space.slots, **Turnover(*counts)._asdict()}
+                for space, counts in by_table
+            }
+        return record
+
+
+def run(
+    spec: Spec,
+    state: State,
+    supply: dispatch.Supply,
+    steps: range,
+    tally: Tally,
+    report: Callable[[int, Info], None],
+    *,
+    debug: bool,
+    enough: Callable[[int], bool],
+) -> tuple[State, int]:
+    """Takes the numbered steps, or fewer once their count is `enough`. Also gives the last one."""
+    spec = _first_equal(spec)
+
+    def dispatched() -> Iterator[Info]:
+        nonlocal state
+        step = steps.start
+        while step < steps.stop:
+            asked = time.perf_counter()
+            batch = supply.take(steps.stop - step)
+            tally.waiting += time.perf_counter() - asked
+            if debug:
+                state, info = _debug_step(spec, state, batch, step)
+            else:
+                state, info = dispatch.in_place(spec, state, batch)
+            step += info.loss.size
+            yield info
+            if enough(step - steps.start):
+                return
+
+    started = time.perf_counter()
+    infos = dispatched() if debug else dispatch.on_host(dispatched(), supply.together)
+    for step, info in enumerate(infos, steps.start):
+        if not math.isfinite(loss := float(info.loss)):
+            raise _diverged(f"The loss is {loss} at step {step:,}", debug)
+        if info.ids:
+            _check_room(spec, info.ids, step)
+        tally.add(info)
+        report(step, info)
+    tally.seconds += time.perf_counter() - started
+    return state, step
+
+
+def check_finite(state: State, step: int) -> None:
+    """A step's loss predates its update, so a finite loss doesn't vouch for the weights."""
+    if not _all_finite((state.params, state.collections, state.tables)):
+        raise _diverged(f"The weights are not finite after step {step:,}", False)
+
+
+@functools.lru_cache(maxsize=64)
+def _first_equal(spec: Spec) -> Spec:
+    """`jit` compares a spec in full at every call, unless it is the one that was compiled for."""
+    return spec
+
+
+def _debug_step(spec: Spec, state: State, batch: Batch, step: int) -> tuple[State, Info]:
+    started = time.perf_counter()
+    if not (place := debugging.first_in_forward_pass(spec, state, batch)):
+        state, info = dispatch.in_place(spec, state, batch)
+        place = debugging.first_in_weights(spec, state)
+    if place:
+        raise _diverged(f"At step {step:,}, the first value that isn't finite is in {place}", True)
+    info = jax.device_get(info)
+    note(
+        f"step {step:,}  loss {info.loss:.6f}  rate {info.learning_rate:.6g}  "
+        f"{int((batch.weights > 0).sum()):,} rows  {1000 * (time.perf_counter() - started):.1f} ms"
+        + ("  overflowed, and skipped" if info.skipped else "")
+    )
+    return state, info
+
+
+def _check_room(spec: Spec, ids: Turnover, step: int) -> None:
+    for space, size, refused in zip(
+        spec.layout.key_spaces.values(), ids.size, ids.refused, strict=True
+    ):
+        if space.eviction == "never" and (refused or size > space.max_ids):
+            raise Halt(
+                f"Table {space.name!r} is full at step {step:,}: it may hold {space.max_ids:,} ids "
+                "and never evicts, so training stopped. Raise its `rows` (in a HugeCTR config, "
+                "max_vocabulary_size_per_gpu)."
+            )
+
+
+def _diverged(finding: str, traced: bool) -> Halt:
+    return Halt(
+        f"{finding}, so training stopped. Lower the learning rates, set optimizer.clip_norm, or "
+        "give columns of huge numbers a `log` transform."
+        + ("" if traced else " train.mode=debug finds the layer.")
+    )

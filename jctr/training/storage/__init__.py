@@ -1,0 +1,1 @@
+"""A run away from the devices: its arrays by name, and its checkpoints."""

@@ -1,0 +1,23 @@
+import importlib.util
+import json
+from pathlib import Path
+
+import pytest
+
+from tests import helpers
+
+SCRIPT = Path(__file__).parents[2] / "benchmarks" / "run.py"
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="the baselines need PyTorch")
+@pytest.mark.parametrize(
+    ("workload", "absent"),
+    [("dlrm", []), ("deepfm", ["torch_tuned"]), ("dcnv2", ["jctr_from_file", "torch_tuned"])],
+)
+def test_every_baseline_has_the_loss_of_jctr_and_is_timed(tmp_path, workload, absent):
+    assert helpers.python(SCRIPT, workload, "--tiny", "--json", tmp_path / "out.json").wait() == 0
+    times = json.loads((tmp_path / "out.json").read_text())[workload]
+    contenders = "jctr", "jctr_from_file", "torch_tuned", "torch_eager", "xla"
+    assert all(times.get(name) for name in ("jctr_dynamic", "huge_ctr")) == (workload == "dlrm")
+    assert [name for name in contenders if not times.get(name)] == absent

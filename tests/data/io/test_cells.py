@@ -1,0 +1,132 @@
+import datetime
+import decimal
+import uuid
+
+import numpy as np
+import pyarrow as pa
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from jctr.data.io import cells
+from tests.data.helpers import key, signed
+
+PINNED_KEYS = {
+    "0": 0,
+    "7": 7,
+    " 7\t": 7,
+    "7.00": 7,
+    "-7": -7,
+    "4294967301": 2**32 + 5,
+    "18446744073709551615": 2**64 - 1,
+    "-9223372036854775808": -(2**63),
+    "007": 0xB19E5C56F2BCF864,
+    "3e814130": 0x4D859489D34E6249,
+    "-0": 0x8E56E730C4927269,
+    "1.5": 0x7599CF6A858394DD,
+    "+7": 0x91F5F62D8A663074,
+    "7.": 0xE994FC2989645CBD,
+    "café": 0x9A40A9B974D85A6A,
+    "18446744073709551616": 0x06C54E6E2DE7459B,
+    "-9223372036854775809": 0xE92554724122756B,
+}
+
+
+def keys(values, kind=None, missing=()):
+    found = cells.keys(pa.array(values, kind), missing)
+    return [None if absent else int(value) for value, absent in zip(*found, strict=True)]
+
+
+def test_pinned_keys():
+    assert keys(list(PINNED_KEYS)) == list(map(signed, PINNED_KEYS.values()))
+
+
+near_limits = st.builds(
+    lambda limit, step, tail: f"{limit + step}{tail}",
+    st.sampled_from([0, 2**63, -(2**63), 2**64, -(2**64), 10**19, 10**20, 2 * 10**19]),
+    st.integers(-12, 12),
+    st.sampled_from(["", ".0", ".000", ".", ".01", "0"]),
+)
+
+
+@given(st.lists(near_limits | st.text("-+0019. e") | st.text(max_size=80), min_size=1))
+def test_keys_match_the_written_rule(texts):
+    trimmed = [text.strip(" \t\n\r\v\f") for text in texts]
+    assert keys(texts) == [key(text) if text else None for text in trimmed]
+
+
+@pytest.mark.parametrize("kind", ["int8", "uint32", "uint64", "float32", "float64"])
+def test_an_integer_is_itself_in_any_type(kind):
+    assert keys([7, None, 0], kind) == [7, None, 0]
+
+
+@pytest.mark.parametrize(
+    ("value", "text"),
+    [
+        (1.5, "1.5"),
+        (True, "True"),
+        (b"news", "news"),
+        (decimal.Decimal("7.00"), "7"),
+        (datetime.date(2024, 2, 1), "2024-02-01"),
+    ],
+)
+def test_a_typed_value_has_the_key_of_its_text(value, text):
+    assert keys([value]) == [key(text)]
+
+
+@pytest.mark.parametrize("unit", ["s", "ms", "us", "ns"])
+def test_a_timestamp_has_one_key_in_every_unit(unit):
+    instant = datetime.datetime(2024, 2, 1, 10, 0, 30)
+    assert keys([instant], pa.timestamp(unit)) == [key("2024-02-01 10:00:30")]
+
+
+def test_a_uuid_has_the_key_of_its_text():
+    ids = [uuid.UUID(int=7), uuid.UUID(int=2**127 + 0xABC), uuid.UUID(int=2**128 - 1)]
+    found = cells.keys(pa.array([*(u.bytes for u in ids), None], pa.uuid())[1:], ())
+    assert found.values[:2].tolist() == [key(str(u)) for u in ids[1:]]
+    assert found.missing.tolist() == [False, False, True]
+
+
+def test_the_top_half_of_uint64_is_kept():
+    assert keys([2**63 + 5], "uint64") == keys([str(2**63 + 5)]) == [5 - 2**63]
+
+
+@pytest.mark.parametrize(
+    ("kind", "limit"), [("float32", 2.0**24), ("float64", -(2.0**53)), ("float64", np.inf)]
+)
+def test_a_float_that_may_have_been_rounded_is_refused(kind, limit):
+    with pytest.raises(cells.BadCell, match="too large") as caught:
+        keys([2.0**24 - 1, limit], kind)
+    assert caught.value.row == 1
+
+
+def test_a_slice_is_read_from_its_own_start():
+    assert cells.keys(pa.array(["1", "2", "x"], pa.large_string())[1:], ()).values[0] == 2
+    lists = cells.key_lists(pa.array([[1], [2, 3], [4]])[1:], None, ())
+    assert (lists.keys.tolist(), lists.rows.tolist()) == ([2, 3, 4], [0, 0, 1])
+
+
+@pytest.mark.parametrize("column", [[-999, 3], [-999.0, 3.0], ["-999", "3"], ["-999.0", "3"]])
+def test_a_number_that_means_missing_does_so_in_every_type(column):
+    assert keys(column, missing=("NA", "-999")) == [None, 3]
+    np.testing.assert_equal(cells.numbers(pa.array(column), ("NA", "-999")), [np.nan, 3])
+
+
+def test_numbers_in_text():
+    column = pa.array(["1", " 2.5 ", "+3", "-1e3", ".5", "", "NA", None])
+    np.testing.assert_equal(cells.numbers(column, ("NA",)), [1, 2.5, 3, -1e3, 0.5, *[np.nan] * 3])
+
+
+@pytest.mark.parametrize("row", range(5))
+def test_the_first_bad_number_is_named(row):
+    with pytest.raises(cells.BadCell, match="not a number") as caught:
+        cells.numbers(pa.array(["1"] * row + ["1,5", "2", "x"]), ())
+    assert caught.value.row == row
+
+
+def test_items_hidden_behind_a_null_list_are_not_read():
+    column = pa.ListArray.from_arrays(
+        [0, 1, 3, 4], [1, 2, 3, 4], mask=pa.array([False, True, False])
+    )
+    lists = cells.key_lists(column, None, ())
+    assert (lists.keys.tolist(), lists.rows.tolist()) == ([1, 4], [0, 2])
