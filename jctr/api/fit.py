@@ -241,5 +241,5 @@ def summary(spec: Spec, data: Data, needs: memory.Needs) -> str:
     return (
         f"Rows: {rows}. {data.config.model.name} with {needs.dense_weights:,} dense weights and "
         f"{sum(sizes.values()):,} table rows, in "
-        f"{layout.dtype} on {devices}{' with Triton kernels' if layout.target else ''}."
+        f"{layout.dtype} on {devices}{' with Triton kernels' if layout.kernel_capability else ''}."
     )

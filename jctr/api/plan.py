@@ -18,7 +18,7 @@ from jctr.data.io.source import Source
 from jctr.data.loader.dataset import Dataset
 from jctr.embedding.capacity import with_capacities
 from jctr.embedding.dynamic.directory import DEFAULT_MAX_ROWS, MAX_LOAD, KeySpace, make_directories
-from jctr.embedding.layout import Layout, Table, stack_tables
+from jctr.embedding.layout import Layout, TableSpec, stack_tables
 from jctr.embedding.optimizers import SparseOptimizer
 from jctr.errors import Error
 from jctr.kernels import launch
@@ -82,10 +82,10 @@ def make_spec(config: Config, schema: Schema, model: nn.Module, **own: Any) -> S
     """A spec whose exchange buffers are yet to be sized. `own` may hold a loss or an optimizer."""
     mesh = make_mesh(config.mesh.nodes, config.mesh.local)
     capability = launch.cuda_capability(mesh.devices.flat[0])
-    target = capability if config.train.kernels else None
-    if target is not None and (obstacle := launch.obstacle(target)):
+    for_kernels = capability if config.train.kernels else None
+    if for_kernels is not None and (obstacle := launch.obstacle(for_kernels)):
         note(f"Using XLA in place of the faster Triton kernels: {obstacle}.")
-        target = None
+        for_kernels = None
     precision = config.precision.resolved(capability)
     first_list = len(schema.slots) - len(schema.fields_of("list"))
     spaces = {space.name: space for space in _key_spaces(config, schema)}
@@ -95,7 +95,7 @@ def make_spec(config: Config, schema: Schema, model: nn.Module, **own: Any) -> S
         stacks=stack_tables(tables, first_list, *mesh.devices.shape),
         mesh=mesh,
         route=choose_route(config.mesh.route, *mesh.devices.shape),
-        target=target,
+        kernel_capability=for_kernels,
         dtype=precision.compute,
         directories=make_directories(list(spaces.values()), mesh.size),
         sketch_size=config.embedding.sketch_size if counted else 0,
@@ -162,12 +162,12 @@ def _key_spaces(config: Config, schema: Schema) -> Iterator[KeySpace]:
 
 def _tables(
     config: Config, schema: Schema, model: nn.Module, spaces: Mapping[str, KeySpace]
-) -> Iterator[Table]:
+) -> Iterator[TableSpec]:
     by_table, linear = table_settings(config), config.embedding.first_order
     for keys in schema.tables:
         settings = by_table[keys.name]
         readers = {at: field for at, field in enumerate(schema.slots) if field.table == keys.name}
-        table = Table(
+        table = TableSpec(
             name=keys.name,
             rows=keys.rows + (spaces[keys.name].slots if keys.name in spaces else 0),
             dim=settings.dim,

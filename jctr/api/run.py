@@ -26,7 +26,7 @@ from jctr.metrics import pointwise
 from jctr.models import config as models
 from jctr.routing.processes import from_all_processes
 from jctr.serving import export, predictor
-from jctr.serving.folder import Format, Manifest, is_export
+from jctr.serving.folder import ExportManifest, Format, is_export
 from jctr.serving.predictor import Predictor
 from jctr.serving.scorer import Scored, Scorer
 from jctr.training import evaluation
@@ -85,9 +85,9 @@ class Run(Scorer):
             format: `tensorflow` makes the folder a SavedModel as well.
         """
         export.check_request(folder := user_path(folder), format)
-        spec, state, encoding = self._frozen()
+        spec, state, encoding = self._static()
         unread = dict.fromkeys(("train", "valid", "test", "synthetic"))
-        manifest = Manifest(
+        manifest = ExportManifest(
             format=format,
             model=self.config.model.name,
             data=self.config.data.model_copy(update=unread),
@@ -118,7 +118,7 @@ class Run(Scorer):
             source = Source.open(data, "given", settings, schema.label)
         else:
             raise Error("This run doesn't name its training files. Pass rows with ids as data=.")
-        return embeddings.by_id(*self._frozen(), column, source)
+        return embeddings.by_id(*self._static(), column, source)
 
     def plot_curves(
         self, *, axes: "Sequence[Axes] | None" = None, label: str = ""
@@ -131,9 +131,9 @@ class Run(Scorer):
         facts |= {"folder": str(self.folder)} if self.folder else {}
         return summary.html(self.config.model.name, facts, self.metrics, self.history)
 
-    def _frozen(self) -> tuple[Spec, State, Encoding]:
+    def _static(self) -> tuple[Spec, State, Encoding]:
         """The model with no optimizer state to copy, and with vocabularies for dynamic tables."""
-        return to_static.frozen(snapshot.for_scoring(self.spec), self.state, self._encoding)
+        return to_static.convert(snapshot.for_scoring(self.spec), self.state, self._encoding)
 
     @property
     def _files(self) -> DataConfig:

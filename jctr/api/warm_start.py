@@ -15,7 +15,7 @@ from jctr.checkpoint import storage
 from jctr.checkpoint.storage import Arrays
 from jctr.config import Config
 from jctr.data.features.encoding import Encoding
-from jctr.data.features.schema import Schema, Table
+from jctr.data.features.schema import IdSpace, Schema
 from jctr.embedding.dynamic.directory import MAX_LOAD
 from jctr.errors import Error
 from jctr.training import growth
@@ -155,7 +155,7 @@ def _carry_dense(old: Arrays, new: Snapshot) -> Iterator[str]:
 
 
 def _carry_table(
-    table: Table, earlier: Schema, schema: Schema, old: Arrays, new: Snapshot
+    table: IdSpace, earlier: Schema, schema: Schema, old: Arrays, new: Snapshot
 ) -> Iterator[str]:
     before = next((each for each in earlier.tables if each.name == table.name), None)
     paths = [path for path in new if path[0] == "tables" and path[2] == table.name]
@@ -184,7 +184,7 @@ def _carry_table(
 
 
 def _take_over_keys(
-    before: Table, table: Table, paths: list[tuple[str, ...]], old: Arrays, new: Snapshot
+    before: IdSpace, table: IdSpace, paths: list[tuple[str, ...]], old: Arrays, new: Snapshot
 ) -> Pairs:
     """Gives an empty dynamic table the old one's keys, and a blank row for each."""
     count = len(old["keys", table.name, "keys"])
@@ -193,7 +193,7 @@ def _take_over_keys(
     return np.add.outer([before.rows, table.rows], np.arange(count))
 
 
-def _same_ids(before: Table, table: Table, earlier: Schema, schema: Schema) -> Pairs | None:
+def _same_ids(before: IdSpace, table: IdSpace, earlier: Schema, schema: Schema) -> Pairs | None:
     made_from = {c for field in schema.fields if field.table == table.name for c in field.columns}
     edges = [[n.edges for n in each.numbers if n.name in made_from] for each in (earlier, schema)]
     if edges[0] != edges[1]:
@@ -206,7 +206,7 @@ def _same_ids(before: Table, table: Table, earlier: Schema, schema: Schema) -> P
     return np.stack([sources, rows])[:, shared]
 
 
-def _same_reserved(table: Table, earlier: Schema, schema: Schema) -> Pairs:
+def _same_reserved(table: IdSpace, earlier: Schema, schema: Schema) -> Pairs:
     """Each field's missing and rare rows."""
     before = {field.name: field for field in earlier.fields if field.table == table.name}
     pairs = [

@@ -20,7 +20,7 @@ from jctr.errors import Error
 app = typer.Typer(no_args_is_help=True, help="Look after a run's dynamic tables.")
 
 Folder = Annotated[Path, typer.Argument(help="A run's folder.")]
-Table = Annotated[str | None, typer.Option(help="Only this table.")]
+TableName = Annotated[str | None, typer.Option(help="Only this table.")]
 Stale = Annotated[
     int | None, typer.Option(min=0, help="Only ids absent from that many last steps.")
 ]
@@ -32,7 +32,7 @@ Norm = Annotated[float | None, typer.Option(min=0, help="Only rows whose length 
 def count(
     run: Folder,
     overrides: Overrides = None,
-    table: Table = None,
+    table: TableName = None,
     stale: Stale = None,
     since: Since = None,
     max_norm: Norm = None,
@@ -48,7 +48,7 @@ def erase(
     run: Folder,
     output: Annotated[Path, typer.Option("--output", "-o", help="A new folder.")],
     overrides: Overrides = None,
-    table: Table = None,
+    table: TableName = None,
     stale: Stale = None,
     since: Since = None,
     max_norm: Norm = None,
@@ -67,7 +67,7 @@ def export(
     run: Folder,
     output: Annotated[Path, typer.Option("--output", "-o", help="A .parquet file.")],
     overrides: Overrides = None,
-    table: Table = None,
+    table: TableName = None,
     stale: Stale = None,
     since: Since = None,
     max_norm: Norm = None,

@@ -11,7 +11,7 @@ from jaxtyping import Array, Float, Int32
 from jctr.data.batch import Lists
 from jctr.embedding.layout import Stack
 from jctr.kernels import gather
-from jctr.kernels.launch import Target
+from jctr.kernels.launch import Capability
 from jctr.kernels.row_update import Gradients, sort_rows
 
 
@@ -60,13 +60,13 @@ def read(
     entries: Entries,
     own_lists: list[int],
     dtype: DTypeLike,
-    target: Target,
+    capability: Capability,
 ) -> Float[Array, "batch fields dim"]:
     """The vector of each of the stack's fields."""
     singles = gather.take(array, entries.singles).astype(dtype)
     if entries.lists is None:
         return singles
-    pooled = gather.pool(array, *entries.lists[:3], dtype=dtype, target=target)
+    pooled = gather.pool(array, *entries.lists[:3], dtype=dtype, capability=capability)
     if not singles.size:
         return _columns(pooled, own_lists)
     # XLA is slow at a gather within a concatenation, and merges flat ones with the model's.

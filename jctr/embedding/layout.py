@@ -12,7 +12,7 @@ from jax.sharding import Mesh, PartitionSpec
 from jctr.embedding.dynamic.directory import Directory, KeySpace
 from jctr.embedding.optimizers import SparseOptimizer
 from jctr.errors import Error
-from jctr.routing.mesh import SPLIT, WHOLE, Route
+from jctr.routing.mesh import REPLICATED, SHARDED, Route
 
 MAX_ADDRESS = 2**31 - 1
 REPLICATED_ROWS_ACROSS_NODES = 1000
@@ -22,7 +22,7 @@ Role = Literal["embedding", "first_order"]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Table:
+class TableSpec:
     """A logical table, as a checkpoint knows it."""
 
     name: str
@@ -44,7 +44,7 @@ class Table:
 class Placed:
     """A table whose rows are dealt in turn to `spread` devices, beginning with `device`."""
 
-    table: Table
+    table: TableSpec
     device: int
     spread: int
     start: int
@@ -65,7 +65,7 @@ class Stack:
     """If sharded: the keys for one owner that a device, and then a relay, sends in a round."""
 
     @property
-    def like(self) -> Table:
+    def like(self) -> TableSpec:
         """Any one of the tables, for what they have in common."""
         return self.placed[0].table
 
@@ -85,7 +85,7 @@ class Stack:
 
     @property
     def partition(self) -> PartitionSpec:
-        return SPLIT if self.shards > 1 else WHOLE
+        return SHARDED if self.shards > 1 else REPLICATED
 
     @property
     def readers(self) -> dict[int, Placed]:
@@ -121,7 +121,7 @@ class Layout:
     stacks: tuple[Stack, ...]
     mesh: Mesh
     route: Route = "flat"
-    target: int | None = None
+    kernel_capability: int | None = None
     """The compute capability that kernels are compiled for, or None for their XLA twins."""
     dtype: str = "float32"
     """The compute type."""
@@ -154,10 +154,10 @@ class Layout:
 
 
 def stack_tables(
-    tables: Sequence[Table], first_list: int, nodes: int, local: int
+    tables: Sequence[TableSpec], first_list: int, nodes: int, local: int
 ) -> tuple[Stack, ...]:
     """Chooses the placement of each table that leaves it open, and stacks those that are alike."""
-    groups: dict[object, list[Table]] = defaultdict(list)
+    groups: dict[object, list[TableSpec]] = defaultdict(list)
     for table in tables:
         table = dataclasses.replace(table, placement=_placement(table, nodes, local))
         replicated = table.placement == "replicated"
@@ -169,7 +169,7 @@ def stack_tables(
     )
 
 
-def _placement(table: Table, nodes: int, local: int) -> Any:
+def _placement(table: TableSpec, nodes: int, local: int) -> Any:
     if nodes * local == 1:
         return "replicated"
     if table.placement != "auto":
@@ -178,7 +178,7 @@ def _placement(table: Table, nodes: int, local: int) -> Any:
     return "replicated" if table.rows <= small and not table.dynamic else "rows"
 
 
-def _stacks(tables: Sequence[Table], first_list: int, devices: int) -> list[Stack]:
+def _stacks(tables: Sequence[TableSpec], first_list: int, devices: int) -> list[Stack]:
     """One stack, or several if its addresses would pass int32."""
     stack = _stack(tables, first_list, 1 if tables[0].placement == "replicated" else devices)
     if stack.shards * stack.shard_rows <= MAX_ADDRESS:
@@ -192,7 +192,7 @@ def _stacks(tables: Sequence[Table], first_list: int, devices: int) -> list[Stac
     return _stacks(tables[:half], first_list, devices) + _stacks(tables[half:], first_list, devices)
 
 
-def _stack(tables: Sequence[Table], first_list: int, shards: int) -> Stack:
+def _stack(tables: Sequence[TableSpec], first_list: int, shards: int) -> Stack:
     placed: list[Placed] = []
     used = np.zeros(shards, int)
     for table in (table for table in tables if table.placement != "table"):

@@ -10,11 +10,11 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding
 from jaxtyping import Array
 
-from jctr.embedding.layout import Layout, Stack, Table
+from jctr.embedding.layout import Layout, Stack, TableSpec
 from jctr.embedding.tables import Tables
 from jctr.kernels.gather import take
 from jctr.kernels.row_update import put
-from jctr.routing.mesh import AXES, WHOLE
+from jctr.routing.mesh import AXES, REPLICATED
 
 CHUNK_BYTES = 64 << 20
 
@@ -25,7 +25,7 @@ InUse = Mapping[str, np.ndarray]
 """For the tables that have vacant rows, the others, in the order that the host has them."""
 _ALL: InUse = MappingProxyType({})
 
-_Piece = tuple[Table, slice, slice]
+_Piece = tuple[TableSpec, slice, slice]
 """Some rows of a table, and where they are in a chunk."""
 
 
@@ -70,7 +70,7 @@ def _stack_to_devices(
     return arrays
 
 
-def _count(table: Table, in_use: InUse) -> int:
+def _count(table: TableSpec, in_use: InUse) -> int:
     return len(in_use[table.name]) if table.name in in_use else table.rows
 
 
@@ -104,8 +104,8 @@ def _read(mesh: Mesh, stack: Stack, arrays: dict[str, Array], addresses: Array) 
         found = {name: take(array, own_rows(stack, addresses)) for name, array in arrays.items()}
         return jax.lax.psum(found, AXES) if stack.shards > 1 else found
 
-    specs = stack.partition, WHOLE
-    return jax.shard_map(shard, mesh=mesh, in_specs=specs, out_specs=WHOLE)(arrays, addresses)
+    specs = stack.partition, REPLICATED
+    return jax.shard_map(shard, mesh=mesh, in_specs=specs, out_specs=REPLICATED)(arrays, addresses)
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1), donate_argnums=2)
@@ -113,6 +113,6 @@ def _write(mesh: Mesh, stack: Stack, array: Array, addresses: Array, chunk: Arra
     def shard(array: Array, addresses: Array, chunk: Array) -> Array:
         return put(array, own_rows(stack, addresses), chunk)
 
-    specs = stack.partition, WHOLE, WHOLE
+    specs = stack.partition, REPLICATED, REPLICATED
     write = jax.shard_map(shard, mesh=mesh, in_specs=specs, out_specs=stack.partition)
     return write(array, addresses, chunk)

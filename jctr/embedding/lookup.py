@@ -14,7 +14,7 @@ from jctr.embedding.layout import Layout, Stack
 from jctr.embedding.tables import StackArrays, Tables
 from jctr.kernels.row_update import Gradients, Rule, sort_each, sort_rows, sum_rows, update_rows
 from jctr.precision.scaling import shrink_to_fit
-from jctr.routing.mesh import AXES, SPLIT, WHOLE, per_device
+from jctr.routing.mesh import AXES, REPLICATED, SHARDED, per_device
 
 Rows = tuple[Float[Array, "batch fields dim"], ...]
 """For each stack, the vector of each field that reads it."""
@@ -48,8 +48,8 @@ def lookup(layout: Layout, tables: Tables, batch: Batch, known: Ahead = None) ->
         found, own, rounds = per_device(
             functools.partial(_lookup, layout, stack),
             layout.mesh,
-            in_specs=(stack.partition, SPLIT, SPLIT, SPLIT),
-            out_specs=(SPLIT, SPLIT, WHOLE),
+            in_specs=(stack.partition, SHARDED, SHARDED, SHARDED),
+            out_specs=(SHARDED, SHARDED, REPLICATED),
         )(arrays["weights"], batch.keys, batch.lists, known and known[at])
         rows.append(found)
         traced.append(own)
@@ -77,7 +77,7 @@ def update(
         per_device(
             functools.partial(_update, layout, stack),
             layout.mesh,
-            in_specs=(stack.partition, SPLIT, SPLIT, WHOLE, WHOLE, WHOLE),
+            in_specs=(stack.partition, SHARDED, SHARDED, REPLICATED, REPLICATED, REPLICATED),
             out_specs=stack.partition,
         )(tables[at], trace.entries[at], d_rows[at], step, rate_scale, loss_scale)
         for at, stack in enumerate(layout.stacks)
@@ -115,7 +115,9 @@ def _lookup(
     own, dtype = known or entries.address(stack, keys, lists), layout.rows_dtype(stack)
 
     def read(array: Array, rows: Array) -> Array:
-        return entries.read(array, own.with_rows(rows), stack.lists, dtype, layout.target)
+        return entries.read(
+            array, own.with_rows(rows), stack.lists, dtype, layout.kernel_capability
+        )
 
     if stack.shards == 1:
         return read(weights, own.flat()), own, jnp.int32(1)
@@ -138,7 +140,9 @@ def _update(
     rule = optimizers.rule(stack.like.optimizer, stack.like.l2, step, rate_scale)
     dense = _has_dense_gradient(layout, stack, d_rows.shape[0] * d_rows.shape[1])
     # Only the kernel needs a dense sum's entries grouped, and on a CPU sorting is most of a step.
-    gradients = entries.gradients(own, stack.lists, d_rows, group=not dense or bool(layout.target))
+    gradients = entries.gradients(
+        own, stack.lists, d_rows, group=not dense or bool(layout.kernel_capability)
+    )
     if stack.shards > 1:
         if loss_scale is not None:
             gradients, rule = _scaled_for_routing(gradients, rule, loss_scale)
@@ -150,7 +154,7 @@ def _update(
             gradients = _gathered_from_replicas(gradients)
         if loss_scale is not None:
             gradients = _times(gradients, 1 / loss_scale)
-        arrays = update_rows(arrays, gradients, rule, target=layout.target)
+        arrays = update_rows(arrays, gradients, rule, capability=layout.kernel_capability)
     return dict(zip(stack.widths, arrays, strict=True))
 
 
@@ -172,14 +176,16 @@ def _times(gradients: Gradients, factor: Array) -> Gradients:
 
 def _has_dense_gradient(layout: Layout, stack: Stack, vectors: int) -> bool:
     """Whether a stack is small enough beside the batch to get a dense gradient, if that helps."""
-    helps = layout.mesh.size > 1 or layout.target is None
+    helps = layout.mesh.size > 1 or layout.kernel_capability is None
     return helps and stack.shards == 1 and sums_densely(stack, layout.mesh.size, vectors)
 
 
 def _summed_over_replicas(layout: Layout, stack: Stack, own: Gradients) -> Gradients:
     every = jnp.arange(stack.shard_rows, dtype=jnp.int32)
     touched = jnp.zeros(len(every)).at[own.rows].set(1, mode="drop", wrap_negative_indices=False)
-    sums, touched = jax.lax.psum((sum_rows(own, len(every), target=layout.target), touched), AXES)
+    sums, touched = jax.lax.psum(
+        (sum_rows(own, len(every), capability=layout.kernel_capability), touched), AXES
+    )
     return Gradients(jnp.where(touched > 0, every, -1), every, None, sums)
 
 

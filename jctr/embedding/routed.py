@@ -92,7 +92,9 @@ def update(
     dim, dtype = stack.like.dim, gradients.values.dtype
 
     def summed(hop: _Hop, gradients: Gradients) -> Array:
-        sums = sum_rows(gradients._replace(rows=hop.slots), hop.blocks.size, target=layout.target)
+        sums = sum_rows(
+            gradients._replace(rows=hop.slots), hop.blocks.size, capability=layout.kernel_capability
+        )
         return sums.astype(dtype).reshape(*hop.blocks.shape, dim)
 
     def serve(this: _Round, arrays: tuple[Array, ...]) -> tuple[Array, ...]:
@@ -103,7 +105,7 @@ def update(
             )
         values = all_to_all.to_owner(values.reshape(len(values), -1, dim), layout.route)
         arrived = grouped(this.rows.ravel(), values.reshape(-1, dim))
-        return update_rows(arrays, arrived, rule, target=layout.target)
+        return update_rows(arrays, arrived, rule, capability=layout.kernel_capability)
 
     return _in_rounds(layout, stack, _requests(gradients.rows, gradients.sources), serve, arrays)[0]
 

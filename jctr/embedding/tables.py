@@ -8,10 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int32, PRNGKeyArray, UInt32
 
-from jctr.embedding.layout import MAX_ADDRESS, Layout, Stack, Table
+from jctr.embedding.layout import MAX_ADDRESS, Layout, Stack, TableSpec
 from jctr.kernels.fill import Noise, uniform
 from jctr.precision.rounding import mix
-from jctr.routing.mesh import WHOLE
+from jctr.routing.mesh import REPLICATED
 
 StackArrays = dict[str, Float[Array, "rows width"]]
 """A stack's `weights`, and its optimizer's state by name."""
@@ -37,7 +37,7 @@ def _init_stack(layout: Layout, stack: Stack, seed: UInt32[Array, ""]) -> StackA
     create = jax.shard_map(
         shard,
         mesh=layout.mesh,
-        in_specs=(WHOLE, stack.partition),
+        in_specs=(REPLICATED, stack.partition),
         out_specs=stack.partition,
         check_vma=False,
     )
@@ -76,5 +76,5 @@ def first_values(
     return Noise(seeds, keys[:, 0], jnp.asarray(scales)[fields])
 
 
-def _salt(table: Table) -> int:
+def _salt(table: TableSpec) -> int:
     return zlib.crc32(f"{table.role}/{table.name}".encode())

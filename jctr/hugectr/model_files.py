@@ -11,7 +11,7 @@ from jctr.embedding.dynamic.host_keys import Keyed
 from jctr.errors import Error
 from jctr.hugectr import dense_file, sparse_file, translation
 from jctr.hugectr.config import Config, Embedding
-from jctr.hugectr.sparse_file import Layout, Rows
+from jctr.hugectr.sparse_file import RecordLayout, Rows
 from jctr.training.storage import snapshot
 from jctr.training.storage.snapshot import Snapshot
 
@@ -26,7 +26,7 @@ def write(config: Config, arrays: Arrays, label: int) -> None:
     variables = {"params": tree.get("params", {}), **tree.get("collections", {})}
     dense_file.write(dense_file.name(prefix, label), config.graph(), variables)
     for at, embedding in enumerate(config.embeddings):
-        path, layout = sparse_file.name(prefix, at, label), Layout.of(config, embedding)
+        path, layout = sparse_file.name(prefix, at, label), RecordLayout.of(config, embedding)
         sparse_file.write(path, layout, _rows(config, embedding, arrays))
 
 
@@ -39,7 +39,7 @@ def read_dense(config: Config, path: Path) -> Snapshot:
 
 def read_sparse(config: Config, embedding: Embedding, path: Path, fresh: Arrays) -> Snapshot:
     """The arrays of a `fresh` snapshot that a file changes."""
-    rows = sparse_file.read(path, Layout.of(config, embedding))
+    rows = sparse_file.read(path, RecordLayout.of(config, embedding))
     keys, first = np.unique(rows.keys.astype(np.int64), return_index=True)
     _refuse_repeats(path, rows, first, record := rows.keys.strides[0])
     if not embedding.slot_sizes:

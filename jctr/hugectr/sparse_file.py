@@ -21,7 +21,7 @@ class Rows(NamedTuple):
     values: np.ndarray
 
 
-class Layout(NamedTuple):
+class RecordLayout(NamedTuple):
     key_type: str
     dim: int
     slot_bytes: int = 0
@@ -47,7 +47,7 @@ def name(prefix: str, embedding: int, step: int) -> Path:
     return Path(f"{prefix}{embedding}_sparse_{step}.model")
 
 
-def write(path: Path, layout: Layout, chunks: Iterable[Rows]) -> None:
+def write(path: Path, layout: RecordLayout, chunks: Iterable[Rows]) -> None:
     """Writes a table, which may come a chunk at a time."""
     with atomic_file(path) as temporary, temporary.open("wb") as file:
         for keys, slots, values in chunks:
@@ -63,7 +63,7 @@ def write(path: Path, layout: Layout, chunks: Iterable[Rows]) -> None:
             file.write(records.tobytes())
 
 
-def read(path: Path, layout: Layout) -> Rows:
+def read(path: Path, layout: RecordLayout) -> Rows:
     """Views of a file that is mapped, not loaded, so that a large table can be taken in chunks.
 
     A Localized file may have slot ids of either size; `layout` only breaks a tie.

@@ -30,9 +30,11 @@ class Tiling(NamedTuple):
 TILINGS = _WIDE, _TALL, _SQUARE = Tiling(128, 256, 3), Tiling(256, 128, 3), Tiling(128, 128, 5)
 
 
-def pays(batch: int, layers: Sequence[Layer], dtype: Any, target: launch.Target) -> bool:
+def worth_fusing(
+    batch: int, layers: Sequence[Layer], dtype: Any, capability: launch.Capability
+) -> bool:
     """Whether the kernels can run these layers, and should."""
-    able = target == HOPPER and dtype in (jnp.bfloat16, jnp.float16)
+    able = capability == HOPPER and dtype in (jnp.bfloat16, jnp.float16)
     outputs = batch * sum(len(bias) for _, bias in layers)
     return able and all(weights.size for weights, _ in layers) and outputs >= _FEWEST_OUTPUTS
 
@@ -41,7 +43,7 @@ def relu_layers(
     x: Float[Array, "batch inputs"],
     layers: Sequence[Layer],
     *,
-    target: launch.Target,
+    capability: launch.Capability,
     searching: bool = False,
 ) -> Float[Array, "batch outputs"]:
     """relu(x @ weights + bias) for each layer in turn, in the type of `x`.
@@ -50,27 +52,27 @@ def relu_layers(
     """
     # TMA wants rows that are a multiple of 16 bytes.
     padded = jax.tree.map(lambda a: jnp.pad(a, [(0, -n % 8) for n in a.shape]), list(layers))
-    outputs = _layers(target, searching, jnp.pad(x, [(0, 0), (0, -x.shape[1] % 8)]), padded)
+    outputs = _layers(capability, searching, jnp.pad(x, [(0, 0), (0, -x.shape[1] % 8)]), padded)
     return outputs[:, : len(layers[-1][1])]
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=[0, 1])
-def _layers(target: launch.Target, searching: bool, x: Array, layers: list[Layer]) -> Array:
-    return _forward(target, searching, x, layers)[0]
+def _layers(capability: launch.Capability, searching: bool, x: Array, layers: list[Layer]) -> Array:
+    return _forward(capability, searching, x, layers)[0]
 
 
 def _forward(
-    target: launch.Target, searching: bool, x: Array, layers: list[Layer]
+    capability: launch.Capability, searching: bool, x: Array, layers: list[Layer]
 ) -> tuple[Array, Any]:
     kept, signs = [], None
     for weights, bias in layers:
         kept.append((x, weights := weights.astype(x.dtype), signs))
-        x, signs = _tiled(activate, (x, weights, bias), len(bias), target, searching)
+        x, signs = _tiled(activate, (x, weights, bias), len(bias), capability, searching)
     return x, (kept, x)
 
 
 def _backward(
-    target: launch.Target, searching: bool, saved: Any, d_y: Array
+    capability: launch.Capability, searching: bool, saved: Any, d_y: Array
 ) -> tuple[Array, list[Layer]]:
     (kept, outputs), d_layers = saved, []
     d_y = jnp.where(outputs > 0, d_y, 0)
@@ -80,7 +82,9 @@ def _backward(
             (jnp.einsum("bi,bo->io", x, d_y, preferred_element_type=jnp.float32), d_bias)
         )
         if signs is not None:
-            d_y, d_bias = _tiled(pass_back, (d_y, weights, signs), len(weights), target, searching)
+            d_y, d_bias = _tiled(
+                pass_back, (d_y, weights, signs), len(weights), capability, searching
+            )
     return d_y @ weights.T, d_layers[::-1]
 
 
@@ -126,9 +130,13 @@ def _bits() -> Array:
 
 
 def _tiled(
-    step: Callable[..., Any], inputs: tuple, width: int, target: launch.Target, searching: bool
+    step: Callable[..., Any],
+    inputs: tuple,
+    width: int,
+    capability: launch.Capability,
+    searching: bool,
 ) -> Any:
-    if target is None:
+    if capability is None:
         return step(*inputs, tiling=None)
     tiles = launch.blocks(len(inputs[0]), _WIDE.rows) * launch.blocks(width, _WIDE.columns)
     tiling: Tiling | None = _WIDE if width > 128 and 2 * tiles > _MULTIPROCESSORS else _SQUARE
@@ -161,7 +169,7 @@ def _launch(
         updated=[launch.Tiled(jax.lax.empty((batch, width), left.dtype), tiling[:2])],
         outputs=[by_product],
         grid=_grid(batch, width, tiling),
-        target=HOPPER,
+        capability=HOPPER,
         warps=8,
         num_stages=tiling.stages,
         BATCH=batch,

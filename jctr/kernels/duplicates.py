@@ -13,13 +13,13 @@ _CELLS_AN_ENTRY = 4
 
 
 def last_copy(
-    keys: UInt32[Array, "n 2"], buckets: Int32[Array, " n"], *, target: launch.Target
+    keys: UInt32[Array, "n 2"], buckets: Int32[Array, " n"], *, capability: launch.Capability
 ) -> Int32[Array, " n"]:
     """For each entry, the last one with the same key and bucket; -1 where the bucket is -1."""
     if not (count := len(keys)):
         return buckets
     cells = jnp.full(launch.block(_CELLS_AN_ENTRY * count, most=2**30), -1, jnp.int32)
-    if target is None:
+    if capability is None:
         return _in_rounds(keys, buckets, cells)
     cells, claimed = launch.launch(
         "duplicates.claim_cells",
@@ -30,7 +30,7 @@ def last_copy(
         updated=[cells],
         outputs=[jax.ShapeDtypeStruct((count,), jnp.int32)],
         grid=(launch.blocks(count, 32 * _WARPS),),
-        target=target,
+        capability=capability,
         warps=_WARPS,
         ENTRIES=32 * _WARPS,
         CELLS=len(cells),

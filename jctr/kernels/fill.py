@@ -39,10 +39,10 @@ def stamp(
     slots: Int32[Array, " n"],
     mark: Shaped[Array, "*words"],
     *,
-    target: launch.Target,
+    capability: launch.Capability,
 ) -> Array:
     """`array` with the same one or two words at each of `slots` but -1. Slots may repeat."""
-    if target is None or not len(slots):
+    if capability is None or not len(slots):
         return put(array, slots, mark)
     return launch.launch(
         "fill.stamp",
@@ -51,7 +51,7 @@ def stamp(
         len(slots),
         updated=[array],
         grid=(min(launch.blocks(len(slots), _STAMPED), _STAMPERS),),
-        target=target,
+        capability=capability,
         warps=4,
         ENTRIES=_STAMPED,
         WORDS=mark.size,
@@ -63,10 +63,10 @@ def fill_rows(
     rows: Int32[Array, " n"],
     noise: Noise | None,
     *,
-    target: launch.Target,
+    capability: launch.Capability,
 ) -> Array:
     """`array` with noise, or else zeros, in some rows. Entries of -1 cost little."""
-    if target is None:
+    if capability is None:
         return _fill_rows(array, rows, noise)
     return launch.launch(
         "fill.fill_rows",
@@ -75,7 +75,7 @@ def fill_rows(
         len(rows),
         updated=[array],
         grid=(launch.blocks(len(rows), _FILLED),),
-        target=target,
+        capability=capability,
         warps=1,
         NOISE=noise is not None,
         ENTRIES=_FILLED,

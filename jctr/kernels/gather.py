@@ -26,11 +26,11 @@ def pool(
     offsets: Int32[Array, "batch bags+1"],
     *,
     dtype: DTypeLike,
-    target: launch.Target,
+    capability: launch.Capability,
 ) -> Float[Array, "batch bags dim"]:
     """Each bag's weighted sum of rows, added in float32 in the order of its ids."""
     batch, bags, dim = len(offsets), offsets.shape[1] - 1, table.shape[1]
-    if target is None:
+    if capability is None:
         rows = take(table, ids).astype(jnp.float32)
         rows = rows if weights is None else rows * weights[:, None]
         bag = bag_of_each(offsets, len(ids))
@@ -46,7 +46,7 @@ def pool(
         offsets,
         outputs=[jax.ShapeDtypeStruct((batch, bags, dim), dtype)],
         grid=(launch.blocks(batch, samples), bags, launch.blocks(dim, columns)),
-        target=target,
+        capability=capability,
         warps=2,
         WEIGHTED=weights is not None,
         BATCH=batch,

@@ -33,7 +33,7 @@ def interact(
     rows: Float[Array, "batch fields dim"],
     origin: Origin | None = None,
     *,
-    target: launch.Target,
+    capability: launch.Capability,
     level: Level = "highest",
 ) -> Float[Array, "batch width"]:
     """`bottom`, the dot product of each pair of vectors, then zeros up to a multiple of 8.
@@ -41,9 +41,9 @@ def interact(
     With `bottom` as vector 0 and the rows after it, pairs come as (1, 0), (2, 0), (2, 1), ...
     `level` is for the kernel in float32. A policy reaches the twin as it does any other product.
     """
-    if target is not None and rows.size:
+    if capability is not None and rows.size:
         product = _PRODUCTS[level] if bottom.dtype == jnp.float32 else "ieee"
-        return _fused(target, product, bottom, rows, origin)
+        return _fused(capability, product, bottom, rows, origin)
     vectors = jnp.concatenate([bottom[:, None], rows], axis=1)
     lower = np.tril_indices(vectors.shape[1], -1)
     pairs = jnp.einsum("bid,bjd->bij", vectors, vectors)[:, *lower]
@@ -52,7 +52,9 @@ def interact(
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=[0, 1])
-def _fused(target: int, product: str, bottom: Array, rows: Array, origin: Origin | None) -> Array:
+def _fused(
+    capability: int, product: str, bottom: Array, rows: Array, origin: Origin | None
+) -> Array:
     sizes = _sizes(rows, origin)
     tiles = launch.blocks(sizes["FIELDS"] + 1, sizes["TILE"])
     (result,) = launch.launch(
@@ -61,18 +63,20 @@ def _fused(target: int, product: str, bottom: Array, rows: Array, origin: Origin
         *(origin or (rows, rows)),
         outputs=[jax.ShapeDtypeStruct((len(rows), sizes["WIDTH"]), bottom.dtype)],
         grid=(len(rows), tiles, tiles),
-        target=target,
+        capability=capability,
         PRODUCT=product,
         **sizes,
     )
     return result
 
 
-def _forward(target: int, product: str, *inputs: Any) -> tuple[Array, Any]:
-    return _fused(target, product, *inputs), inputs
+def _forward(capability: int, product: str, *inputs: Any) -> tuple[Array, Any]:
+    return _fused(capability, product, *inputs), inputs
 
 
-def _backward(target: int, product: str, inputs: Any, d_result: Array) -> tuple[Array, Array, None]:
+def _backward(
+    capability: int, product: str, inputs: Any, d_result: Array
+) -> tuple[Array, Array, None]:
     bottom, rows, origin = inputs
     sizes = _sizes(rows, origin)
     tiles = launch.blocks(sizes["FIELDS"] + 1, sizes["TILE"])
@@ -83,7 +87,7 @@ def _backward(target: int, product: str, inputs: Any, d_result: Array) -> tuple[
         d_result,
         outputs=[jax.ShapeDtypeStruct(x.shape, x.dtype) for x in (bottom, rows)],
         grid=(len(rows), tiles, launch.blocks(sizes["DIM"], sizes["COLUMNS"])),
-        target=target,
+        capability=capability,
         PRODUCT=product,
         **sizes,
     )

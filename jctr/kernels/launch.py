@@ -9,7 +9,7 @@ import jax
 from jctr.kernels import store
 from jctr.precision.config import AMPERE
 
-Target = int | None
+Capability = int | None
 
 
 class Tiled(NamedTuple):
@@ -42,7 +42,7 @@ def launch(
     kernel: str,
     *inputs: Any,
     grid: tuple[int, ...],
-    target: int,
+    capability: int,
     warps: int,
     outputs: Sequence[jax.ShapeDtypeStruct] = (),
     updated: Sequence[jax.Array | Tiled] = (),
@@ -69,7 +69,7 @@ def launch(
         name=name,
         out_type=tuple(outputs),
         grid=grid,
-        compute_capability=target,
+        compute_capability=capability,
         num_warps=warps,
         backend_options={"enable_fp_fusion": True},  # the default changes in Triton 3.10
         **constants,

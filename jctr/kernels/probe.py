@@ -19,12 +19,12 @@ def probe(
     buckets: Int32[Array, " n"],
     values: Shaped[Array, "slots dim"] | None = None,
     *,
-    target: launch.Target,
+    capability: launch.Capability,
 ) -> tuple[Int32[Array, " n"], Shaped[Array, "n dim"] | None]:
     """Each key's slot or -1, and that row of `values`. A vacant slot's digest is no key's."""
     if not len(keys):
         return buckets, None if values is None else values[:0]
-    if target is None:
+    if capability is None:
         slots = _probe(held, held_digests, keys, digests, buckets)
         return slots, None if values is None else take(values, slots)
     # Without values, the kernel is given a stand-in that it neither reads nor writes.
@@ -43,7 +43,7 @@ def probe(
             jax.ShapeDtypeStruct((len(keys), dim) if dim else (1,), source.dtype),
         ],
         grid=(launch.blocks(len(keys), _KEYS),),
-        target=target,
+        capability=capability,
         warps=1,
         KEYS=_KEYS,
         WIDTH=held_digests.shape[1],

@@ -92,26 +92,26 @@ def put(array: Array, rows: Int32[Array, " n"], values: ArrayLike) -> Array:
 
 
 def sum_rows(
-    gradients: Gradients, count: int, *, target: launch.Target
+    gradients: Gradients, count: int, *, capability: launch.Capability
 ) -> Float[Array, "count dim"]:
     """The gradients of rows 0 to `count`, in float32."""
     rows, sources, weights, values = gradients
     sums = jnp.zeros((count, values.shape[1]), jnp.float32)
-    if target is not None:
-        return _launch((sums,), gradients, Fused("store", [0.0]), target)[0]
+    if capability is not None:
+        return _launch((sums,), gradients, Fused("store", [0.0]), capability)[0]
     terms = take(values, sources).astype(jnp.float32)
     terms = terms if weights is None else terms * weights[:, None]
     return sums.at[rows].add(terms, mode="drop", wrap_negative_indices=False)
 
 
 def update_rows(
-    arrays: Sequence[Array], gradients: Gradients, rule: Rule, *, target: launch.Target
+    arrays: Sequence[Array], gradients: Gradients, rule: Rule, *, capability: launch.Capability
 ) -> tuple[Array, ...]:
     """Applies `rule` to the touched rows of a table's weights and optimizer state."""
-    if target is not None and rule.fused is not None:
-        return _launch(arrays, gradients, rule.fused, target, rule.step)
+    if capability is not None and rule.fused is not None:
+        return _launch(arrays, gradients, rule.fused, capability, rule.step)
     rows, places = number_distinct(gradients.rows)
-    sums = sum_rows(gradients._replace(rows=places), len(rows), target=target)
+    sums = sum_rows(gradients._replace(rows=places), len(rows), capability=capability)
     weights, *state = rule.formula(sums, *(take(a, rows).astype(jnp.float32) for a in arrays))
     updated = rounding.stored(weights, arrays[0].dtype, rule.step), *state
     # Without the barrier XLA fuses one array's read into another's write, and copies the table.
@@ -120,7 +120,11 @@ def update_rows(
 
 
 def _launch(
-    arrays: Sequence[Array], gradients: Gradients, fused: Fused, target: int, step: ArrayLike = 0
+    arrays: Sequence[Array],
+    gradients: Gradients,
+    fused: Fused,
+    capability: int,
+    step: ArrayLike = 0,
 ) -> tuple[Array, ...]:
     """Launches a kernel on the entries, then on its partial sums until none can be left."""
     rows, sources, weights, values = gradients
@@ -148,7 +152,7 @@ def _launch(
                 launch.blocks(chunks, sizes.get("CHUNKS", 1)),
                 launch.blocks(dim, sizes["COLUMNS"]),
             ),
-            target=target,
+            capability=capability,
             RULE=fused.name,
             INDIRECT=number == 0,
             WEIGHTED=number == 0 and weights is not None,

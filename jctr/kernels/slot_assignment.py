@@ -16,7 +16,7 @@ from jctr.kernels import launch
 from jctr.kernels.row_update import put
 
 _LINED_UP = 1024
-_SEATED = 16
+_NEWCOMERS = 16
 _EVICTING = 1
 """A bucket's scores take so many registers that more at a time is slower."""
 _CHAINS = 4
@@ -42,14 +42,14 @@ def choose_slots(
     newcomers: Newcomers,
     *,
     always: bool,
-    target: launch.Target,
+    capability: launch.Capability,
 ) -> tuple[Int32[Array, " n"], Bool[Array, " n"]]:
     """Each newcomer's slot or -1, and whether it evicts. With `always`, it beats any score."""
     if not len(newcomers.keys):
         return newcomers.buckets, newcomers.may_evict
-    if target is None:
+    if capability is None:
         return _choose_slots(held, held_scores, digests, newcomers, always)
-    return _launch(held, held_scores, digests, newcomers, always, target)
+    return _launch(held, held_scores, digests, newcomers, always, capability)
 
 
 def positions(mask: Bool[Array, " n"], size: int) -> Int32[Array, " size"]:
@@ -59,7 +59,12 @@ def positions(mask: Bool[Array, " n"], size: int) -> Int32[Array, " size"]:
 
 
 def _launch(
-    held: Array, held_scores: Array, digests: Array, newcomers: Newcomers, always: bool, target: int
+    held: Array,
+    held_scores: Array,
+    digests: Array,
+    newcomers: Newcomers,
+    always: bool,
+    capability: int,
 ) -> tuple[Array, Array]:
     """Buckets may share the `cells` where chains start, so a small batch costs little."""
     keys, scores, buckets, may_evict = newcomers
@@ -72,7 +77,7 @@ def _launch(
         updated=[jnp.full(cells * _CHAINS, -1, jnp.int32), zero],
         outputs=[numbers, numbers],
         grid=(launch.blocks(count, _LINED_UP),),
-        target=target,
+        capability=capability,
         warps=8,
         ENTRIES=_LINED_UP,
         CELLS=cells,
@@ -83,10 +88,10 @@ def _launch(
         *(digests, keys, scores, buckets, may_evict.astype(jnp.int8), heads, links, line, total),
         updated=[jnp.full_like(buckets, -1), zero],
         outputs=[numbers, jax.ShapeDtypeStruct((count, width // 32), jnp.uint32)],
-        grid=(min(launch.blocks(count, _SEATED), _PROGRAMS),),
-        target=target,
+        grid=(min(launch.blocks(count, _NEWCOMERS), _PROGRAMS),),
+        capability=capability,
         warps=1,
-        NEWCOMERS=_SEATED,
+        NEWCOMERS=_NEWCOMERS,
         CELLS=cells,
         CHAINS=_CHAINS,
         WIDTH=width,
@@ -96,7 +101,7 @@ def _launch(
         *(held, held_scores, scores, buckets, line, turns, vacancies, contested),
         updated=[slots, jnp.zeros(count, jnp.int8)],
         grid=(min(launch.blocks(count, _EVICTING), _PROGRAMS),),
-        target=target,
+        capability=capability,
         warps=1,
         ALWAYS=always,
         NEWCOMERS=_EVICTING,

@@ -66,7 +66,7 @@ def erase(table: Table, keys: Any) -> tuple[Table, Found]:
 def locate(table: Table, keys: Words) -> tuple[Int32[Array, " n"], Int32[Array, " n"]]:
     """Each key's bucket, and its slot or -1."""
     buckets = index.bucket_of(keys, len(table.index.digests))
-    return buckets, index.locate(table.index, keys, buckets, target=table.target)
+    return buckets, index.locate(table.index, keys, buckets, capability=table.capability)
 
 
 def rescore(
@@ -82,7 +82,7 @@ def rescore(
         strategy=strategy,
         clock=clock,
         epoch=table.epoch,
-        target=table.target,
+        capability=table.capability,
     )
     return dataclasses.replace(table, index=scored, clock=clock), scores
 
@@ -96,7 +96,7 @@ def write_rows(table: Table, slots: Array, last: Array, values: Array) -> Table:
 @jax.jit
 def _find(table: Table, keys: Words) -> tuple[Array, Array]:
     buckets = index.bucket_of(keys, len(table.index.digests))
-    slots, rows = index.fetch(table.index, table.values, keys, buckets, target=table.target)
+    slots, rows = index.fetch(table.index, table.values, keys, buckets, capability=table.capability)
     return rows, slots >= 0
 
 
@@ -105,7 +105,7 @@ def _assign(
     table: Table, keys: Words, values: Array | None, scores: Words | None, *, scored: bool
 ) -> tuple[Table, Array]:
     _, found = locate(table, keys)
-    last = last_copy(keys, found, target=table.target)
+    last = last_copy(keys, found, capability=table.capability)
     if scored:
         table, _ = rescore(table, found, last, scores, table.strategy)
     return table if values is None else write_rows(table, found, last, values), found >= 0

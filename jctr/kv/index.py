@@ -16,7 +16,7 @@ from jaxtyping import Array, Bool, Int8, Int32, Shaped, UInt8, UInt32
 from jctr.kernels.duplicates import last_copy
 from jctr.kernels.fill import stamp
 from jctr.kernels.gather import take
-from jctr.kernels.launch import Target
+from jctr.kernels.launch import Capability
 from jctr.kernels.probe import probe
 from jctr.kernels.row_update import put
 from jctr.kernels.slot_assignment import Newcomers, choose_slots
@@ -96,10 +96,12 @@ def digest_of(keys: Words) -> UInt8[Array, "*n"]:
 
 
 def locate(
-    index: Index, keys: Words, buckets: Int32[Array, " n"], *, target: Target
+    index: Index, keys: Words, buckets: Int32[Array, " n"], *, capability: Capability
 ) -> Int32[Array, " n"]:
     """Each key's slot, or -1."""
-    return probe(index.keys, index.digests, keys, digest_of(keys), buckets, target=target)[0]
+    return probe(index.keys, index.digests, keys, digest_of(keys), buckets, capability=capability)[
+        0
+    ]
 
 
 def fetch(
@@ -108,11 +110,13 @@ def fetch(
     keys: Words,
     buckets: Int32[Array, " n"],
     *,
-    target: Target,
+    capability: Capability,
 ) -> tuple[Int32[Array, " n"], Shaped[Array, "n dim"]]:
     """`locate`, and in the same pass those rows of `values`, or zeros."""
     digests = digest_of(keys)
-    slots, rows = probe(index.keys, index.digests, keys, digests, buckets, values, target=target)
+    slots, rows = probe(
+        index.keys, index.digests, keys, digests, buckets, values, capability=capability
+    )
     assert rows is not None
     return slots, rows
 
@@ -128,7 +132,7 @@ def admit(
     epoch: ArrayLike = 0,
     may_insert: ArrayLike = True,
     may_evict: ArrayLike = True,
-    target: Target,
+    capability: Capability,
 ) -> tuple[Index, Outcome]:
     """Scores the keys that are held, then lets the others compete for their buckets.
 
@@ -144,13 +148,20 @@ def admit(
         may_insert: A key that isn't held competes if this is true for any of its copies.
         may_evict: Where false, only vacant slots are taken. The same for all keys of a bucket.
     """
-    found = locate(index, keys, buckets, target=target)
-    last = last_copy(keys, to_match(buckets, found, strategy), target=target)
+    found = locate(index, keys, buckets, capability=capability)
+    last = last_copy(keys, to_match(buckets, found, strategy), capability=capability)
     index, scores = rescore(
-        index, found, last, scores, strategy=strategy, clock=clock, epoch=epoch, target=target
+        index,
+        found,
+        last,
+        scores,
+        strategy=strategy,
+        clock=clock,
+        epoch=epoch,
+        capability=capability,
     )
     offered = Newcomers(keys, scores, buckets, jnp.broadcast_to(may_evict, buckets.shape))
-    return carry_out(index, plan(index, offered, found, last, may_insert, strategy, target))
+    return carry_out(index, plan(index, offered, found, last, may_insert, strategy, capability))
 
 
 def to_match(buckets: Array, found: Array, strategy: Strategy) -> Int32[Array, " n"]:
@@ -172,12 +183,12 @@ def rescore(
     strategy: Strategy,
     clock: Words,
     epoch: ArrayLike,
-    target: Target,
+    capability: Capability,
 ) -> tuple[Index, Words]:
     """Applies the strategy to the slots found. Also gives each key's score, at its last copy."""
     if strategy in strategies.TIMED:
         now = strategies.time_score(strategy, clock, epoch)
-        stamped = stamp(index.scores, found, now, target=target)
+        stamped = stamp(index.scores, found, now, capability=capability)
         return index._replace(scores=stamped), jnp.broadcast_to(now, (len(found), 2))
     found = jnp.where(is_last(last), found, -1)
     given = words.pair(jnp.ones_like(found)) if scores is None else scores
@@ -193,7 +204,7 @@ def plan(
     last: Int32[Array, " n"],
     may_insert: ArrayLike,
     strategy: Strategy,
-    target: Target,
+    capability: Capability,
 ) -> Plan:
     """Chooses a slot for the last copy of each key offered that wasn't found."""
     competes = is_last(last) & (found < 0)
@@ -201,7 +212,9 @@ def plan(
         asking = jnp.where(may_insert, last, -1)
         competes &= put(jnp.zeros_like(competes), asking, jnp.array(True))
     newcomers = offered._replace(buckets=jnp.where(competes, offered.buckets, -1))
-    chosen, evicts = choose_slots(*index, newcomers, always=strategy == "lfu", target=target)
+    chosen, evicts = choose_slots(
+        *index, newcomers, always=strategy == "lfu", capability=capability
+    )
     return Plan(found, last, newcomers, chosen, evicts)
 
 

@@ -126,7 +126,7 @@ def _accum_or_assign(
     buckets, found = (jnp.where(accumulate == (found >= 0), a, -1) for a in (buckets, found))
     table, plan = _plan(table, keys, (buckets, found), scores, table.strategy)
     deltas = grouped(jnp.where(found >= 0, plan.last, -1), values)
-    sums = take(table.values, found) + sum_rows(deltas, len(keys), target=table.target)
+    sums = take(table.values, found) + sum_rows(deltas, len(keys), capability=table.capability)
     rows = jnp.where(found[:, None] >= 0, sums.astype(values.dtype), values)
     table, rows = _read_first(table, rows)
     table, outcome = _carry_out(table, plan)
@@ -137,10 +137,10 @@ def _plan(
     table: Table, keys: Words, where: tuple[Array, Array], scores: Words | None, strategy: Strategy
 ) -> tuple[Table, Plan]:
     buckets, found = where
-    last = last_copy(keys, buckets, target=table.target)
+    last = last_copy(keys, buckets, capability=table.capability)
     table, scores = rescore(table, found, last, scores, strategy)
     offered = Newcomers(keys, scores, buckets, jnp.ones(len(keys), bool))
-    return table, index.plan(table.index, offered, found, last, True, strategy, table.target)
+    return table, index.plan(table.index, offered, found, last, True, strategy, table.capability)
 
 
 def _carry_out(table: Table, plan: Plan) -> tuple[Table, Outcome]:

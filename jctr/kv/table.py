@@ -35,7 +35,7 @@ class Table:
     epoch: UInt32[Array, ""]
     strategy: Strategy = dataclasses.field(metadata=_STATIC)
     key_dtype: np.dtype = dataclasses.field(metadata=_STATIC)
-    target: launch.Target = dataclasses.field(metadata=_STATIC)
+    capability: launch.Capability = dataclasses.field(metadata=_STATIC)
 
     @property
     def capacity(self) -> int:
@@ -73,7 +73,7 @@ def create(
     key_dtype = _one_of("key_dtype", key_dtype, "int64", "uint64")
     empty = index.empty(launch.blocks(capacity, WIDTH), min(capacity, WIDTH))
     values, clock, epoch = jnp.zeros((len(empty.keys), dim), dtype), words.pair(0), jnp.uint32(0)
-    return Table(empty, values, clock, epoch, strategy, key_dtype, _target(capacity))
+    return Table(empty, values, clock, epoch, strategy, key_dtype, _capability(capacity))
 
 
 @jax.jit
@@ -152,7 +152,7 @@ def _resized(table: Table, capacity: int) -> Table:
     if (room := WIDTH - table.capacity) > 0:
         keys, scores, values = (jnp.pad(a, ((0, room), (0, 0))) for a in (*old[:2], values))
         old = Index(keys, scores, jnp.pad(old.digests, ((0, 0), (0, room))))
-        table = dataclasses.replace(table, target=_target(capacity))
+        table = dataclasses.replace(table, capability=_capability(capacity))
     larger, _ = index.split(old, index.bucket_of(old.keys, capacity // WIDTH), capacity // WIDTH)
     # An entry moves by a multiple of the old capacity, so its row is wherever it lands.
     values = jnp.tile(values, (capacity // len(values), 1))
@@ -169,7 +169,7 @@ def _one_of(name: str, dtype: DTypeLike, *allowed: str) -> np.dtype:
     return np.dtype(found)
 
 
-def _target(capacity: int) -> launch.Target:
+def _capability(capacity: int) -> launch.Capability:
     """The kernels serve whole buckets, on a GPU."""
     device = jax.default_device.value  # a device, a platform's name or None
     if device is None or isinstance(device, str):

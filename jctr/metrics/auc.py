@@ -83,13 +83,13 @@ def _weighted_auc(scores: Values, labels: Values, weights: Values) -> float | No
     )
     bounds += pieces.ROWS * np.arange(len(bounds))[:, None]
 
-    def tally(at: int) -> tuple[float, float, float]:
+    def in_range(at: int) -> tuple[float, float, float]:
         lengths = bounds[:, at + 1] - bounds[:, at]
         rows = np.arange(lengths.sum()) + np.repeat(bounds[:, at + 1] - np.cumsum(lengths), lengths)
         clicks, others = _by_score(*(array[rows] for array in dealt))
         return clicks.sum(), others.sum(), (clicks * (np.cumsum(others) - others / 2)).sum()
 
-    clicks, others, wins = np.transpose(list(pieces.in_parallel(tally, range(len(edges) + 1))))
+    clicks, others, wins = np.transpose(list(pieces.in_parallel(in_range, range(len(edges) + 1))))
     pairs = clicks.sum() * others.sum()
     return float((wins.sum() + clicks @ (np.cumsum(others) - others)) / pairs) if pairs else None
 

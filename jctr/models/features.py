@@ -12,7 +12,7 @@ from jctr.errors import Error, suggest
 from jctr.kernels import interaction
 from jctr.precision import rewrite
 from jctr.precision.policy import Level
-from jctr.routing.mesh import SPLIT, WHOLE, per_device
+from jctr.routing.mesh import REPLICATED, SHARDED, per_device
 
 INTERACTION = "interaction"
 """The path by which a precision policy knows `Features.interact`."""
@@ -65,7 +65,7 @@ class Features:
     _present: dict[str, Bool[Array, "batch length"]] = struct.field(default_factory=dict)
     """For each sequence that is yet to be pooled, which of its places hold an id."""
     _origin: interaction.Origin | None = None
-    _target: int | None = struct.field(pytree_node=False, default=None)
+    _capability: int | None = struct.field(pytree_node=False, default=None)
     _mesh: Mesh | None = struct.field(pytree_node=False, default=None)
     _level: Level = struct.field(pytree_node=False, default="highest")
     """That of the interaction, for its kernel."""
@@ -133,10 +133,12 @@ class Features:
         """
         rows = self.embeddings if self.names else bottom[:, None][:, :0]
         interact: Callable[..., Array]
-        interact = functools.partial(interaction.interact, target=self._target, level=self._level)
-        if self._target is not None:
+        interact = functools.partial(
+            interaction.interact, capability=self._capability, level=self._level
+        )
+        if self._capability is not None:
             assert self._mesh is not None
-            specs = SPLIT, SPLIT, self._origin and interaction.Origin(WHOLE, SPLIT)  # type: ignore[arg-type]
-            interact = per_device(interact, self._mesh, specs, SPLIT)
+            specs = SHARDED, SHARDED, self._origin and interaction.Origin(REPLICATED, SHARDED)  # type: ignore[arg-type]
+            interact = per_device(interact, self._mesh, specs, SHARDED)
         with rewrite.layer(INTERACTION):
             return interact(bottom, rows, self._origin)

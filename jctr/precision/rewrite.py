@@ -46,7 +46,7 @@ class _Place(NamedTuple):
     """Inside a function with its own derivative, whose rules are traced out of our reach."""
 
 
-def obeying(policy: Policy, capability: int | None, run: Callable[[], T]) -> T:
+def with_policy(policy: Policy, capability: int | None, run: Callable[[], T]) -> T:
     """`run()`, with the products of its Linen modules and their gradients at their levels.
 
     `capability` is the device's CUDA compute capability, or None if it has none.
@@ -61,7 +61,7 @@ def obeying(policy: Policy, capability: int | None, run: Callable[[], T]) -> T:
 
 
 def describe(policy: Policy, capability: int | None, run: Callable[[], Any]) -> list[Arithmetic]:
-    """What `obeying` makes of each layer in `run()` on such a device, in the order they run."""
+    """What `with_policy` makes of each layer in `run()` on such a device, in the order they run."""
     found: dict[Arithmetic, None] = {}
 
     def record(eqn: JaxprEqn, place: _Place) -> JaxprEqn:

@@ -1,7 +1,7 @@
 """All-to-all exchanges over the (node, local) mesh, for use inside `shard_map`.
 
-A route has two legs. The first takes blocks to a relay on the sender's own node, where a caller may
-merge them; the second crosses the network. `flat` has no relay, so its first leg stays put.
+A route has two stages. The first takes blocks to a relay on the sender's own node, where a caller
+may merge them; the second crosses the network. `flat` has no relay, so its first stage stays put.
 """
 
 from typing import Literal
@@ -48,7 +48,7 @@ def exchange(
 def to_relay(
     blocks: Shaped[Array, "devices ..."], route: Route
 ) -> Shaped[Array, "owners senders ..."]:
-    """The first leg: a relay gets its node's blocks for each of the owners that it serves."""
+    """The first stage: a relay gets its node's blocks for each of the owners that it serves."""
     nodes, local = _shape()
     rest = blocks.shape[1:]
     if route == "flat":
@@ -74,7 +74,7 @@ def from_relay(
 
 
 def to_owner(blocks: Shaped[Array, "owners ..."], route: Route) -> Shaped[Array, "relays ..."]:
-    """The second leg: an owner gets one block from each relay that serves it."""
+    """The second stage: an owner gets one block from each relay that serves it."""
     nodes, local = _shape()
     if route != "three_hop":
         return _all_to_all(blocks, AXES if route == "flat" else NODE, 0)

@@ -15,9 +15,9 @@ from jctr.errors import Error, show
 from jctr.routing.processes import ADDRESS, node_of_process
 
 AXES = NODE, LOCAL = "node", "local"
-SPLIT = PartitionSpec(AXES)
+SHARDED = PartitionSpec(AXES)
 """The first axis is cut among all devices, node by node."""
-WHOLE = PartitionSpec()
+REPLICATED = PartitionSpec()
 
 Route = Literal["flat", "rail", "three_hop"]
 ROUTES: tuple[Route, ...] = get_args(Route)
@@ -63,12 +63,12 @@ def own_devices(mesh: Mesh) -> range:
     return range(own[0], own[-1] + 1)
 
 
-def split(mesh: Mesh) -> NamedSharding:
-    return NamedSharding(mesh, SPLIT)
+def sharded(mesh: Mesh) -> NamedSharding:
+    return NamedSharding(mesh, SHARDED)
 
 
-def whole(mesh: Mesh) -> NamedSharding:
-    return NamedSharding(mesh, WHOLE)
+def replicated(mesh: Mesh) -> NamedSharding:
+    return NamedSharding(mesh, REPLICATED)
 
 
 def per_device(

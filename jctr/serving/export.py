@@ -16,7 +16,7 @@ from jctr.routing.processes import barrier
 from jctr.serving import folder as export_folder
 from jctr.serving import inputs, program, sample_rows, saved_model
 from jctr.serving import predictor as predictors
-from jctr.serving.folder import Contents, Format, Manifest
+from jctr.serving.folder import Contents, ExportManifest, Format
 from jctr.training.state import Spec, State
 
 EXACT_TOLERANCE = 1e-5
@@ -35,7 +35,7 @@ def check_request(folder: Path, form: str) -> None:
 
 def write(
     folder: Path,
-    manifest: Manifest,
+    manifest: ExportManifest,
     spec: Spec,
     state: State,
     encoding: Encoding,
@@ -62,7 +62,7 @@ def write(
     return difference
 
 
-def _checked(difference: float, spec: Spec, manifest: Manifest) -> float:
+def _checked(difference: float, spec: Spec, manifest: ExportManifest) -> float:
     exact = spec.layout.dtype == "float32" and all_highest(spec.precision)
     tolerance = EXACT_TOLERANCE if exact else ROUNDED_TOLERANCE
     if not difference <= tolerance:

@@ -27,7 +27,7 @@ _MANIFEST, _PROGRAM, _ARRAYS = "jctr_export.json", "program.jaxexport", "arrays"
 _SAVED_MODEL = "saved_model.pb", "fingerprint.pb", "variables", "assets"
 
 
-class Manifest(Settings):
+class ExportManifest(Settings):
     """What an export holds besides its program and arrays."""
 
     format_version: int = FORMAT_VERSION
@@ -44,7 +44,7 @@ class Manifest(Settings):
 
 
 class Contents(NamedTuple):
-    manifest: Manifest
+    manifest: ExportManifest
     encoding: Encoding
     program: bytes
     weights: Mapping[str, np.ndarray]
@@ -122,7 +122,7 @@ def read(folder: Path) -> Contents:
     return Contents(manifest, encoding, program, part("weights"))
 
 
-def _read_manifest(folder: Path) -> Manifest:
+def _read_manifest(folder: Path) -> ExportManifest:
     try:
         document = dict(json.loads((folder / _MANIFEST).read_bytes()))
     except (OSError, ValueError, TypeError, RecursionError):
@@ -133,7 +133,7 @@ def _read_manifest(folder: Path) -> Manifest:
             f"{FORMAT_VERSION}. Upgrade jctr."
         )
     try:
-        return Manifest.model_validate(document)
+        return ExportManifest.model_validate(document)
     except pydantic.ValidationError as error:
         place = ".".join(map(str, error.errors()[0]["loc"])) or "a key"
         raise _damaged(folder, f"{place} is wrong in {_MANIFEST}") from None

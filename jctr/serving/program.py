@@ -148,6 +148,6 @@ def _for_one_row(spec: Spec, lists: int) -> Spec:
         stacks=tuple(map(shrunk, spec.layout.stacks)),
         mesh=Mesh(np.array([jax.local_devices()[:1]]), AXES),
         route="flat",
-        target=None,
+        kernel_capability=None,
     )
     return dataclasses.replace(spec, layout=layout)

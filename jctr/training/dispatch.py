@@ -54,7 +54,7 @@ def train_steps(spec: Spec, state: State, batches: Batch) -> tuple[State, Info]:
 def in_place(spec: Spec, state: State, batch: Batch) -> tuple[State, Info]:
     """A step for a batch, or for each of a stack. This donates."""
     alone, layout = batch.weights.ndim == 1, spec.layout
-    one_graph = not alone and layout.target is not None and layout.mesh.size == 1
+    one_graph = not alone and layout.kernel_capability is not None and layout.mesh.size == 1
     step = _donating(train_step if alone else each_step, spec.capability is not None, one_graph)
     return step(spec, state, batch)
 
@@ -72,7 +72,7 @@ def batches_together(spec: Spec, batch_size: int) -> int:
     return max(min(_GROUP_ROWS // batch_size, _GROUP_BATCHES), 1)
 
 
-class Supply:
+class BatchIterator:
     """A run's batches, which arrive alone or in stacks of `together`."""
 
     def __init__(self, arriving: Iterator[Batch], together: int, steps: int) -> None:

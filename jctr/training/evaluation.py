@@ -14,7 +14,7 @@ from jctr.data.batch import Batch
 from jctr.data.loader.dataset import Dataset
 from jctr.errors import Error
 from jctr.metrics import pointwise
-from jctr.routing.mesh import whole
+from jctr.routing.mesh import replicated
 from jctr.routing.processes import from_all_processes
 from jctr.training import feed, forward, step
 from jctr.training.state import Spec, State
@@ -103,4 +103,4 @@ def _score(spec: Spec, state: State, batch: Batch) -> tuple[jax.Array, ...]:
     labels = batch.labels if batch.labels.ndim == 1 else batch.labels[:, 0]
     losses = spec.loss(logits, batch.labels)
     results = step.scored(spec, logits), labels, batch.weights, losses, hits
-    return jax.lax.with_sharding_constraint(results, whole(spec.layout.mesh))
+    return jax.lax.with_sharding_constraint(results, replicated(spec.layout.mesh))

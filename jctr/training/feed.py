@@ -11,7 +11,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jctr.data.batch import Batch, filler
 from jctr.data.loader.dataset import Dataset
-from jctr.routing.mesh import SPLIT, own_devices, split
+from jctr.routing.mesh import SHARDED, own_devices, sharded
 from jctr.routing.processes import from_all_processes
 
 T = TypeVar("T")
@@ -55,10 +55,10 @@ def fetch_behind(results: Iterable[T], lag: int = STEPS_IN_FLIGHT) -> Iterator[T
 
 def _put(mesh: Mesh, batch: Batch) -> Batch:
     if jax.process_count() > 1:
-        return jax.make_array_from_process_local_data(split(mesh), batch)
+        return jax.make_array_from_process_local_data(sharded(mesh), batch)
     if mesh.size == 1 and mesh.devices.flat[0].platform == "cpu":
         return batch  # it is where it belongs, and `jit` takes it for far less than `device_put`
-    rows = PartitionSpec(*[None] * (batch.weights.ndim - 1), *SPLIT)
+    rows = PartitionSpec(*[None] * (batch.weights.ndim - 1), *SHARDED)
     return jax.device_put(batch, NamedSharding(mesh, rows))
 
 

@@ -8,7 +8,7 @@ from jctr.embedding.layout import Role
 from jctr.embedding.lookup import Rows, Trace
 from jctr.embedding.tables import Tables
 from jctr.kernels.interaction import Origin
-from jctr.kernels.launch import Target
+from jctr.kernels.launch import Capability
 from jctr.models.features import INTERACTION, Features, Vectors
 from jctr.training.state import Spec
 
@@ -23,14 +23,16 @@ def features(spec: Spec, batch: Batch, rows: Rows, origin: Origin | None) -> Fea
         _vectors(spec, rows, "first_order") if linear else None,
         {s.name: batch.keys[:, slots.index(s.name) :][:, : s.length] >= 0 for s in spec.sequences},
         origin,
-        model_target(spec),
+        model_capability(spec),
         layout.mesh,
         spec.precision.resolve("matmul", INTERACTION),
     )
 
 
-def model_target(spec: Spec) -> Target:
-    return None if spec.precision.emulate else spec.layout.target  # a kernel can't emulate
+def model_capability(spec: Spec) -> Capability:
+    return (
+        None if spec.precision.emulate else spec.layout.kernel_capability
+    )  # a kernel can't emulate
 
 
 def blank_features(spec: Spec) -> Features:
@@ -44,7 +46,7 @@ def blank_features(spec: Spec) -> Features:
         jnp.zeros((size, len(stack.readers), stack.like.dim), layout.rows_dtype(stack))
         for stack in layout.stacks
     )
-    return features(spec, batch, rows, None).replace(_target=None)  # type: ignore[attr-defined]
+    return features(spec, batch, rows, None).replace(_capability=None)  # type: ignore[attr-defined]
 
 
 def origin(spec: Spec, tables: Tables, trace: Trace) -> Origin | None:

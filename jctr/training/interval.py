@@ -26,7 +26,7 @@ class Halt(Error):
 
 
 @dataclasses.dataclass
-class Tally:
+class RunningMetrics:
     """The steps since the last record."""
 
     steps: int = 0
@@ -71,9 +71,9 @@ class Tally:
 def run(
     spec: Spec,
     state: State,
-    supply: dispatch.Supply,
+    batches: dispatch.BatchIterator,
     steps: range,
-    tally: Tally,
+    running: RunningMetrics,
     report: Callable[[int, Info], None],
     *,
     debug: bool,
@@ -87,8 +87,8 @@ def run(
         step = steps.start
         while step < steps.stop:
             asked = time.perf_counter()
-            batch = supply.take(steps.stop - step)
-            tally.waiting += time.perf_counter() - asked
+            batch = batches.take(steps.stop - step)
+            running.waiting += time.perf_counter() - asked
             if debug:
                 state, info = _debug_step(spec, state, batch, step)
             else:
@@ -99,15 +99,15 @@ def run(
                 return
 
     started = time.perf_counter()
-    infos = dispatched() if debug else dispatch.on_host(dispatched(), supply.together)
+    infos = dispatched() if debug else dispatch.on_host(dispatched(), batches.together)
     for step, info in enumerate(infos, steps.start):
         if not math.isfinite(loss := float(info.loss)):
             raise _diverged(f"The loss is {loss} at step {step:,}", debug)
         if info.ids:
             _check_room(spec, info.ids, step)
-        tally.add(info)
+        running.add(info)
         report(step, info)
-    tally.seconds += time.perf_counter() - started
+    running.seconds += time.perf_counter() - started
     return state, step
 
 

@@ -18,7 +18,7 @@ from jctr.training import dispatch, evaluation, feed, growth, interval
 from jctr.training.callbacks import display, interrupts
 from jctr.training.callbacks.checkpointer import Keeper, OnDisk
 from jctr.training.config import TrainConfig
-from jctr.training.interval import Tally
+from jctr.training.interval import RunningMetrics
 from jctr.training.state import Info, Spec, State
 from jctr.training.storage.progress import Progress
 
@@ -83,7 +83,7 @@ def _to_the_end(
 ) -> Model:
     spec, state, progress = start
     last, eval_every = last_step(config, data, progress), config.eval_every or data.steps("train")
-    tally, saved_at, alone = Tally(), time.monotonic(), jax.process_count() == 1
+    running, saved_at, alone = RunningMetrics(), time.monotonic(), jax.process_count() == 1
 
     def report(step: int, info: Info) -> None:
         advance(step, float(info.loss))
@@ -99,7 +99,7 @@ def _to_the_end(
         contextlib.closing(_batches(spec, data, progress.done, steps, together)) as batches,
         display.progress_bar(progress.step, last, data.batch_size) as advance,
     ):
-        supply = dispatch.Supply(batches, together, steps)
+        supply = dispatch.BatchIterator(batches, together, steps)
         while not finished(config, data, progress):
             spec, state = growth.after_steps(spec, state, progress.done)
             pause = min(watcher.next_pause(progress.step) or last, last)
@@ -109,7 +109,7 @@ def _to_the_end(
                 state,
                 supply,
                 range(progress.step + 1, pause + 1),
-                tally,
+                running,
                 report,
                 debug=config.mode == "debug",
                 enough=enough,
@@ -120,9 +120,9 @@ def _to_the_end(
             planned = progress.done % eval_every == 0
             if evaluated := planned or stopped or step == last:
                 interval.check_finite(state, step)
-                judged, tally = (
-                    _evaluate(Model(spec, state, progress), data, config, tally),
-                    Tally(),
+                judged, running = (
+                    _evaluate(Model(spec, state, progress), data, config, running),
+                    RunningMetrics(),
                 )
                 # An evaluation made only because the run ends here must not steer a longer run.
                 progress = (
@@ -167,10 +167,12 @@ def _batches(
         yield from (batch for batch, _ in batches)
 
 
-def _evaluate(model: Model, data: Dataset, config: TrainConfig, tally: Tally) -> Progress:
+def _evaluate(
+    model: Model, data: Dataset, config: TrainConfig, running: RunningMetrics
+) -> Progress:
     spec, state, progress = model
     record: dict[str, Any] = {"step": progress.step, "epoch": progress.done / data.steps("train")}
-    record |= tally.record(spec, data.batch_size)
+    record |= running.record(spec, data.batch_size)
     if "valid" in data.splits:
         valid = evaluation.evaluate(
             spec, state, data, "valid", with_loss=config.mode == "validation"

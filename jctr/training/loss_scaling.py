@@ -45,7 +45,7 @@ def checked(
     return jax.tree.map(lambda gradient: gradient / factor, d_params), trace, skipped
 
 
-def settled(spec: Spec, old: State, new: State, skipped: Bool[Array, ""]) -> State:
+def revert_if_skipped(spec: Spec, old: State, new: State, skipped: Bool[Array, ""]) -> State:
     """`new` with the next loss scale, and with the old dense arrays if the step was skipped."""
     if old.loss_scale is None:
         return new

@@ -18,7 +18,7 @@ class Plateau(Settings):
 
 
 class Schedule(Settings):
-    """A linear warm-up, a flat stretch, then a decay to `end_factor` times the rate."""
+    """A linear warm-up, a constant rate, then a decay to `end_factor` times the rate."""
 
     warmup_steps: NonNegativeInt = 0
     decay: Literal["linear", "cosine", "polynomial", "exponential"] | None = None

@@ -17,7 +17,7 @@ from jctr.errors import Error
 from jctr.models import fusion
 from jctr.models.features import Features
 from jctr.precision import rewrite, scaling
-from jctr.routing.mesh import split, whole
+from jctr.routing.mesh import replicated, sharded
 from jctr.training import forward as inputs
 from jctr.training import loss_scaling, optimizer, schedule
 from jctr.training.state import Info, Spec, State
@@ -37,7 +37,7 @@ def each_step(spec: Spec, state: State, batches: Batch) -> tuple[State, Info]:
 
 @rewrite.exact()
 def _step(spec: Spec, state: State, batch: Batch, known: Ahead) -> tuple[State, Info]:
-    batch = jax.lax.with_sharding_constraint(batch, split(spec.layout.mesh))
+    batch = jax.lax.with_sharding_constraint(batch, sharded(spec.layout.mesh))
     step = state.step + 1
     scale = state.rate_scale * schedule.factor(spec.optimizer.schedule, step)
 
@@ -77,7 +77,7 @@ def _step(spec: Spec, state: State, batch: Batch, known: Ahead) -> tuple[State, 
         ids=ids,
     )
     info = Info(loss, spec.optimizer.learning_rate * scale, trace.extra_rounds, skipped, turnover)
-    return _placed(spec, loss_scaling.settled(spec, state, new, skipped)), info
+    return _placed(spec, loss_scaling.revert_if_skipped(spec, state, new, skipped)), info
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -88,7 +88,7 @@ def apply(spec: Spec, state: State, batch: Batch) -> Float[Array, " batch"]:
 
 def forward(spec: Spec, state: State, batch: Batch) -> tuple[Array, Int32[Array, " fields"]]:
     """What the model returns in scoring, and by field how many dynamic ids had their own row."""
-    batch = jax.lax.with_sharding_constraint(batch, split(spec.layout.mesh))
+    batch = jax.lax.with_sharding_constraint(batch, sharded(spec.layout.mesh))
     batch, hits = admission.locate(spec.layout, state.ids, batch)
     rows, trace = lookup(spec.layout, state.tables, batch)
     features = inputs.features(spec, batch, rows, inputs.origin(spec, state.tables, trace))
@@ -135,10 +135,10 @@ def run_model(
     key: Array | None,
 ) -> tuple[Float[Array, "batch *labels"], dict[str, Any]]:
     """Runs the model, in training mode if it is given a key."""
-    train, mesh, target = key is not None, spec.layout.mesh, inputs.model_target(spec)
+    train, mesh, capability = key is not None, spec.layout.mesh, inputs.model_capability(spec)
 
     def run() -> Any:
-        with fusion.offered(mesh, target, searching=train and spec.algorithm_search):
+        with fusion.offered(mesh, capability, searching=train and spec.algorithm_search):
             return spec.network.apply(
                 {"params": params, **collections},
                 features,
@@ -147,7 +147,7 @@ def run_model(
                 mutable=list(collections) if train else [],
             )
 
-    logits, changed = rewrite.obeying(spec.precision, spec.capability, run)
+    logits, changed = rewrite.with_policy(spec.precision, spec.capability, run)
     shape = batch.labels.shape
     if getattr(logits, "shape", None) not in (shape, (*shape, 1)):
         raise Error(
@@ -189,5 +189,5 @@ def _placed(spec: Spec, state: State) -> State:
     ids = state.ids and admission.Ids._make(
         NamedSharding(mesh, part) for part in admission.PARTITION
     )
-    shardings = jax.tree.map(lambda _: whole(mesh), state).replace(tables=stacks, ids=ids)
+    shardings = jax.tree.map(lambda _: replicated(mesh), state).replace(tables=stacks, ids=ids)
     return jax.lax.with_sharding_constraint(state, shardings)

@@ -118,7 +118,7 @@ def test_the_command_prints_slices(run, command, tmp_path, monkeypatch):
 def assert_vectors_are_those_read(run, table, column, source=None):
     """Each id's vector is the row of its table that scoring the id reads."""
     rows = TRAIN[: len(table)].assign(**{source or column: table["id"].to_pylist()})
-    spec, state, encoding = to_static.frozen(run.spec, run.state, run._encoding)
+    spec, state, encoding = to_static.convert(run.spec, run.state, run._encoding)
     block = run._open(rows, labelled=False).first_block(encoding.schema.columns(labelled=False))
     batch = encoding.encode(block, labelled=False)
     read = batch.lists.ids if column == "tags" else batch.keys[:, spec.fields.index(column)]

@@ -21,17 +21,17 @@ def test_rounding_picks_a_neighbour_and_is_right_on_average():
 
 
 @pytest.fixture(params=["twin", pytest.param("kernel", marks=pytest.mark.gpu)])
-def target(request):
+def capability(request):
     return request.getfixturevalue("gpu") if request.param == "kernel" else None
 
 
-def test_steps_far_below_the_last_bit_add_up(target):
+def test_steps_far_below_the_last_bit_add_up(capability):
     config, rows = SparseOptimizer(name="sgd", learning_rate=1e-4), np.arange(50, dtype=np.int32)
     first = jnp.asarray(np.random.default_rng(0).uniform(1.5, 2, (51, 24)), jnp.bfloat16)
 
     def step(t, weights):
         gradients = grouped(rows, jnp.ones((50, 24)))
-        return update_rows([weights], gradients, rule(config, 0, t, 1.0), target=target)[0]
+        return update_rows([weights], gradients, rule(config, 0, t, 1.0), capability=capability)[0]
 
     moved = np.asarray(jax.lax.fori_loop(1, 2001, step, first) - first, np.float32)
     assert moved[:50].mean() == pytest.approx(-0.2, rel=0.1)

@@ -11,7 +11,7 @@ import pytest
 import jctr
 from jctr.data.batch import Batch, Lists, cut_lists
 from jctr.embedding import logical, tables
-from jctr.embedding.layout import Layout, Table, stack_tables
+from jctr.embedding.layout import Layout, TableSpec, stack_tables
 from jctr.embedding.lookup import lookup, update
 from jctr.embedding.optimizers import SparseOptimizer
 from jctr.routing import make_mesh
@@ -23,7 +23,8 @@ def layout_of(shape, sizes, *, lists=0, route="flat", room=(64, 64), **table):
     """A table of width 2 for each field. The last `lists` fields are lists."""
     table = {"optimizer": SGD, "placement": "rows", "init_scale": 1.0} | table
     described = [
-        Table(name=str(n), rows=rows, dim=2, fields=(n,), **table) for n, rows in enumerate(sizes)
+        TableSpec(name=str(n), rows=rows, dim=2, fields=(n,), **table)
+        for n, rows in enumerate(sizes)
     ]
     stacks = stack_tables(described, len(sizes) - lists, *shape)
     stacks = tuple(dataclasses.replace(stack, capacities=room) for stack in stacks)
@@ -137,7 +138,7 @@ def test_first_values_are_uniform_and_the_same_on_every_mesh(monkeypatch):
 
 def test_the_planner_replicates_only_small_tables():
     def shards(rows, nodes, local):
-        table = Table(name="t", rows=rows, dim=2, fields=(0,), optimizer=SGD)
+        table = TableSpec(name="t", rows=rows, dim=2, fields=(0,), optimizer=SGD)
         return stack_tables([table], 1, nodes, local)[0].shards
 
     assert [shards(900, 2, 8), shards(5000, 2, 8), shards(5000, 1, 8), shards(10**6, 1, 8)] == [
@@ -149,7 +150,7 @@ def test_the_planner_replicates_only_small_tables():
 
 
 def test_tables_past_int32_addresses_are_split_or_refused():
-    big = [Table(name=str(n), rows=2**30, dim=2, fields=(n,), optimizer=SGD) for n in range(3)]
+    big = [TableSpec(name=str(n), rows=2**30, dim=2, fields=(n,), optimizer=SGD) for n in range(3)]
     assert [s.shards * s.shard_rows for s in stack_tables(big, 3, 2, 4)] == [2**30] * 3
     with pytest.raises(jctr.Error, match="placement: rows"):
         stack_tables([dataclasses.replace(big[0], placement="table")], 1, 2, 4)

@@ -54,7 +54,7 @@ def test_steps_match_the_textbook(name, l2, clip_norm):
     @jax.jit
     def step(arrays, rows, values, t):
         return update_rows(
-            arrays, grouped(rows, values), rule(config, l2, t, jnp.float32(0.5)), target=None
+            arrays, grouped(rows, values), rule(config, l2, t, jnp.float32(0.5)), capability=None
         )
 
     for t in range(1, 9):

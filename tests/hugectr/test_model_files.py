@@ -9,7 +9,7 @@ import pytest
 
 from jctr.hugectr import dense_file, sparse_file
 from jctr.hugectr.parsing import load
-from jctr.hugectr.sparse_file import Layout, Rows
+from jctr.hugectr.sparse_file import RecordLayout, Rows
 from tests.data.helpers import refusal
 from tests.hugectr.configs import small
 from tests.models.graph.reference import features_of
@@ -100,11 +100,11 @@ def sparse_rows(layout):
 @pytest.mark.parametrize(
     ("layout", "code"),
     [
-        (Layout("I32", 2), "I"),
-        (Layout("I64", 2), "q"),
-        (Layout("I32", 2, 4, 3), "II"),
-        (Layout("I32", 2, 8, 3), "IQ"),
-        (Layout("I64", 2, 8, 3), "qQ"),
+        (RecordLayout("I32", 2), "I"),
+        (RecordLayout("I64", 2), "q"),
+        (RecordLayout("I32", 2, 4, 3), "II"),
+        (RecordLayout("I32", 2, 8, 3), "IQ"),
+        (RecordLayout("I64", 2, 8, 3), "qQ"),
     ],
 )
 def test_sparse_files_byte_for_byte(tmp_path, layout, code):
@@ -121,27 +121,29 @@ def test_sparse_files_byte_for_byte(tmp_path, layout, code):
 @pytest.mark.parametrize(("written", "expected"), [(4, 8), (8, 4)])
 def test_the_size_of_slot_ids_is_told_even_if_the_file_size_fits_both(tmp_path, written, expected):
     rows = Rows(np.arange(20) + 10, np.arange(20) % 3, np.ones((20, 2), np.float32))
-    sparse_file.write(path := tmp_path / "a.model", Layout("I32", 2, written, 3), [rows])
+    sparse_file.write(path := tmp_path / "a.model", RecordLayout("I32", 2, written, 3), [rows])
     assert path.stat().st_size % 80 == 0
     np.testing.assert_equal(
-        tuple(sparse_file.read(path, Layout("I32", 2, expected, 3))), tuple(rows)
+        tuple(sparse_file.read(path, RecordLayout("I32", 2, expected, 3))), tuple(rows)
     )
 
 
 def test_the_layout_follows_the_release():
     def layouts(overrides):
         config = load(small(), overrides).config
-        return [Layout.of(config, embedding) for embedding in config.embeddings]
+        return [RecordLayout.of(config, embedding) for embedding in config.embeddings]
 
-    assert layouts({}) == [Layout("I32", 1), Layout("I32", 2, 4, 3)]
-    assert layouts({"optimizer.update_type": "Local"})[1] == Layout("I32", 2, 8, 3)
+    assert layouts({}) == [RecordLayout("I32", 1), RecordLayout("I32", 2, 4, 3)]
+    assert layouts({"optimizer.update_type": "Local"})[1] == RecordLayout("I32", 2, 8, 3)
 
 
 def test_bad_sparse_files(tmp_path):
-    layout, path = Layout("I64", 2, 8, 3), tmp_path / "a.model"
+    layout, path = RecordLayout("I64", 2, 8, 3), tmp_path / "a.model"
     assert "No such file" in refusal(sparse_file.read, path, layout)
     rows = sparse_rows(layout)
-    assert f"key {2**40} doesn't fit" in refusal(sparse_file.write, path, Layout("I32", 2), [rows])
+    assert f"key {2**40} doesn't fit" in refusal(
+        sparse_file.write, path, RecordLayout("I32", 2), [rows]
+    )
     sparse_file.write(path, layout, [rows._replace(slots=np.array([0, 3, 1]))])
     assert "offset 32: the slot id is 3" in refusal(sparse_file.read, path, layout)
     message = refusal(sparse_file.read, path, layout._replace(dim=3))

@@ -2,7 +2,7 @@ import pytest
 
 
 @pytest.fixture(params=["twin", pytest.param("kernel", marks=pytest.mark.gpu)])
-def target(request):
+def capability(request):
     """Runs a test on the XLA twin, and again on the Triton kernel if there is a GPU."""
     return None if request.param == "twin" else request.getfixturevalue("gpu")
 

@@ -15,15 +15,15 @@ from tests import helpers
 TAGS = {"name": "tags", "separator": "|"}
 
 
-def lowered_for_cuda(target, **sections):
-    return step_text(target, helpers.config(**sections), train=helpers.clicks())
+def lowered_for_cuda(capability, **sections):
+    return step_text(capability, helpers.config(**sections), train=helpers.clicks())
 
 
-def step_text(target, config, **splits):
-    if launch.obstacle(target):
-        pytest.skip(f"the kernels can't be compiled: {launch.obstacle(target)}")
+def step_text(capability, config, **splits):
+    if launch.obstacle(capability):
+        pytest.skip(f"the kernels can't be compiled: {launch.obstacle(capability)}")
     spec, data = jctr.prepare(config, **splits)
-    layout = dataclasses.replace(spec.layout, target=target)
+    layout = dataclasses.replace(spec.layout, capability=capability)
     spec = dataclasses.replace(spec, layout=layout, algorithm_search=False)
     state, batch = jctr.init.eval_shape(spec, jax.random.key(0)), next(data.batches("train"))
     return jctr.train_step.trace(spec, state, batch).lower(lowering_platforms=("cuda",)).as_text()
@@ -35,7 +35,7 @@ def launches(text):
     return [line for line in calls if not re.search(r"-> \(tensor<(?!2x)\d+xi32>", line)]
 
 
-@pytest.mark.parametrize("target", [80, 90])
+@pytest.mark.parametrize("capability", [80, 90])
 @pytest.mark.parametrize(
     ("compute", "optimizer", "dim"),
     [
@@ -45,9 +45,9 @@ def launches(text):
         ("float32", "ftrl", 16),
     ],
 )
-def test_every_kernel_compiles(target, compute, optimizer, dim):
+def test_every_kernel_compiles(capability, compute, optimizer, dim):
     text = lowered_for_cuda(
-        target,
+        capability,
         model={"name": "dlrm"},
         features={"categorical": ["user", TAGS]},
         embedding={"dim": dim, "optimizer": optimizer},
@@ -56,10 +56,10 @@ def test_every_kernel_compiles(target, compute, optimizer, dim):
     assert len(launches(text)) == 4  # the pool, the interaction both ways, and the update
 
 
-@pytest.mark.parametrize("target", [80, 90])
-def test_the_interaction_reads_the_table_and_nothing_else_of_its_size_is_made(target):
+@pytest.mark.parametrize("capability", [80, 90])
+def test_the_interaction_reads_the_table_and_nothing_else_of_its_size_is_made(capability):
     text = lowered_for_cuda(
-        target,
+        capability,
         model={"name": "dlrm"},
         embedding={"dim": 128, "optimizer": "sgd", "ids": "hash", "rows": 49_999},
         precision={"compute": "bfloat16"},
@@ -95,10 +95,10 @@ def test_the_sharded_step_compiles_with_kernels_in_each_shard(route):
     assert "all_to_all" in text
 
 
-@pytest.mark.parametrize(("target", "optimizer"), [(80, "adam"), (90, "sgd")])
-def test_bfloat16_tables_compile(target, optimizer):
+@pytest.mark.parametrize(("capability", "optimizer"), [(80, "adam"), (90, "sgd")])
+def test_bfloat16_tables_compile(capability, optimizer):
     text = lowered_for_cuda(
-        target,
+        capability,
         model={"name": "dlrm"},
         features={"categorical": ["user", TAGS]},
         embedding={"dim": 128, "optimizer": optimizer, "dtype": "bfloat16"},
@@ -139,10 +139,10 @@ def test_the_dense_kernels_fit_a_hopper_s_shared_memory(monkeypatch, tiling):
     assert [kernel["shared_mem_bytes"] <= 227 * 1024 for kernel in compiled] == [True, True]
 
 
-@pytest.mark.parametrize(("target", "products"), [(80, 0), (90, 3)])
-def test_a_wide_mlp_is_fused_on_hopper_alone(target, products):
+@pytest.mark.parametrize(("capability", "products"), [(80, 0), (90, 3)])
+def test_a_wide_mlp_is_fused_on_hopper_alone(capability, products):
     text = lowered_for_cuda(
-        target,
+        capability,
         model={"name": "dcn", "hidden": [400, 300]},
         train={"batch_size": 4096},
         precision={"compute": "bfloat16"},

@@ -35,8 +35,8 @@ def reference(x, layers, d_outputs, dtype):
         (20_001, [429, 400, 520, 128], "bfloat16"),
     ],
 )
-def test_layers_match_float64_both_ways(target, batch, widths, dtype):
-    if target not in (None, dense.HOPPER):
+def test_layers_match_float64_both_ways(capability, batch, widths, dtype):
+    if capability not in (None, dense.HOPPER):
         pytest.skip("needs a Hopper GPU")
     rng, dtype = np.random.default_rng(batch), jnp.dtype(dtype)
     x, d_outputs = (rng.normal(size=(batch, n)).astype(dtype) for n in (widths[0], widths[-1]))
@@ -47,7 +47,9 @@ def test_layers_match_float64_both_ways(target, batch, widths, dtype):
 
     @jax.jit
     def both_ways(x, layers):
-        y, back = jax.vjp(lambda *inputs: dense.relu_layers(*inputs, target=target), x, layers)
+        y, back = jax.vjp(
+            lambda *inputs: dense.relu_layers(*inputs, capability=capability), x, layers
+        )
         return y, back(d_outputs)
 
     found, wanted = both_ways(x, layers), reference(x, layers, d_outputs, dtype)

@@ -9,17 +9,17 @@ from jctr.kernels import fill
 
 
 @pytest.mark.parametrize("mark", [np.int32(-7), np.array([2**32 - 1, 3], np.uint32)])
-def test_stamp_marks_the_slots_named_and_no_other(target, mark):
+def test_stamp_marks_the_slots_named_and_no_other(capability, mark):
     rng = np.random.default_rng(0)
     array = rng.integers(0, 5, (5000, *mark.shape)).astype(mark.dtype)
     slots = (np.minimum(rng.zipf(1.2, 20_001), 5000) - 2).astype(np.int32)
-    got = jax.jit(functools.partial(fill.stamp, target=target))(array, slots, mark)
+    got = jax.jit(functools.partial(fill.stamp, capability=capability))(array, slots, mark)
     array[slots[slots >= 0]] = mark
     np.testing.assert_array_equal(got, array)
 
 
 @pytest.mark.parametrize(("dim", "dtype"), [(1, "float32"), (130, "float32"), (16, "bfloat16")])
-def test_fill_rows_writes_noise_or_zeros_to_the_rows_named(target, dim, dtype):
+def test_fill_rows_writes_noise_or_zeros_to_the_rows_named(capability, dim, dtype):
     rng, count = np.random.default_rng(0), 40_001
     rows = np.where(rng.random(count) < 0.6, rng.permutation(count), -1).astype(np.int32)
     noise = fill.Noise(*rng.integers(0, 2**32, (2, count), np.uint32), rng.random(count, "f4"))
@@ -28,5 +28,5 @@ def test_fill_rows_writes_noise_or_zeros_to_the_rows_named(target, dim, dtype):
     for given, written in (noise, values[rows >= 0]), (None, 0):
         want = ones.copy()
         want[rows[rows >= 0]] = written
-        got = jax.jit(functools.partial(fill.fill_rows, target=target))(ones, rows, given)
+        got = jax.jit(functools.partial(fill.fill_rows, capability=capability))(ones, rows, given)
         np.testing.assert_array_equal(got, want)

@@ -17,7 +17,7 @@ from jctr.kernels import gather
         (130, 5, 128, False, "bfloat16"),
     ],
 )
-def test_pool_matches_numpy_and_the_twin(target, batch, bags, dim, weighted, dtype):
+def test_pool_matches_numpy_and_the_twin(capability, batch, bags, dim, weighted, dtype):
     rng = np.random.default_rng(dim)
     table = rng.normal(size=(50, dim)).astype(np.float32)
     lengths = rng.choice([0, 1, 2, 7, 40], batch * bags)
@@ -27,8 +27,8 @@ def test_pool_matches_numpy_and_the_twin(target, batch, bags, dim, weighted, dty
     ids = np.concatenate([rng.integers(-1, 50, bounds[-1]), [-1] * 5]).astype(np.int32)
     weights = rng.normal(size=len(ids)).astype(np.float32) if weighted else None
 
-    def pooled(target):
-        pool = jax.jit(functools.partial(gather.pool, dtype=dtype, target=target))
+    def pooled(capability):
+        pool = jax.jit(functools.partial(gather.pool, dtype=dtype, capability=capability))
         return np.asarray(pool(table, ids, weights, offsets), float)
 
     terms = table.astype(float)[ids] * ((ids >= 0) * (weights if weighted else 1))[:, None]
@@ -36,8 +36,8 @@ def test_pool_matches_numpy_and_the_twin(target, batch, bags, dim, weighted, dty
         [part.sum(0) for part in np.split(terms, bounds[1:])[:-1]], (batch, bags, dim)
     )
     close = {"rtol": 2**-7 if dtype == "bfloat16" else 1e-5, "atol": 1e-5}
-    np.testing.assert_allclose(pooled(target), want, **close)
-    np.testing.assert_allclose(pooled(target), pooled(None), **close)
+    np.testing.assert_allclose(pooled(capability), want, **close)
+    np.testing.assert_allclose(pooled(capability), pooled(None), **close)
 
 
 def test_no_row_reads_zeros_rather_than_the_last_row():

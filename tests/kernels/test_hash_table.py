@@ -20,7 +20,7 @@ def run(function, *inputs, **options):
 
 
 @pytest.mark.parametrize("dim", [None, 8, 67])
-def test_probe_tells_apart_keys_of_one_digest(target, dim):
+def test_probe_tells_apart_keys_of_one_digest(capability, dim):
     rng = np.random.default_rng(0)
     held = np.stack(np.divmod(rng.permutation(384), 20), axis=1).astype(np.uint32)
     digests = rng.choice(np.array([1, 2, 127, 128, 129, 255], np.uint8), 384)
@@ -30,7 +30,9 @@ def test_probe_tells_apart_keys_of_one_digest(target, dim):
     buckets = np.concatenate([np.arange(384) // 128, rng.integers(-1, 3, 3999)]).astype(np.int32)
     table = held, np.where(vacant, 0, digests).reshape(3, 128)
 
-    slots, rows = run(probe, *table, held[asked], digests[asked], buckets, values, target=target)
+    slots, rows = run(
+        probe, *table, held[asked], digests[asked], buckets, values, capability=capability
+    )
 
     want = np.where((buckets == asked // 128) & ~vacant[asked], asked, -1)
     np.testing.assert_array_equal(slots, want)
@@ -38,13 +40,15 @@ def test_probe_tells_apart_keys_of_one_digest(target, dim):
 
 
 @pytest.mark.parametrize(("count", "spread"), [(1, 1), (1024, 2**32), (20_001, 40)])
-def test_last_copy_matches_a_dict(target, count, spread):
+def test_last_copy_matches_a_dict(capability, count, spread):
     rng = np.random.default_rng(0)
     keys = (spread * rng.random((count, 2)) ** 4).astype(np.uint32)
     buckets = rng.integers(-1, 3, count, np.int32)
     entries = [(*key, bucket) for key, bucket in zip(keys.tolist(), buckets, strict=True)]
     last = {entry: n if entry[2] >= 0 else -1 for n, entry in enumerate(entries)}
-    assert run(last_copy, keys, buckets, target=target).tolist() == [last[e] for e in entries]
+    assert run(last_copy, keys, buckets, capability=capability).tolist() == [
+        last[e] for e in entries
+    ]
 
 
 @pytest.mark.gpu
@@ -59,7 +63,7 @@ def test_choose_slots_equals_its_twin(gpu, always, buckets, count):
     newcomers = Newcomers(keys[slots:], scores[slots:], homes, homes % 5 != 4)
     inputs = keys[:slots], scores[:slots], digests.astype(np.uint8), newcomers
 
-    got, want = (run(choose_slots, *inputs, always=always, target=t) for t in (gpu, None))
+    got, want = (run(choose_slots, *inputs, always=always, capability=t) for t in (gpu, None))
 
     np.testing.assert_array_equal(got, want)
     assert want[1].any()
@@ -68,7 +72,7 @@ def test_choose_slots_equals_its_twin(gpu, always, buckets, count):
 @pytest.mark.gpu
 def test_kernels_and_twins_give_the_same_table(gpu):
     rng, empty = np.random.default_rng(0), kv.create(1 << 18, 8)
-    tables = [dataclasses.replace(empty, target=target) for target in (gpu, None)]
+    tables = [dataclasses.replace(empty, capability=capability) for capability in (gpu, None)]
     for _ in range(6):
         keys, rows = rng.zipf(1.1, 1 << 18), rng.normal(size=(1 << 18, 8))
         tables, statuses = zip(*(kv.insert_or_assign(t, keys, rows) for t in tables), strict=True)
@@ -92,7 +96,7 @@ def test_the_kernels_compile(capability, strategy, dim, dtype, count):
         return kv.insert_or_assign(table, keys, rows, keys if strategy == "lfu" else None)
 
     table = jax.eval_shape(lambda: kv.create(1 << 26, dim, strategy=strategy, dtype=dtype))
-    inputs = dataclasses.replace(table, target=capability), kv.keys(np.arange(count))
+    inputs = dataclasses.replace(table, capability=capability), kv.keys(np.arange(count))
     text = jax.jit(step).trace(*inputs).lower(lowering_platforms=("cuda",)).as_text()
     # Two probes, the copies, three to choose slots, and for LRU the stamps.
     assert text.count("triton_kernel_call") == 6 + (strategy == "lru")

@@ -33,7 +33,7 @@ def reference(bottom, rows, d_result):
         (3, 70, 130, "float32", True),
     ],
 )
-def test_interaction_matches_numpy_and_the_twin(target, batch, fields, dim, dtype, from_table):
+def test_interaction_matches_numpy_and_the_twin(capability, batch, fields, dim, dtype, from_table):
     rng = np.random.default_rng(fields)
     table = rng.normal(size=(40, dim)).astype(np.float32)
     indices = rng.integers(-1, 40, (batch, fields)).astype(np.int32)
@@ -43,11 +43,13 @@ def test_interaction_matches_numpy_and_the_twin(target, batch, fields, dim, dtyp
     width = -(-(dim + fields * (fields + 1) // 2) // 8) * 8
     d_result = jnp.asarray(rng.normal(size=(batch, width)), dtype)
 
-    def both_ways(target):
+    def both_ways(capability):
         @jax.jit
         def run(bottom, rows, origin, d_result):
             with jax.default_matmul_precision("highest"):
-                result, back = jax.vjp(lambda *x: interact(*x, origin, target=target), bottom, rows)
+                result, back = jax.vjp(
+                    lambda *x: interact(*x, origin, capability=capability), bottom, rows
+                )
                 return result, *back(d_result)
 
         origin = Origin(table, indices) if from_table else None
@@ -55,6 +57,6 @@ def test_interaction_matches_numpy_and_the_twin(target, batch, fields, dim, dtyp
 
     exact = reference(*(np.asarray(x, float) for x in (bottom, rows, d_result)))
     tolerance = 2**-6 if dtype == "bfloat16" else 2e-6
-    for got, want, twin in zip(both_ways(target), exact, both_ways(None), strict=True):
+    for got, want, twin in zip(both_ways(capability), exact, both_ways(None), strict=True):
         np.testing.assert_allclose(got, want, rtol=0, atol=tolerance * np.abs(want).max())
         np.testing.assert_allclose(got, twin, rtol=0, atol=tolerance * np.abs(want).max())

@@ -20,7 +20,7 @@ def test_the_kernels_errors_are_within_bounds_both_ways(gpu, level):
 
     @jax.jit
     def run(bottom, rows, d_result):
-        result, back = jax.vjp(lambda *x: interact(*x, target=gpu, level=level), bottom, rows)
+        result, back = jax.vjp(lambda *x: interact(*x, capability=gpu, level=level), bottom, rows)
         return result, *back(d_result)
 
     exact = reference(*(np.float64(x) for x in inputs))

@@ -39,9 +39,11 @@ def skewed_gradients(entries, dim, dtype, weighted):
         (777, 300, "bfloat16", True),
     ],
 )
-def test_sums_match_numpy(target, entries, dim, dtype, weighted):
+def test_sums_match_numpy(capability, entries, dim, dtype, weighted):
     gradients, want = skewed_gradients(entries, dim, dtype, weighted)
-    got = jax.jit(functools.partial(row_update.sum_rows, count=ROWS, target=target))(gradients)
+    got = jax.jit(functools.partial(row_update.sum_rows, count=ROWS, capability=capability))(
+        gradients
+    )
     np.testing.assert_allclose(got, want, rtol=0, atol=1e-5 * np.abs(want).max())
 
 
@@ -66,12 +68,12 @@ def test_update_matches_the_twin_and_repeats_exactly(gpu, name, entries, dim, dt
     ]
 
     @functools.partial(jax.jit, static_argnums=2)
-    def updated(arrays, gradients, target):
+    def updated(arrays, gradients, capability):
         step = rule(config, 0.01, jnp.int32(3), jnp.float32(0.5))
-        return row_update.update_rows(arrays, gradients, step, target=target)
+        return row_update.update_rows(arrays, gradients, step, capability=capability)
 
     untouched = np.setdiff1d(np.arange(ROWS), gradients.rows)
-    results = (updated(arrays, gradients, target) for target in (gpu, gpu, None))
+    results = (updated(arrays, gradients, capability) for capability in (gpu, gpu, None))
     for before, got, again, twin in zip(arrays, *results, strict=True):
         np.testing.assert_allclose(got, twin, rtol=2e-4, atol=2e-5)
         np.testing.assert_array_equal(got, again)
@@ -82,21 +84,25 @@ def test_update_matches_the_twin_and_repeats_exactly(gpu, name, entries, dim, dt
 @pytest.mark.gpu
 @pytest.mark.parametrize("twin", [False, True])
 def test_the_last_row_of_a_table_past_two_to_the_31_elements(gpu, twin):
-    rows, dim, target = 2**24 + 3, 128, None if twin else gpu
+    rows, dim, capability = 2**24 + 3, 128, None if twin else gpu
     last = jnp.full(40, rows - 1, jnp.int32)
 
     @functools.partial(jax.jit, donate_argnums=0)
     def step(table):
         sgd = rule(SparseOptimizer(name="sgd", learning_rate=1), 0, jnp.int32(1), jnp.float32(1))
         gradients = row_update.grouped(last, jnp.full((40, dim), -0.05))
-        return row_update.update_rows([table], gradients, sgd, target=target)[0]
+        return row_update.update_rows([table], gradients, sgd, capability=capability)[0]
 
     @jax.jit
     def read(table):
         one = gather.take(table, last[None, :1])
-        bag = gather.pool(table, last, None, jnp.array([[0, 40]]), dtype="float32", target=target)
+        bag = gather.pool(
+            table, last, None, jnp.array([[0, 40]]), dtype="float32", capability=capability
+        )
         origin = interaction.Origin(table, last[None, :1])
-        product = interaction.interact(jnp.ones((1, dim)), one, origin, target=target)[0, dim]
+        product = interaction.interact(jnp.ones((1, dim)), one, origin, capability=capability)[
+            0, dim
+        ]
         return one, bag, product, table.max(axis=1).sum()
 
     one, bag, product, total = read(step(jnp.zeros((rows, dim))))

@@ -1,9 +1,9 @@
 import jax
 import pytest
 
-from tests.kernels.conftest import target
+from tests.kernels.conftest import capability
 
-__all__ = ["target"]
+__all__ = ["capability"]
 
 
 @pytest.fixture(autouse=True, scope="module")

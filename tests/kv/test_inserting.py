@@ -83,11 +83,11 @@ def test_a_table_fed_as_many_random_keys_as_it_has_slots_keeps_96_percent():
         lambda table, keys, _: kv.erase(table, keys),
     ],
 )
-def test_a_donated_table_is_never_copied(operation, target):
+def test_a_donated_table_is_never_copied(operation, capability):
     if operation is kv.insert_and_evict and jax.default_backend() == "cpu":
         pytest.skip("XLA's CPU back end drops the barrier between reading victims and writing")
     table = jax.eval_shape(lambda: kv.create(6_400_000, 2))
-    table = kv.Table(**vars(table) | {"target": target})
+    table = kv.Table(**vars(table) | {"capability": capability})
     inputs = kv.keys(np.arange(100)), np.zeros((100, 2), np.float32)
     compiled = jax.jit(operation, donate_argnums=0).lower(table, *inputs).compile()
     assert compiled.memory_analysis().temp_size_in_bytes < table.capacity / 2

@@ -15,12 +15,12 @@ N = 300
 class Driver:
     """Each `do_` method runs one operation on both tables, and checks what it returns."""
 
-    def __init__(self, strategy, target):
+    def __init__(self, strategy, capability):
         self.rng, self.seen = np.random.default_rng(len(strategy)), set()
         self.pool = np.concatenate([EDGES, self.rng.integers(0, 2**64, 900, np.uint64)])
         table = kv.create(256, 3, strategy=strategy, key_dtype="uint64")
         self.table, self.want = (
-            dataclasses.replace(table, target=target),
+            dataclasses.replace(table, capability=capability),
             model.Table(256, strategy),
         )
 
@@ -141,8 +141,8 @@ OTHERS = [name for name in vars(Driver) if name.startswith("do_") and name not i
 
 @pytest.mark.slow
 @pytest.mark.parametrize("strategy", ["lru", "lfu", "epoch_lru", "epoch_lfu", "customized"])
-def test_random_sequences_match_the_model(strategy, target):
-    driver = Driver(strategy, target)
+def test_random_sequences_match_the_model(strategy, capability):
+    driver = Driver(strategy, capability)
     shuffled = driver.rng.permutation
     # Each new shape costs a compilation, so only the cheaper operations follow the growth.
     larger = [INSERTS[1]] * 6 + ["do_erase_if", "do_set_global_epoch"]

@@ -44,7 +44,7 @@ def test_fused_layers_train_the_same_model(monkeypatch, model, runs):
     want, _ = helpers.trained(spec, data.batches("train"))
     seen = set()
     monkeypatch.setattr(
-        dense, "pays", lambda _, layers, *__: not seen.add(tuple(len(b) for _, b in layers))
+        dense, "worth_fusing", lambda _, layers, *__: not seen.add(tuple(len(b) for _, b in layers))
     )
     jctr.train_step.clear_cache()
     got, _ = helpers.trained(spec, data.batches("train"))

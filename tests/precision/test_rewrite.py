@@ -59,7 +59,7 @@ def both_ways(kind, policy, capability=None):
     @jax.jit
     def run(x, variables, d_result):
         def forward(x, variables):
-            return rewrite.obeying(policy, capability, lambda: layer.apply(variables, x))
+            return rewrite.with_policy(policy, capability, lambda: layer.apply(variables, x))
 
         result, backward = jax.vjp(forward, x, variables)
         return result, backward(d_result)
@@ -115,7 +115,7 @@ def lowered(model, policy, *, capability=90, dtype=jnp.float32):
     variables = jax.eval_shape(model.init, jax.random.key(0), x)
 
     def loss(variables, x):
-        return rewrite.obeying(policy, capability, lambda: model.apply(variables, x)).sum()
+        return rewrite.with_policy(policy, capability, lambda: model.apply(variables, x)).sum()
 
     traced = jax.jit(jax.value_and_grad(loss, (0, 1))).trace(variables, x)
     return arithmetic_in(traced.lower(lowering_platforms=("cuda",)).as_text())
@@ -211,7 +211,7 @@ def test_a_function_with_its_own_derivative_stays_in_float32():
     own = jax.custom_vjp(lambda x: x @ x)
     own.defvjp(lambda x: (x @ x, x), lambda x, d: (d @ x.T + x.T @ d,))
     policy, x = Policy(level="medium"), jnp.ones((3, 3))
-    traced = jax.jit(lambda x: rewrite.obeying(policy, 90, lambda: own(x))).trace(x)
+    traced = jax.jit(lambda x: rewrite.with_policy(policy, 90, lambda: own(x))).trace(x)
     text = traced.lower(lowering_platforms=("cuda",)).as_text()
     assert arithmetic_in(text) == {("dot_general", "HIGHEST"): 1}
     assert rewrite.describe(policy, 90, lambda: own(x)) == [("", "matmul", "medium", "float32")]
@@ -222,7 +222,7 @@ def test_one_export_serves_a_cpu_and_a_gpu_at_any_batch_size(emulate):
     policy = Policy(matmul="TF32_TF32_F32_X3", conv="high", rnn="medium", emulate=emulate)
     x = jnp.linspace(-1, 1, 60).reshape(3, 5, 4)
     variables = jax.jit(Stock().init)(jax.random.key(0), x)
-    run = jax.jit(lambda x: rewrite.obeying(policy, None, lambda: Stock().apply(variables, x)))
+    run = jax.jit(lambda x: rewrite.with_policy(policy, None, lambda: Stock().apply(variables, x)))
 
     shape = jax.ShapeDtypeStruct(jax.export.symbolic_shape("batch, 5, 4"), x.dtype)
     exported = jax.export.export(run, platforms=("cpu", "cuda"))(shape)

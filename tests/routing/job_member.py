@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from jctr import routing
-from jctr.routing.mesh import ROUTES, SPLIT, split
+from jctr.routing.mesh import ROUTES, SHARDED, sharded
 
 PROCESSES = 4
 coordinator, rank, folder = sys.argv[1], int(sys.argv[2]), Path(sys.argv[3])
@@ -32,9 +32,12 @@ def meet(barrier, place, *, late):
 def received(mesh, route):
     blocks = np.arange(PROCESSES**2, dtype=np.uint32)
     send = jax.shard_map(
-        lambda own: routing.exchange(own, route=route), mesh=mesh, in_specs=SPLIT, out_specs=SPLIT
+        lambda own: routing.exchange(own, route=route),
+        mesh=mesh,
+        in_specs=SHARDED,
+        out_specs=SHARDED,
     )
-    sent = jax.make_array_from_callback(blocks.shape, split(mesh), lambda index: blocks[index])
+    sent = jax.make_array_from_callback(blocks.shape, sharded(mesh), lambda index: blocks[index])
     return jax.jit(send)(sent).addressable_data(0).tolist()
 
 

@@ -5,7 +5,7 @@ import pytest
 
 import jctr
 from jctr.routing import all_to_all, exchange, make_mesh
-from jctr.routing.mesh import ROUTES, SPLIT
+from jctr.routing.mesh import ROUTES, SHARDED
 
 MESHES = [(1, 1), (1, 4), (4, 1), (2, 4), (4, 2), (3, 2), (2, 3)]
 
@@ -16,7 +16,7 @@ def on_each_device(mesh, function, *arrays):
     def body(*own):
         return jax.tree.map(lambda x: x[None], function(*jax.tree.map(lambda x: x[0], own)))
 
-    run = jax.jit(jax.shard_map(body, mesh=mesh, in_specs=SPLIT, out_specs=SPLIT))
+    run = jax.jit(jax.shard_map(body, mesh=mesh, in_specs=SHARDED, out_specs=SHARDED))
     return jax.device_get(run(*arrays))
 
 

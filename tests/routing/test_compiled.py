@@ -10,7 +10,7 @@ import pytest
 
 from benchmarks import collectives
 from jctr.routing import RouteTable, all_to_all, costs, make_mesh
-from jctr.routing.mesh import ROUTES, SPLIT
+from jctr.routing.mesh import ROUTES, SHARDED
 
 MESHES = [(1, 4), (4, 1), (2, 4), (4, 2), (3, 2), (2, 3)]
 BLOCK, RELAY_BLOCK = 7, 11  # in float32 values
@@ -26,7 +26,7 @@ def compiled_messages(route, nodes, local):
             held = held.reshape(len(held), -1)[:, np.arange(RELAY_BLOCK) % (local * BLOCK)]
         return all_to_all.to_owner(held, route)
 
-    program = jax.shard_map(send, mesh=make_mesh(nodes, local), in_specs=SPLIT, out_specs=SPLIT)
+    program = jax.shard_map(send, mesh=make_mesh(nodes, local), in_specs=SHARDED, out_specs=SHARDED)
     blocks = jax.ShapeDtypeStruct(((nodes * local) ** 2, BLOCK), np.float32)
     program = jax.jit(program).lower(blocks).compile().as_text()
     return list(collectives.messages(program, nodes, local))

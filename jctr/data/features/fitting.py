@@ -11,7 +11,7 @@ import numpy as np
 from jctr.data.features import labels, numeric, vocabulary, vocabulary_counts
 from jctr.data.features.config import MAX_TABLE_ROWS, Categorical, FeaturesConfig, IdSettings, Label
 from jctr.data.features.encoding import Encoding, derived_keys
-from jctr.data.features.schema import Field, Number, Schema, Table
+from jctr.data.features.schema import Field, IdSpace, Number, Schema
 from jctr.data.features.vocabulary import Counts
 from jctr.data.io import cells
 from jctr.data.io.base import find_columns
@@ -288,7 +288,7 @@ def _identity_rows(
 
 def _lay_out(
     drafts: Sequence[Field], rules: Mapping[str, IdSettings], id_rows: Mapping[str, int]
-) -> tuple[tuple[Field, ...], tuple[Table, ...]]:
+) -> tuple[tuple[Field, ...], tuple[IdSpace, ...]]:
     """Gives each field its own missing and rare rows, after those of its table's ids."""
     rows = {draft.table: id_rows[draft.table] for draft in drafts}
     fields = []
@@ -298,7 +298,7 @@ def _lay_out(
         fields.append(draft.model_copy(update=own))
         rows[draft.table] += 1 + has_rare
     tables = [
-        Table(
+        IdSpace(
             name=n, ids=rules[n].ids, id_rows=id_rows[n], rows=rows[n], first_id=rules[n].first_id
         )
         for n in rows

@@ -6,7 +6,7 @@ from jctr._util.settings import Settings
 from jctr.data.features.config import Ids, Pooling
 
 
-class Table(Settings):
+class IdSpace(Settings):
     """A key space. Its first `id_rows` rows belong to ids, the rest to missing and rare values.
 
     A dynamic table has no `id_rows`: the rows of its ids follow these, and training keeps them.
@@ -62,7 +62,7 @@ class Schema(Settings):
     numbers: tuple[Number, ...]
     fields: tuple[Field, ...]
     """In the order of `Batch.keys` (ids, buckets, crosses, sequences), then `Batch.lists`."""
-    tables: tuple[Table, ...]
+    tables: tuple[IdSpace, ...]
     weighted_lists: bool = False
     list_ids_per_row: float = 0.0
     """The room that a batch first makes for its lists."""

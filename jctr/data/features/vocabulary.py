@@ -9,7 +9,7 @@ from numpy import uint64
 from jctr._util import buffers
 from jctr._util.loops import compiled, inlined
 from jctr.data.batch import NO_ROW
-from jctr.data.features.schema import Field, Table
+from jctr.data.features.schema import Field, IdSpace
 from jctr.data.hashing import mix
 from jctr.data.io.cells import Keys
 
@@ -57,7 +57,7 @@ class RowFinder(NamedTuple):
     """A (key, row) in each, side by side so that a probe reads one cache line."""
 
     @classmethod
-    def build(cls, tables: Sequence[Table], vocabularies: Mapping[str, np.ndarray]) -> Self:
+    def build(cls, tables: Sequence[IdSpace], vocabularies: Mapping[str, np.ndarray]) -> Self:
         rules, start = {}, 0
         for table in tables:
             size = 1 << (3 * table.id_rows // 2).bit_length() if table.name in vocabularies else 0

@@ -15,7 +15,7 @@ from jctr.data.features.encoding import Encoding
 from jctr.data.io.block import Block
 from jctr.data.io.source import Source
 from jctr.data.loader.cache import Cache
-from jctr.data.loader.epoch_plan import WINDOW_ROWS, Schedule, block_rows
+from jctr.data.loader.epoch_plan import WINDOW_ROWS, EpochPlan, block_rows
 from jctr.errors import Error, suggest
 
 T = TypeVar("T")
@@ -118,12 +118,12 @@ class Dataset:
                 batch = batch._replace(repeated=np.full(count * len(share), epoch > 0))
             return finish(stacked(batch, count) if count > 1 else batch)
 
-        schedule, chunks = self._open(split, epoch, start, share)
+        plan, chunks = self._open(split, epoch, start, share)
         held: dict[int, _Rows] = {}
         with contextlib.closing(chunks):
-            for numbers in schedule.groups(start, together if len(share) == self.batch_size else 1):
-                runs = schedule.runs(numbers, share)
-                first = schedule.first_chunk(numbers.start)
+            for numbers in plan.groups(start, together if len(share) == self.batch_size else 1):
+                runs = plan.runs(numbers, share)
+                first = plan.first_chunk(numbers.start)
                 held = {chunk: rows for chunk, rows in held.items() if chunk >= first}
                 wanted = set(runs[:, 0].tolist())
                 while not wanted <= held.keys():
@@ -133,8 +133,8 @@ class Dataset:
 
     def _open(
         self, split: str, epoch: int, start: int, share: range
-    ) -> tuple[Schedule, Generator[tuple[int, _Rows], None, None]]:
-        """An epoch's schedule, and the chunks that it needs, numbered, encoded and shuffled."""
+    ) -> tuple[EpochPlan, Generator[tuple[int, _Rows], None, None]]:
+        """An epoch's plan, and the chunks that it needs, numbered, encoded and shuffled."""
         source, mixed = self.splits[split], self._mixes(split)
         block = block_rows(source.rows, self.batch_size)
 
@@ -145,12 +145,12 @@ class Dataset:
             return number, shuffled(rows, generator(1, number), block) if mixed else rows
 
         if source.rows <= WINDOW_ROWS:
-            schedule = Schedule.of([source.rows], self.batch_size, mixed=mixed)
-            return schedule, (ordered(0, rows) for rows in [self._whole(split)])
+            plan = EpochPlan.of([source.rows], self.batch_size, mixed=mixed)
+            return plan, (ordered(0, rows) for rows in [self._whole(split)])
         source = source.shuffled(generator(0)) if mixed else source
-        schedule = Schedule.of([c.rows for c in source.chunks], self.batch_size, mixed=mixed)
+        plan = EpochPlan.of([c.rows for c in source.chunks], self.batch_size, mixed=mixed)
         # Beyond the next window, so that its slowest chunk doesn't leave the other cores idle.
-        ahead = max(map(len, schedule.windows)) + source.cores
+        ahead = max(map(len, plan.windows)) + source.cores
         cache = self.cache if split == "train" else None
 
         def encoded(number: int, block: Block) -> tuple[int, _Rows]:
@@ -164,10 +164,10 @@ class Dataset:
                 return None
             return lambda: ordered(number, cache.read(chunk))
 
-        return schedule, source.map(
+        return plan, source.map(
             encoded,
             self._columns,
-            only=schedule.chunks(start, share),
+            only=plan.chunks(start, share),
             ahead=ahead * len(self.own_devices) // self.devices + 1,
             shortcut=cached,
         )

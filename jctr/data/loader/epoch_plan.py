@@ -28,7 +28,7 @@ def block_rows(rows: int, batch_size: int) -> int:
 
 
 @dataclasses.dataclass(frozen=True)
-class Schedule:
+class EpochPlan:
     sizes: Sequence[int]
     batch_size: int
     windows: Sequence[range]

@@ -29,7 +29,7 @@ from jctr.kernels.row_update import put
 from jctr.kv import index, words
 from jctr.kv.index import WIDTH, Index, Status
 from jctr.kv.words import Words
-from jctr.routing.mesh import AXES, SPLIT, WHOLE, per_device
+from jctr.routing.mesh import AXES, REPLICATED, SHARDED, per_device
 
 _LANES = 256
 
@@ -63,7 +63,7 @@ class Turnover(NamedTuple):
     """Occurrences of ids that had earned a row but found no room, and so read the rare row."""
 
 
-PARTITION: Any = Ids(SPLIT, WHOLE, WHOLE, WHOLE)  # type: ignore[arg-type]
+PARTITION: Any = Ids(SHARDED, REPLICATED, REPLICATED, REPLICATED)  # type: ignore[arg-type]
 
 
 class _Asked(NamedTuple):
@@ -103,14 +103,16 @@ def locate(layout: Layout, ids: Ids | None, batch: Batch) -> tuple[Batch, Int32[
         hits = jnp.zeros(fields, jnp.int32)
         for directory, slots in zip(layout.directories, directories, strict=True):
             asked = _ask(directory, batch)
-            found = index.locate(slots.keyed, asked.keys, asked.buckets, target=layout.target)
+            found = index.locate(
+                slots.keyed, asked.keys, asked.buckets, capability=layout.kernel_capability
+            )
             batch = _answered(batch, _rows(asked, found))
             hits += _count_by(asked.fields, fields, found >= 0)
         return _narrow(batch), jax.lax.psum(hits, AXES)
 
     if ids is None:
         return batch, jnp.zeros(fields, jnp.int32)
-    return per_device(shard, layout.mesh, SPLIT, (SPLIT, WHOLE))(ids.directories, batch)
+    return per_device(shard, layout.mesh, SHARDED, (SHARDED, REPLICATED))(ids.directories, batch)
 
 
 def admit(
@@ -119,7 +121,7 @@ def admit(
     """`locate`, after counting the batch's ids and giving fresh rows to those that earn one."""
     if ids is None:
         return ids, stacks, batch, None
-    specs = PARTITION, tuple(stack.partition for stack in layout.stacks), SPLIT, WHOLE
+    specs = PARTITION, tuple(stack.partition for stack in layout.stacks), SHARDED, REPLICATED
     shard = functools.partial(_admit, layout)
     return per_device(shard, layout.mesh, specs, specs)(ids, stacks, batch, step)
 
@@ -128,7 +130,7 @@ def _admit(
     layout: Layout, ids: Ids, stacks: Tables, batch: Batch, step: Array
 ) -> tuple[Ids, Tables, Batch, Turnover]:
     counted = batch.repeated is None or ~batch.repeated[0]
-    counts, directories, tallies = ids.sketch, [], []
+    counts, directories, turnovers = ids.sketch, [], []
     for directory, slots in zip(layout.directories, ids.directories, strict=True):
         asked = _ask(directory, batch)
         salts = _of_each(directory, asked.spaces, lambda s: np.uint32(zlib.crc32(s.name.encode())))
@@ -142,12 +144,12 @@ def _admit(
             clock=words.pair(step),
             may_insert=earned,
             may_evict=_of_each(directory, asked.spaces, _evicts),
-            target=layout.target,
+            capability=layout.kernel_capability,
         )
         places = jnp.asarray(directory.by_field(_field_count(batch))[1])[asked.fields]
         origins = put(slots.origins, jnp.where(outcome.fresh, outcome.slots, -1), places)
         if (steps := slots.steps) is not None:
-            steps = stamp(steps, outcome.slots, step, target=layout.target)
+            steps = stamp(steps, outcome.slots, step, capability=layout.kernel_capability)
         directories.append(Slots(keyed, steps, origins))
         rows, fresh = (
             _rows(asked, outcome.slots),
@@ -155,8 +157,8 @@ def _admit(
         )
         stacks = _renew(layout, stacks, ids.seed, asked, rows, fresh > 0, _field_count(batch))
         batch = _answered(batch, rows)
-        tallies.append(_tally(directory, asked, outcome))
-    admitted, evicted, refused = jax.lax.psum(jnp.concatenate(tallies, axis=1), AXES)
+        turnovers.append(_turnover(directory, asked, outcome))
+    admitted, evicted, refused = jax.lax.psum(jnp.concatenate(turnovers, axis=1), AXES)
     ids = Ids(tuple(directories), ids.sizes + admitted - evicted, counts, ids.seed)
     return ids, stacks, _narrow(batch), Turnover(ids.sizes, admitted, evicted, refused)
 
@@ -218,7 +220,9 @@ def _narrow(batch: Batch) -> Batch:
     return batch._replace(lists=lists, wide_keys=None, repeated=None)
 
 
-def _tally(directory: Directory, asked: _Asked, outcome: index.Outcome) -> Int32[Array, "3 tables"]:
+def _turnover(
+    directory: Directory, asked: _Asked, outcome: index.Outcome
+) -> Int32[Array, "3 tables"]:
     status, spaces = outcome.status, len(directory.spaces)
     kinds = jnp.where(outcome.fresh, status == Status.EVICTED, 2)
     events = outcome.fresh | (status == Status.REFUSED)
@@ -252,7 +256,8 @@ def _renew(
         here = own_rows(stack, entries.addresses(stack, jnp.where(fresh, rows, -1), *places))
         first = {"weights": tables.first_values(stack, seed, asked.fields, asked.keys)}
         return {
-            n: fill_rows(a, here, first.get(n), target=layout.target) for n, a in arrays.items()
+            n: fill_rows(a, here, first.get(n), capability=layout.kernel_capability)
+            for n, a in arrays.items()
         }
 
     return tuple(map(renewed, layout.stacks, stacks))

@@ -13,7 +13,7 @@ from jctr.embedding.layout import Layout
 from jctr.errors import Error
 from jctr.kv import index, words
 from jctr.kv.index import WIDTH, Index
-from jctr.routing.mesh import split
+from jctr.routing.mesh import sharded
 
 
 class Keyed(NamedTuple):
@@ -50,17 +50,18 @@ def to_host(layout: Layout, directories: tuple[Slots, ...]) -> tuple[dict[str, K
 
 
 def to_devices(layout: Layout, host: Mapping[str, Keyed]) -> tuple[tuple[Slots, ...], Rows]:
-    """Seats every key, or refuses: nothing is evicted to make room."""
+    """Gives every key a slot, or refuses: nothing is evicted to make room."""
     rows: Rows = {}
-    seated = [_seat(directory, host, rows) for directory in layout.directories]
-    sharding = split(layout.mesh)
+    assigned = [_assign_slots(directory, host, rows) for directory in layout.directories]
+    sharding = sharded(layout.mesh)
     placed = jax.tree.map(
-        lambda array: jax.make_array_from_callback(array.shape, sharding, array.__getitem__), seated
+        lambda array: jax.make_array_from_callback(array.shape, sharding, array.__getitem__),
+        assigned,
     )
     return tuple(placed), rows
 
 
-def _seat(directory: Directory, host: Mapping[str, Keyed], rows: Rows) -> Slots:
+def _assign_slots(directory: Directory, host: Mapping[str, Keyed], rows: Rows) -> Slots:
     parts = [host[space.name] for space in directory.spaces]
     every, sizes = (
         Keyed._make(map(np.concatenate, zip(*parts, strict=True))),

@@ -205,7 +205,11 @@ class Interaction(Layer):
         fits = x.ndim == 2 and slots.ndim == 3 and x.shape == slots.shape[::2]
         require(fits, "it takes [batch, width], then [batch, slots, width].")
         x, (_, count, dim) = x.astype(slots.dtype), slots.shape
-        y = context.interact(x) if context.interact else interaction.interact(x, slots, target=None)
+        y = (
+            context.interact(x)
+            if context.interact
+            else interaction.interact(x, slots, capability=None)
+        )
         width = dim + count * (count + 1) // 2 + 1  # `y` has from none to seven zeros
         return jnp.pad(y[:, :width], [(0, 0), (0, max(width - y.shape[1], 0))])
 

@@ -18,7 +18,7 @@ from jctr.embedding.dynamic.host_keys import Keyed
 from jctr.embedding.layout import Placed
 from jctr.embedding.optimizers import SparseOptimizer
 from jctr.errors import Error
-from jctr.routing.mesh import whole
+from jctr.routing.mesh import replicated
 from jctr.training import memory
 from jctr.training.optimizer import OptimizerConfig
 from jctr.training.state import Spec, State
@@ -90,7 +90,7 @@ def restore(spec: Spec, arrays: Arrays, origin: str) -> tuple[Spec, State]:
     directories, in_use = host_keys.to_devices(spec.layout, {n: keys_of(arrays, n) for n in spaces})
 
     def placed(array: np.ndarray) -> jax.Array:
-        sharding = whole(spec.layout.mesh)
+        sharding = replicated(spec.layout.mesh)
         return jax.make_array_from_callback(array.shape, sharding, array.copy().__getitem__)
 
     blank = _blank(spec)

@@ -10,7 +10,7 @@ from jctr.training.state import Spec, State
 from jctr.training.storage import snapshot
 
 
-def frozen(spec: Spec, state: State, encoding: Encoding) -> tuple[Spec, State, Encoding]:
+def convert(spec: Spec, state: State, encoding: Encoding) -> tuple[Spec, State, Encoding]:
     """The same model for scoring, with no dynamic table."""
     layout, spaces = spec.layout, spec.layout.key_spaces
     if not spaces:

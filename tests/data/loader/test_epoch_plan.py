@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from jctr.data.loader import epoch_plan
-from jctr.data.loader.epoch_plan import Schedule
+from jctr.data.loader.epoch_plan import EpochPlan
 
 
 def rows(runs):
@@ -14,7 +14,7 @@ def rows(runs):
 @given(st.lists(st.integers(1, 30), min_size=1), st.integers(1, 70), st.booleans(), st.data())
 def test_batches_and_their_shares_hold_every_row_once(sizes, batch_size, mixed, data):
     with mock.patch.multiple(epoch_plan, WINDOW_ROWS=50, WINDOW_CHUNKS=5):
-        plan = Schedule.of(sizes, batch_size, mixed=mixed)
+        plan = EpochPlan.of(sizes, batch_size, mixed=mixed)
     batches = [rows(plan.runs(range(n, n + 1), range(batch_size))) for n in range(len(plan))]
     drawn = [row for batch in batches for row in batch]
     in_order = [(chunk, row) for chunk, size in enumerate(sizes) for row in range(size)]

@@ -140,7 +140,7 @@ def test_scoring_inserts_nothing_and_a_frozen_copy_scores_the_same():
     new["user"][:3] = [10**15, -5, 777]
     unseen = sum(user not in set(rows["user"]) for user in new["user"])
     assert run.evaluate(new)["unseen"] == {"user": unseen}
-    static, static_state, encoding = to_static.frozen(spec, state, data.encoding)
+    static, static_state, encoding = to_static.convert(spec, state, data.encoding)
     assert static_state.ids is None
     frozen = dataclasses.replace(run, spec=static, state=static_state, _encoding=encoding)
     np.testing.assert_allclose(frozen.predict(new), run.predict(new), atol=1e-6)
