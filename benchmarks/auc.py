@@ -7,6 +7,7 @@ import numpy as np
 
 from jctr.metrics import pointwise
 from jctr.metrics.auc import auc
+from jctr.metrics.scores import summarise
 
 
 def run(*, tiny: bool) -> dict[str, float]:
@@ -16,5 +17,5 @@ def run(*, tiny: bool) -> dict[str, float]:
     weights = pointwise.counted(labels, np.ones(rows, np.float32))
     return {
         name: min(timeit.repeat(partial(metric, logits, labels, weights), number=1, repeat=3))
-        for name, metric in (("auc_seconds", auc), ("all_seconds", pointwise.summarise))
+        for name, metric in (("auc_seconds", auc), ("all_seconds", summarise))
     }

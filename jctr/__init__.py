@@ -4,19 +4,22 @@ from jctr import dynamic, kv, models, precision, routing
 from jctr._version import __version__
 from jctr.analysis.comparison import Comparison
 from jctr.api.compare import compare
-from jctr.api.fit import fit, prepare
+from jctr.api.fit import fit
+from jctr.api.prepare import prepare
 from jctr.api.run import Run, load
 from jctr.config import Config
 from jctr.data import Batch
 from jctr.errors import Error
 from jctr.models import Features
 from jctr.serving import Predictor
+from jctr.training.callbacks.user import Callback
 from jctr.training.dispatch import train_steps
 from jctr.training.state import Info, Spec, State
 from jctr.training.step import apply, init, train_step
 
 __all__ = [
     "Batch",
+    "Callback",
     "Comparison",
     "Config",
     "Error",

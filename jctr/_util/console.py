@@ -1,8 +1,13 @@
 """Messages for people. They go to stderr, and from one process only."""
 
+import contextlib
+import contextvars
 import sys
+from collections.abc import Iterator
 
 import jax
+
+_verbose = contextvars.ContextVar("verbose", default=True)
 
 
 def is_primary() -> bool:
@@ -15,6 +20,25 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
 
 
+@contextlib.contextmanager
+def verbosity(verbose: bool) -> Iterator[None]:
+    """A block that, unless `verbose`, shows only warnings."""
+    token = _verbose.set(verbose)
+    try:
+        yield
+    finally:
+        _verbose.reset(token)
+
+
+def shows_notes() -> bool:
+    return _verbose.get() and is_primary()
+
+
 def note(text: str) -> None:
-    if is_primary():
+    if shows_notes():
         print(printable(text), file=sys.stderr, flush=True)
+
+
+def warn(text: str) -> None:
+    with verbosity(True):
+        note(f"warning: {text}")

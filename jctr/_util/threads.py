@@ -1,13 +1,17 @@
 """Runs work ahead on several threads, without letting them change its order."""
 
+import functools
 import os
 import queue
 import threading
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
+from typing import Any, TypeVar
 
 T = TypeVar("T")
+
+SLICE_ROWS = 1 << 18
+"""About as many rows as a core's cache holds."""
 
 
 def cores() -> int:
@@ -54,3 +58,18 @@ def run_ahead(
         stopped.set()
         room.release()
         pool.shutdown(wait=False, cancel_futures=True)
+
+
+def map_parallel(work: Callable[[int], T], items: range) -> Iterator[T]:
+    """`map` on all cores."""
+    if len(items) == 1:
+        return map(work, items)
+    tasks = (functools.partial(work, item) for item in items)
+    return run_ahead(tasks, threads=cores(), ahead=2 * cores())
+
+
+def map_slices(work: Callable[..., T], *arrays: Any, size: int | None = None) -> Iterator[T]:
+    """`work` on each slice of some arrays of one length, on all cores."""
+    rows = size or SLICE_ROWS
+    starts = range(0, max(len(arrays[0]), 1), rows)
+    return map_parallel(lambda at: work(*(x[at : at + rows] for x in arrays)), starts)

@@ -9,7 +9,7 @@ from jctr.errors import Error, show
 from jctr.metrics import pointwise
 from jctr.metrics.auc import auc
 from jctr.metrics.auc import roc as roc_curve
-from jctr.metrics.pieces import Values
+from jctr.metrics.pointwise import Values
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -14,6 +14,7 @@ from jctr.training.state import Spec, State
 
 _METRICS = {
     "auc": "AUC",
+    "pr_auc": "PR-AUC",
     "logloss": "log loss",
     "normalized_entropy": "normalised entropy",
     "calibration": "calibration",

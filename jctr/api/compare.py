@@ -6,24 +6,24 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import flax.linen as nn
-import numpy as np
 
 from jctr._util.console import note
 from jctr.analysis.comparison import Comparison
-from jctr.api import fit, plan, prepare
+from jctr.api import fit, plan, splits
 from jctr.api.config_files import ConfigLike
-from jctr.api.prepare import Data
+from jctr.api.prepare import prepare
+from jctr.api.splits import Data
 from jctr.config import Config
 from jctr.data.features.config import IdSettings
 from jctr.errors import Error, show
-from jctr.metrics import intervals, pointwise
+from jctr.metrics import intervals
 from jctr.metrics.auc import auc
 from jctr.metrics.intervals import Measured
 from jctr.models import config as model_config
-from jctr.training import evaluation, loop, memory
+from jctr.training import evaluation, memory
+from jctr.training.callbacks import early_stopping
 from jctr.training.callbacks.checkpointer import InMemory
 from jctr.training.state import Spec
-from jctr.training.storage.progress import Progress
 
 Contender = str | nn.Module | Mapping[str, Any]
 """A model's name, a module, or changes to the config."""
@@ -68,9 +68,9 @@ def compare(
         raise Error(f"seeds is {show(seeds)}. It takes 2 or more to see how much a seed matters.")
     if not isinstance(confidence, float) or not 0 < confidence < 1:
         raise Error(f"confidence is {show(confidence)}. Give a share, such as 0.95.")
-    config = prepare.with_paths(config, overrides, given)
+    config = splits.with_paths(config, overrides, given)
     built = {label: _build(config, label, contender) for label, contender in contenders.items()}
-    _, data = fit.prepare(config, **given, model=next(iter(built.values()))[1])
+    _, data = prepare(config, **given, model=next(iter(built.values()))[1])
     if (split := "test" if "test" in data.splits else "valid") not in data.splits:
         raise Error("There are no rows to compare on. Pass test= or valid=, or set data.holdout.")
     plans = {label: _plan_for(data, *own) for label, own in built.items()}
@@ -101,7 +101,7 @@ def _build(shared: Config, label: str, contender: Contender) -> tuple[Config, nn
     if isinstance(contender, nn.Module):
         return shared, contender
     changes = contender if isinstance(contender, Mapping) else {"model": contender}
-    config = prepare.with_paths(shared, changes, {})
+    config = splits.with_paths(shared, changes, {})
     for key in _SHARED:
         if operator.attrgetter(key)(config) != operator.attrgetter(key)(shared):
             raise Error(
@@ -115,9 +115,10 @@ def _plan_for(shared: Data, config: Config, model: nn.Module) -> tuple[Spec, Dat
     """A model's spec and its view of the data. This raises what it can before any training."""
     stated = {"features": shared.config.features, "model": model_config.describe(model)}
     config = plan.with_precision(config.model_copy(update=stated))
+    early_stopping.check_monitor(config.train, ())
     spec = plan.make_spec(config, shared.encoding.schema, model)
     sampled = list(shared.negative_sampling)
-    data = prepare.dataset(config, shared.encoding, spec, shared.splits, sampled=sampled)
+    data = splits.dataset(config, shared.encoding, spec, shared.splits, sampled=sampled)
     spec = plan.sized_for(spec, data, "train")
     memory.check(spec, data.batch_size)
     return spec, data
@@ -132,13 +133,10 @@ def _with_seed(data: Data, offset: int) -> Data:
 
 def _measure(spec: Spec, data: Data, split: str, label: str) -> dict[str, Measured]:
     note(f"{label}, seed {data.config.train.seed}")
-    driver = fit.Driver()
-    spec, state = driver.first_state(spec, data)
-    start = loop.Model(spec, state, Progress(step=int(state.step), start=int(state.step)))
-    spec, state, _ = loop.train(start, data, data.config.train, InMemory(), driver)
-    parts = (scores[:3] for scores in evaluation.score(spec, state, data, split))
-    logits, labels, weights = map(np.concatenate, zip(*parts, strict=True))
-    weights = pointwise.counted(labels, weights, data.negative_sampling.get(split, 1))
+    evaluate = fit.evaluator(data)
+    start = fit.begin(*fit.first_state(spec, data), data, evaluate)
+    best = fit.train_to_best(start, data, evaluate, InMemory())
+    logits, labels, weights = evaluation.accumulate(best.spec, best.state, data, split).columns()
     if auc(logits, labels, weights) is None:
         raise Error(f"The {split} data has only one class, so no AUC. Give rows of both.")
     return {name: measure(logits, labels, weights) for name, measure in _METRICS.items()}

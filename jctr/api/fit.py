@@ -1,8 +1,8 @@
-"""`prepare` and `fit`: a config goes in, and a model comes out."""
+"""`fit`: a config and data go in, and a trained model comes out."""
 
 import contextlib
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,47 +10,30 @@ import flax.linen as nn
 import jax
 import optax
 
+from jctr._util import console
 from jctr._util.console import is_primary, note
-from jctr.api import own_models, plan, run_folder, warm_start
+from jctr.api import own_models, run_folder, warm_start
 from jctr.api.config_files import ConfigLike
-from jctr.api.prepare import SPLITS, Data, Opened, dataset, open_splits, with_paths
+from jctr.api.prepare import assemble, fit_encoding, open_run, summary
 from jctr.api.run import Run
-from jctr.config import Config
-from jctr.data.features.encoding import Encoding
-from jctr.data.loader.cache import Cache, default_folder
-from jctr.data.loader.epoch_plan import WINDOW_ROWS
-from jctr.models import config as models
-from jctr.routing.processes import barrier, bootstrap
-from jctr.training import evaluation, loop, memory
-from jctr.training.callbacks.checkpointer import InMemory, Keeper, OnDisk
-from jctr.training.callbacks.display import describe_metrics
+from jctr.api.splits import Data, Opened, with_paths
+from jctr.metrics import slices
+from jctr.metrics.scores import Metric, checked_metrics
+from jctr.routing.processes import barrier
+from jctr.training import loop, memory
+from jctr.training.callbacks import early_stopping, user
+from jctr.training.callbacks.base import LoopCallback, Position
+from jctr.training.callbacks.checkpointer import Checkpointer, InMemory, OnDisk
+from jctr.training.callbacks.early_stopping import EarlyStopping, LowerOnPlateau
+from jctr.training.callbacks.history import History, TensorBoard
+from jctr.training.callbacks.progress_log import ProgressLog, describe_metrics
+from jctr.training.callbacks.user import Callback
+from jctr.training.evaluation import Evaluator
 from jctr.training.state import Loss, Spec, State
 from jctr.training.step import init
 from jctr.training.storage import checkpoints
 from jctr.training.storage.checkpoints import Manifest
 from jctr.training.storage.progress import Progress
-
-Scores = dict[str, dict[str, Any]]
-"""Metrics by split."""
-
-
-def prepare(
-    config: ConfigLike,
-    *,
-    train: Any = None,
-    valid: Any = None,
-    test: Any = None,
-    overrides: Mapping[str, Any] | None = None,
-    model: nn.Module | None = None,
-    loss: Loss | None = None,
-    optimizer: optax.GradientTransformation | None = None,
-) -> tuple[Spec, Data]:
-    """Fits the feature encoding and plans the tables, for a training loop of one's own.
-
-    It takes the arguments of `fit`, and allocates nothing on a device.
-    """
-    opened, model = open_run(config, overrides, model, train=train, valid=valid, test=test)
-    return _assemble(opened, _fit_encoding(opened), model, loss=loss, transformation=optimizer)
 
 
 def fit(
@@ -63,6 +46,9 @@ def fit(
     model: nn.Module | None = None,
     loss: Loss | None = None,
     optimizer: optax.GradientTransformation | None = None,
+    callbacks: Sequence[Callback] = (),
+    metrics: Mapping[str, Metric] | None = None,
+    verbose: bool = True,
 ) -> Run:
     """Trains a model, and returns the best one by validation.
 
@@ -78,43 +64,45 @@ def fit(
         model: A Linen module with `__call__(features, *, train) -> logits`.
         loss: A function from logits and labels to each row's loss. The default is log loss.
         optimizer: An Optax transformation for the dense weights, in place of the named one.
+        callbacks: Instances of `Callback`, which follow the run and may end it.
+        metrics: By name, functions from the labels, probabilities and weights of a whole split to
+            a number. If `train.monitor` names one, a higher value is better.
+        verbose: False prints nothing but warnings.
     """
-    opened, model = open_run(config, overrides, model, train=train, valid=valid, test=test)
-    return fit_opened(opened, model, Driver(), loss=loss, transformation=optimizer)
+    callbacks, own = user.checked(callbacks), checked_metrics(metrics)
+    given = {"train": train, "valid": valid, "test": test}
+    early_stopping.check_monitor((settings := with_paths(config, overrides, given)).train, own)
+    with console.verbosity(verbose):
+        run = fit_opened(
+            *open_run(settings, None, model, **given),
+            callbacks=[user.Adapter(callback) for callback in callbacks],
+            metrics=own,
+            loss=loss,
+            transformation=optimizer,
+        )
+    for callback in callbacks:
+        callback.on_end(run)
+    return run
 
 
-class Driver(loop.Watcher):
-    """Lets another front end decide how a run starts, and follow it."""
-
-    def first_state(self, spec: Spec, data: Data) -> tuple[Spec, State]:
-        config, state = data.config, init(spec, jax.random.key(data.config.train.seed))
-        if config.train.warm_start is None:
-            return spec, state
-        return warm_start.carry(config, spec, state, data.encoding.schema)
-
-    def starting(self, data: Data, progress: Progress) -> None:
-        """Called just before the first step that this process takes."""
+def first_state(spec: Spec, data: Data) -> tuple[Spec, State]:
+    """Random weights, or those of `train.warm_start`."""
+    config, state = data.config, init(spec, jax.random.key(data.config.train.seed))
+    if config.train.warm_start is None:
+        return spec, state
+    return warm_start.carry(config, spec, state, data.encoding.schema)
 
 
-def join_job(config: Config) -> None:
-    mesh = config.mesh
-    bootstrap(coordinator=mesh.coordinator, processes=mesh.processes, rank=mesh.rank)
-
-
-def open_run(
-    config: ConfigLike, overrides: Mapping[str, Any] | None, model: nn.Module | None, **given: Any
-) -> tuple[Opened, nn.Module]:
-    """The config with nothing left to guess, its data and its model."""
-    config = with_paths(config, overrides, given)
-    join_job(config)
-    model = models.build(config.model) if model is None else model
-    config = plan.with_precision(config).model_copy(update={"model": models.describe(model)})
-    if config.train.warm_start is not None:
-        config = warm_start.aligned(config)
-    return open_splits(config, given), model
-
-
-def fit_opened(opened: Opened, model: nn.Module, driver: Driver, **own: Any) -> Run:
+def fit_opened(
+    opened: Opened,
+    model: nn.Module,
+    *,
+    first_state: Callable[[Spec, Data], tuple[Spec, State]] = first_state,
+    callbacks: Sequence[LoopCallback] = (),
+    metrics: Mapping[str, Metric] | None = None,
+    **own: Any,
+) -> Run:
+    """Starts a run, resumes it, or finds it finished. `own` may hold a loss or an optimizer."""
     config = opened.config
     folder = Path(config.output) if config.output else None
     with run_folder.claimed(folder) if folder and is_primary() else contextlib.nullcontext():
@@ -123,52 +111,84 @@ def fit_opened(opened: Opened, model: nn.Module, driver: Driver, **own: Any) -> 
         if folder and stored:
             encoding = checkpoints.read_encoding(folder / "checkpoints" / str(stored.progress.step))
         else:
-            encoding = _fit_encoding(opened)
-        spec, data = _assemble(opened, encoding, model, **own)
+            encoding = fit_encoding(opened)
+        spec, data = assemble(opened, encoding, model, **own)
         note(summary(spec, data, memory.check(spec, data.batch_size)))
+        evaluate = evaluator(data, metrics)
 
         settings = config.model_dump(mode="json")
         manifest = Manifest(config=settings, fingerprints=prints, encoding=encoding.schema)
-        keeper = OnDisk(folder, manifest, encoding) if folder else InMemory()
-        if folder and stored and loop.finished(config.train, data, stored.progress):
+        checkpointer = OnDisk(folder, config.train, manifest, encoding) if folder else InMemory()
+        if folder and stored and _finished(data, stored.progress):
             note(f"This run has already finished, at step {stored.progress.step:,}.")
+            best = Position(*checkpointer.load(spec, stored.kept_step), stored.progress)
             known = run_folder.read_metrics(folder)
-            best = loop.Model(*keeper.load(spec, stored.kept_step), stored.progress)
+            if metrics:  # they may be new, or changed
+                known.pop("valid", None)
         else:
             _read_through(data, ["test"] if opened.held_out else ["valid", "test"])
-            best = _train(spec, data, keeper, stored, driver)
+            if stored:
+                note(f"Resuming from step {stored.progress.step:,}.")
+                start = Position(*checkpointer.load(spec, stored.progress.step), stored.progress)
+            else:
+                start = begin(*first_state(spec, data), data, evaluate)
+            if folder:
+                _begin_folder(folder, data, fresh=stored is None)
+                callbacks = History(folder), TensorBoard(folder), *callbacks
+            best = train_to_best(start, data, evaluate, checkpointer, callbacks)
             known = _recorded_scores(best)
-        scores = _final_scores(best, data, known, opened.best_possible_auc)
+        scores = _final_scores(best, evaluate, known, opened.best_possible_auc)
         if folder and is_primary():
             run_folder.write_metrics(folder, scores)
     run = Run.from_state(best.spec, data, best.state)
     return dataclasses.replace(run, metrics=scores, history=best.progress.history, folder=folder)
 
 
-def _fit_encoding(opened: Opened) -> Encoding:
-    config = opened.config
-    earlier = None if config.train.warm_start is None else warm_start.earlier_encoding(config)
-    return plan.fit(config, opened.splits["train"], earlier)
+def evaluator(data: Data, own: Mapping[str, Metric] | None = None) -> Evaluator:
+    settings, missing = data.config.train, data.encoding.schema.missing
+    groups = {
+        split: slices.read_groups(source, settings.group, missing)
+        for split, source in data.splits.items()
+        if settings.group is not None and split != "train"
+    }
+    return Evaluator(data, settings.mode == "validation", own or {}, groups)
 
 
-def _assemble(
-    opened: Opened, encoding: Encoding, model: nn.Module, **own: Any
-) -> tuple[Spec, Data]:
-    spec = plan.make_spec(opened.config, encoding.schema, model, **own)
-    sampled = ("train", "valid") if opened.held_out else ("train",)
-    data = dataset(opened.config, encoding, spec, opened.splits, sampled=sampled)
-    data = dataclasses.replace(data, cache=_cache(data))
-    return plan.sized_for(spec, data, "train"), data
+def begin(spec: Spec, state: State, data: Data, evaluate: Evaluator) -> Position:
+    step, before = int(state.step), None
+    if data.config.train.score_first and data.config.train.warm_start is not None:
+        earlier = dataclasses.replace(spec, logit_offset=warm_start.logit_offset(data.config))
+        in_order = Evaluator(dataclasses.replace(data, seed=None), own=evaluate.own)
+        before = in_order(earlier, state, "train")
+        note(f"Before training on it, the new data scores {describe_metrics(before)}")
+    return Position(spec, state, Progress(step=step, start=step, before=before))
 
 
-def _cache(data: Data) -> Cache | None:
-    settings, train = data.config.data, data.splits["train"]
-    wanted = bool(data.config.output) if settings.cache is None else settings.cache
-    # Small data stays in memory, and formats that state their features are quick to read.
-    if not wanted or not settings.train or train.rows <= WINDOW_ROWS or train.files[0].features:
-        return None
-    root = default_folder() if wanted is True else Path(wanted)
-    return Cache.open(root, train, settings, data.encoding)
+def train_to_best(
+    start: Position,
+    data: Data,
+    evaluate: Evaluator,
+    checkpointer: Checkpointer,
+    callbacks: Sequence[LoopCallback] = (),
+) -> Position:
+    """The end of a run, with its best model by validation, or else its last. This donates."""
+    config = data.config.train
+    log = ProgressLog(config, list(evaluate.own))
+    callbacks = EarlyStopping(config), LowerOnPlateau(), log, *callbacks, checkpointer
+    return checkpointer.best(loop.train(start, data, config, evaluate, callbacks))
+
+
+def _finished(data: Data, progress: Progress) -> bool:
+    config = data.config.train
+    last = loop.last_step(config, data, progress)
+    return progress.stopped or progress.step >= last or early_stopping.stalled(config, progress)
+
+
+def _begin_folder(folder: Path, data: Data, *, fresh: bool) -> None:
+    barrier()  # every process has read the folder before one changes it
+    if is_primary():
+        run_folder.begin(folder, data.config, fresh=fresh)
+        own_models.remember(data.config.model.name)
 
 
 def _read_through(data: Data, splits: Sequence[str]) -> None:
@@ -182,64 +202,20 @@ def _read_through(data: Data, splits: Sequence[str]) -> None:
             pass
 
 
-def _train(
-    spec: Spec, data: Data, keeper: Keeper, stored: Manifest | None, driver: Driver
-) -> loop.Model:
-    """Starts a run, or resumes it."""
-    if stored is None:
-        start = _begin(*driver.first_state(spec, data), data)
-    else:
-        note(f"Resuming from step {stored.progress.step:,}.")
-        start = loop.Model(*keeper.load(spec, stored.progress.step), stored.progress)
-    if isinstance(keeper, OnDisk):
-        barrier()  # every process has read the folder before one changes it
-        if is_primary():
-            run_folder.begin(keeper.folder, data.config, fresh=stored is None)
-            own_models.remember(data.config.model.name)
-        keeper.log(start.progress)
-    driver.starting(data, start.progress)
-    return loop.train(start, data, data.config.train, keeper, driver)
-
-
-def _begin(spec: Spec, state: State, data: Data) -> loop.Model:
-    step, before = int(state.step), None
-    if data.config.train.score_first and data.config.train.warm_start is not None:
-        earlier = dataclasses.replace(spec, logit_offset=warm_start.logit_offset(data.config))
-        before = evaluation.evaluate(earlier, state, dataclasses.replace(data, seed=None), "train")
-        note(f"Before training on it, the new data scores {describe_metrics(before)}")
-    return loop.Model(spec, state, Progress(step=step, start=step, before=before))
-
-
-def _recorded_scores(best: loop.Model) -> Scores:
+def _recorded_scores(best: Position) -> dict[str, Any]:
     by_step = {record["step"]: record.get("valid") for record in best.progress.history}
     return {"valid": dict(valid)} if (valid := by_step.get(int(best.state.step))) else {}
 
 
 def _final_scores(
-    best: loop.Model, data: Data, known: Scores, ceilings: Mapping[str, float | None]
-) -> Scores:
-    """Adds to the `known` scores. The test data may have changed, so it is always scored."""
-    spec, state, progress = best
-    scores = ({"before": progress.before} if progress.before else {}) | known
-    with_loss = data.config.train.mode == "validation"
-    for split in ("test",) if "valid" in known else ("valid", "test"):
-        if split in data.splits:
-            scores[split] = evaluation.evaluate(spec, state, data, split, with_loss=with_loss)
+    best: Position, evaluate: Evaluator, known: dict[str, Any], ceilings: Mapping[str, float | None]
+) -> dict[str, Any]:
+    """Adds to the `known` metrics by split. Test data may have changed, so it is always scored."""
+    scores = ({"before": best.progress.before} if best.progress.before else {}) | known
+    whole = {"pr_auc", *evaluate.own} <= known.get("valid", {}).keys()
+    for split in ("test",) if whole else ("valid", "test"):
+        if split in evaluate.data.splits:
+            scores[split] = evaluate(best.spec, best.state, split)
     for split in scores.keys() & ceilings.keys():
         scores[split]["best_possible_auc"] = ceilings[split]
     return scores
-
-
-def summary(spec: Spec, data: Data, needs: memory.Needs) -> str:
-    layout = spec.layout
-    rows = ", ".join(f"{data.rows(split):,} {split}" for split in SPLITS if split in data.splits)
-    nodes, local = layout.mesh.devices.shape
-    devices = layout.mesh.devices.flat[0].device_kind
-    if layout.mesh.size > 1:
-        devices = f"{nodes} x {local} {devices}, route {layout.route}"
-    sizes = {placed.table.name: placed.table.rows for s in layout.stacks for placed in s.placed}
-    return (
-        f"Rows: {rows}. {data.config.model.name} with {needs.dense_weights:,} dense weights and "
-        f"{sum(sizes.values()):,} table rows, in "
-        f"{layout.dtype} on {devices}{' with Triton kernels' if layout.kernel_capability else ''}."
-    )

@@ -14,23 +14,23 @@ import pyarrow as pa
 from jctr._util.console import note
 from jctr._util.paths import user_path
 from jctr.analysis import embeddings, plots, summary
-from jctr.api import own_models, plan, prepare, run_folder
+from jctr.api import own_models, plan, run_folder
 from jctr.api.config_files import load_config
-from jctr.api.prepare import Data
+from jctr.api.splits import Data, dataset
 from jctr.config import Config
 from jctr.data.config import DataConfig
 from jctr.data.features.encoding import Encoding
 from jctr.data.io.source import Source
 from jctr.errors import Error
-from jctr.metrics import pointwise
+from jctr.metrics.scores import Scores
 from jctr.models import config as models
 from jctr.routing.processes import from_all_processes
 from jctr.serving import export, predictor
 from jctr.serving.folder import ExportManifest, Format, is_export
 from jctr.serving.predictor import Predictor
-from jctr.serving.scorer import Scored, Scorer
+from jctr.serving.scorer import Scorer
 from jctr.training import evaluation
-from jctr.training.callbacks import display
+from jctr.training.callbacks import progress_log
 from jctr.training.state import Spec, State
 from jctr.training.storage import checkpoints, snapshot, to_static
 
@@ -70,10 +70,10 @@ class Run(Scorer):
 
     def predict(self, data: Any) -> np.ndarray:
         """The click probability of each row, in order. No label is needed."""
-        scored, unseen = self._collect(self._open(data, labelled=False), labelled=False)
+        probabilities, unseen = self._predict(data)
         if unseen:
-            note(display.describe_unseen(unseen))
-        return pointwise.probabilities(scored[0])
+            note(progress_log.describe_unseen(unseen))
+        return probabilities
 
     def export(self, folder: str | os.PathLike[str], *, format: Format = "jax") -> Path:
         """Writes a folder that `jctr.load` scores with, needing neither config nor model class.
@@ -139,13 +139,12 @@ class Run(Scorer):
     def _files(self) -> DataConfig:
         return self.config.data
 
-    def _score(self, source: Source, *, labelled: bool) -> Iterator[Scored]:
+    def _score(self, source: Source, *, labelled: bool) -> Iterator[Scores]:
         splits = {"given": source}
-        rows = prepare.dataset(self.config, self._encoding, self.spec, splits, labelled=labelled)
+        rows = dataset(self.config, self._encoding, self.spec, splits, labelled=labelled)
         sized = any(stack.capacities[0] for stack in self.spec.layout.stacks)
         spec = self.spec if sized else plan.sized_for(self.spec, rows, "given")
-        for scores in evaluation.score(spec, self.state, rows, "given"):
-            yield Scored(scores.logits, scores.labels, scores.weights, scores.unseen)
+        return evaluation.score(spec, self.state, rows, "given")
 
     def _totals(self, counts: np.ndarray) -> np.ndarray:
         return from_all_processes(counts).sum(axis=0)

@@ -15,12 +15,12 @@ from jctr.api.config_files import to_yaml
 from jctr.config import Config
 from jctr.errors import Error, show
 from jctr.serving.folder import is_export
-from jctr.training.callbacks import tensorboard
+from jctr.training.callbacks.history import EVENTS
 from jctr.training.storage import checkpoints
 from jctr.training.storage.checkpoints import Manifest
 
 _MARK = "# The settings of a jctr run, with every default.\n"
-_FILES = "config.yaml", "history.jsonl", "metrics.json", "checkpoints", tensorboard.FILE_NAME
+_FILES = "config.yaml", "history.jsonl", "metrics.json", "checkpoints", EVENTS
 _MAY_DIFFER = (
     *("data.train", "data.valid", "data.test"),  # their contents are compared instead
     *("train.epochs", "train.steps", "train.patience", "train.eval_every"),

@@ -15,7 +15,7 @@ import typer
 from jctr._util.atomic import atomic_file
 from jctr._util.console import note
 from jctr._util.paths import user_path
-from jctr.api.prepare import SPLITS
+from jctr.api.splits import SPLITS
 from jctr.data.config import DataConfig, RawLayout
 from jctr.data.io import readers
 from jctr.data.io.hugectr import sample_writers

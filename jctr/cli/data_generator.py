@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
-from jctr._util.console import note
+from jctr._util.console import note, warn
 from jctr.data.io.hugectr.sample_writers import ROWS_PER_FILE
 from jctr.errors import Error
 from jctr.hugectr import generator, parsing
@@ -57,7 +57,7 @@ def positive(text: str) -> int:
 def _generate(given: argparse.Namespace) -> None:
     config, warnings = parsing.load(given.config)
     for warning in warnings:
-        note(f"warning: {warning}")
+        warn(warning)
     form, draw = config.data.format, {"tail": given.long_tail, "seed": given.seed % 2**64}
     counts: dict[str, Any] = {
         "files": given.files or given.file_count or _FILES,

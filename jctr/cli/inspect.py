@@ -6,8 +6,8 @@ import jax
 import jax.extend
 
 from jctr.analysis import arithmetic
-from jctr.api import fit
 from jctr.api.config_files import load_config, parse_overrides
+from jctr.api.prepare import prepare, summary
 from jctr.cli._columns import aligned
 from jctr.cli.train import ConfigName, Overrides
 from jctr.embedding import traffic
@@ -21,9 +21,9 @@ def inspect(config: ConfigName, overrides: Overrides = None) -> None:
     """Show a config's tables, arithmetic, memory and traffic, on any mesh, allocating nothing."""
     settings = load_config(config, parse_overrides(overrides or ()))
     present = _provide_devices(settings.mesh)
-    spec, data = fit.prepare(settings, overrides={"mesh": {}} | _shape(settings.mesh))
+    spec, data = prepare(settings, overrides={"mesh": {}} | _shape(settings.mesh))
     layout, needs = spec.layout, memory.needs(spec, data.batch_size)
-    print(fit.summary(spec, data, needs))
+    print(summary(spec, data, needs))
     print("\nTables:", aligned(_table_rows(layout), labels=4), sep="\n")
     heading = "layer", "kind", "level", "runs as"
     print("\nArithmetic:", aligned([heading, *arithmetic.by_layer(spec)], labels=4), sep="\n")

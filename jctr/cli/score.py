@@ -13,7 +13,7 @@ from jctr.api.config_files import parse_overrides
 from jctr.api.run import load
 from jctr.cli._columns import aligned
 from jctr.cli.train import Overrides
-from jctr.training.callbacks.display import describe_metrics, describe_unseen
+from jctr.training.callbacks.progress_log import describe_metrics, describe_unseen
 
 ModelFolder = Annotated[Path, typer.Argument(help="A run's folder, or an export.")]
 DataPath = Annotated[str, typer.Argument(help="A file, folder or glob.")]
@@ -35,7 +35,8 @@ def evaluate(
     if as_json:
         print(json.dumps(metrics))
         return
-    print(f"{describe_metrics(metrics)}  rows {metrics['rows']:,}")
+    overall = {key: value for key, value in metrics.items() if key != "grouped_auc"}
+    print(f"{describe_metrics(overall)}  rows {metrics['rows']:,}")
     if group is not None:
         print(f"grouped AUC {number(metrics['grouped_auc'])}  groups {metrics['groups']:,}")
     if by is not None:

@@ -10,14 +10,16 @@ import numpy as np
 import typer
 
 from jctr._util.console import is_primary, note
-from jctr.api import fit, run_folder
+from jctr.api import run_folder
 from jctr.api.config_files import load_config, parse_overrides
+from jctr.api.fit import fit
+from jctr.api.prepare import join_job
 from jctr.api.run import Run
 from jctr.config import Config
 from jctr.hugectr import training as hugectr
 from jctr.kernels.store import use_compilation_cache
 from jctr.routing.processes import from_all_processes
-from jctr.training.callbacks.display import describe_metrics
+from jctr.training.callbacks.progress_log import describe_metrics
 
 ConfigName = Annotated[str, typer.Argument(help="A config file, or demo, criteo or avazu.")]
 Overrides = Annotated[
@@ -32,7 +34,7 @@ def train(config: ConfigName, overrides: Overrides = None) -> None:
         run = train_hugectr(config, overrides or ())
     else:
         with _with_folder(load_config(config, parse_overrides(overrides or ()))) as settings:
-            run = fit.fit(settings)
+            run = fit(settings)
     if is_primary():
         for split, metrics in run.metrics.items():
             print(f"{split:5}  {describe_metrics(metrics)}")
@@ -49,7 +51,7 @@ def train_hugectr(path: str, overrides: Sequence[str]) -> Run:
 @contextlib.contextmanager
 def _with_folder(config: Config) -> Iterator[Config]:
     """Joins the job, and yields `config` with a new folder under `runs/` if it names none."""
-    fit.join_job(config)
+    join_job(config)
     if jax.default_backend() == "gpu":  # a CPU's programs are quick to make, and suit only that CPU
         use_compilation_cache()
     made = None

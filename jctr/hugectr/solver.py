@@ -3,64 +3,78 @@
 HugeCTR numbers its iterations from 0, so iteration i is step i + 1.
 """
 
+import contextlib
 import dataclasses
+import math
 import time
+from collections.abc import Iterator
 from pathlib import Path
 
 from jctr._util.console import is_primary
-from jctr.api.fit import Driver
-from jctr.api.prepare import Data
+from jctr.api import fit
+from jctr.api.splits import Data
+from jctr.data.loader.dataset import Dataset
 from jctr.hugectr import log, model_files
 from jctr.hugectr.config import Config
+from jctr.metrics.auc import auc
+from jctr.metrics.scores import Accumulator
 from jctr.training import evaluation, growth, interval, loop
+from jctr.training.callbacks.base import LoopCallback, Position
+from jctr.training.config import TrainConfig
 from jctr.training.state import Info, Spec, State
 from jctr.training.storage import snapshot
 from jctr.training.storage.progress import Progress
 
 
-class Solver(Driver):
-    def __init__(self, config: Config, started: float) -> None:
-        self.config, self.started = config, started
+def first_state(config: Config, spec: Spec, data: Data) -> tuple[Spec, State]:
+    """A run's usual first state, with the weights of any model files that the solver names."""
+    (spec, state), solver = fit.first_state(spec, data), config.solver
+    if not solver.dense_model_file and not solver.sparse_model_file:
+        return spec, state
+    arrays = snapshot.take(spec, state)
+    growth.release(state)
+    if solver.dense_model_file:
+        log.line(f"Loading dense model: {solver.dense_model_file}")
+        arrays |= model_files.read_dense(config, Path(solver.dense_model_file))
+    for embedding, path in zip(config.embeddings, solver.sparse_model_file, strict=False):
+        log.line(f"Loading sparse model: {path}")
+        arrays |= model_files.read_sparse(config, embedding, Path(path), arrays)
+    return snapshot.restore(spec, arrays, "The model files")
 
-    def first_state(self, spec: Spec, data: Data) -> tuple[Spec, State]:
-        spec, state = super().first_state(spec, data)
-        config, solver = self.config, self.config.solver
-        if not solver.dense_model_file and not solver.sparse_model_file:
-            return spec, state
-        arrays = snapshot.take(spec, state)
-        growth.release(state)
-        if solver.dense_model_file:
-            log.line(f"Loading dense model: {solver.dense_model_file}")
-            arrays |= model_files.read_dense(config, Path(solver.dense_model_file))
-        for embedding, path in zip(config.embeddings, solver.sparse_model_file, strict=False):
-            log.line(f"Loading sparse model: {path}")
-            arrays |= model_files.read_sparse(config, embedding, Path(path), arrays)
-        return snapshot.restore(spec, arrays, "The model files")
 
-    def starting(self, data: Data, progress: Progress) -> None:
+@dataclasses.dataclass
+class SolverCallback(LoopCallback):
+    config: Config
+    train: TrainConfig
+    started: float
+
+    @contextlib.contextmanager
+    def following(self, start: Position, data: Dataset) -> Iterator[None]:
         self.data = dataclasses.replace(data, batch_size=self.config.solver.batchsize_eval)
-        self.last = loop.last_step(data.config.train, data, progress)
+        self.last = loop.last_step(self.train, data, start.progress)
         log.event(self.started, "init_end")
         log.event(self.started, "run_start")
         log.line("HugeCTR training start:")
         log.event(self.started, "train_epoch_start", 0)
         self.run_started = self.shown_at = time.monotonic()
+        yield
 
-    def next_pause(self, step: int) -> int:
+    def next_pause(self, progress: Progress) -> int:
         solver = self.config.solver
         intervals = [n for n in (solver.snapshot, solver.eval_interval) if n]
-        return min(n * (max(step - 1, 0) // n + 1) for n in intervals) + 1
+        return min(n * (max(progress.step - 1, 0) // n + 1) for n in intervals) + 1
 
-    def stepped(self, step: int, info: Info) -> None:
+    def on_step(self, step: int, info: Info) -> bool:
         if _due(step, display := self.config.solver.display):
             seconds, self.shown_at = time.monotonic() - self.shown_at, time.monotonic()
             log.info(
                 f"Iter: {step - 1} Time({display} iters): {seconds:f}s Loss: {info.loss:f} "
                 f"lr:{info.learning_rate:f}"
             )
+        return False
 
-    def paused(self, spec: Spec, state: State, step: int) -> bool:
-        solver = self.config.solver
+    def on_pause(self, at: Position) -> Position:
+        solver, spec, state, step = self.config.solver, at.spec, at.state, at.progress.step
         if saved := _due(step, solver.snapshot):
             self._save(spec, state, step - 1)
         evaluates = _due(step, solver.eval_interval) and solver.eval_batches
@@ -70,7 +84,7 @@ class Solver(Driver):
         if step == self.last or reached:
             log.event(self.started, "train_epoch_end", 1)
             log.event(self.started, "run_stop")
-        return reached
+        return at._replace(ending=True).with_progress(stopped=True) if reached else at
 
     def _save(self, spec: Spec, state: State, label: int) -> None:
         interval.check_finite(state, int(state.step))
@@ -82,16 +96,16 @@ class Solver(Driver):
         """Prints the metrics of the next batches, and says whether the target is reached."""
         solver, share, began = self.config.solver, iteration / self.last, time.monotonic()
         log.event(self.started, "eval_start", share)
-        runs = self._next_batches(iteration // solver.eval_interval - 1)
-        scores = (s for run in runs for s in evaluation.score(spec, state, self.data, "valid", run))
-        found = evaluation.summarise(spec, state, scores, with_loss=True)
+        total = Accumulator()
+        for run in self._next_batches(iteration // solver.eval_interval - 1):
+            total.merge(evaluation.accumulate(spec, state, self.data, "valid", run))
         if (target := solver.auc_threshold) is not None:
-            auc = float("nan") if found["auc"] is None else found["auc"]
-            log.info(f"Evaluation, AUC: {auc:f}")
-            log.event(self.started, "eval_accuracy", auc, share, iteration)
+            area = math.nan if (found := auc(*total.columns())) is None else found
+            log.info(f"Evaluation, AUC: {area:f}")
+            log.event(self.started, "eval_accuracy", area, share, iteration)
         if "AverageLoss" in solver.eval_metrics:
-            log.info(f"Evaluation, AverageLoss: {found['average_loss']:f}")
-        if reached := target is not None and auc >= target:
+            log.info(f"Evaluation, AverageLoss: {evaluation.average_loss(spec, state, total):f}")
+        if reached := target is not None and area >= target:
             samples, seconds = (
                 (iteration + 1) * solver.batchsize,
                 time.monotonic() - self.run_started,

@@ -1,24 +1,26 @@
 """Trains under a HugeCTR config."""
 
 import dataclasses
+import functools
 import time
 from collections.abc import Mapping
 from typing import Any
 
 import jax
 
-from jctr._util.console import note
+from jctr._util.console import note, warn
 from jctr.api import fit
 from jctr.api.config_files import load_config, read_json
-from jctr.api.prepare import Opened
+from jctr.api.prepare import open_run
 from jctr.api.run import Run
+from jctr.api.splits import Opened
 from jctr.config import Config as NativeConfig
 from jctr.config import FeaturesConfig
 from jctr.data.io import cells
 from jctr.errors import Error
 from jctr.hugectr import log, parsing, translation
 from jctr.hugectr.config import Config
-from jctr.hugectr.solver import Solver
+from jctr.hugectr.solver import SolverCallback, first_state
 
 _OWN_SECTIONS = "train", "mesh", "precision", "output", "overwrite"
 """Overrides of these go to jctr's config, and all others to the JSON."""
@@ -45,7 +47,7 @@ def load(path: str, overrides: Mapping[str, Any]) -> Job:
     own = {key: value for key, value in overrides.items() if key.split(".")[0] in _OWN_SECTIONS}
     config, warnings = parsing.load(path, {k: v for k, v in overrides.items() if k not in own})
     for warning in warnings:
-        note(f"warning: {warning}")
+        warn(warning)
     if config.solver.max_iter == 0:
         raise Error(f"{path}: solver.max_iter is 0, so there is nothing to do. Give 1 or more.")
     settings = translation.native(config, seed=(config.solver.seed or 0) % 2**32)
@@ -59,11 +61,16 @@ def train(job: Job) -> Run:
     log.line(f"Config file: {job.path}")
     if solver.mixed_precision:
         log.line(f"Mixed Precision training with scaler: {solver.mixed_precision} is enabled.")
-    opened, model = fit.open_run(_on_devices(job), None, None)
+    opened, model = open_run(_on_devices(job), None, None)
     mesh = opened.config.mesh
     for device in jax.local_devices()[: mesh.local]:
         log.line(f"Device {device.id}: {device.device_kind}")
-    return fit.fit_opened(_with_lists(opened, job.config), model, Solver(job.config, started))
+    return fit.fit_opened(
+        _with_lists(opened, job.config),
+        model,
+        first_state=functools.partial(first_state, job.config),
+        callbacks=[SolverCallback(job.config, opened.config.train, started)],
+    )
 
 
 def _on_devices(job: Job) -> NativeConfig:

@@ -1,30 +1,75 @@
-"""The metrics that depend on the order of the scores: exact, weighted AUC and the ROC curve."""
+"""The metrics that depend on the order of the scores: exact, weighted AUC and PR-AUC.
+
+All of them are sums over `Ranks`. What else is here finds those quickly for many rows.
+"""
 
 import functools
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
 from jctr._util import threads
 from jctr._util.loops import compiled
-from jctr.metrics import pieces
-from jctr.metrics.pieces import Values
+from jctr.metrics.pointwise import Values
+
+
+class Ranks(NamedTuple):
+    """For some ascending scores, the weight of the clicks and other rows at and below each."""
+
+    scores: Values
+    clicks: Values
+    others: Values
+    clicks_below: Values
+    others_below: Values
+
+    @property
+    def beaten(self) -> Values:
+        """The other rows that a click with this score outscores. A tie counts half."""
+        return self.others_below + self.others / 2
+
+
+class _Split(NamedTuple):
+    """All rows' weight, and the ranks of the clicks in parts that threads can share."""
+
+    clicks: float
+    others: float
+    parts: int
+    ranks_in: Callable[[int], Ranks]
+
+
+def ranks(scores: Values, labels: Values, weights: Values) -> Ranks:
+    """Those of every distinct score."""
+    order = np.argsort(scores)
+    scores, labels, weights = scores[order], labels[order], weights[order].astype(np.float64)
+    starts = np.flatnonzero(np.append(True, scores[1:] != scores[:-1])[: len(scores)])
+    clicks, others = (np.add.reduceat(weights * part, starts) for part in (labels, 1 - labels))
+    return Ranks(scores[starts], clicks, others, *(np.cumsum(x) - x for x in (clicks, others)))
+
+
+def areas(scores: Values, labels: Values, weights: Values) -> dict[str, float | None]:
+    """`auc`, the chance that a click outscores a non-click, and `pr_auc`, the average precision.
+
+    With one class, both are None.
+    """
+    unweighted = all(threads.map_slices(_is_unweighted, labels, weights))
+    split = _split_unweighted if unweighted else _split_weighted
+    clicks, others, parts, ranks_in = split(scores, labels, weights)
+    if not (clicks and others):
+        return {"auc": None, "pr_auc": None}
+
+    def sums(part: int) -> tuple[float, float]:
+        own = ranks_in(part)
+        true, false = clicks - own.clicks_below, others - own.others_below
+        precision = true / np.where(own.clicks > 0, true + false, 1)
+        return (own.clicks * own.beaten).sum(), (own.clicks * precision).sum()
+
+    wins, precise = np.sum(list(threads.map_parallel(sums, range(parts))), axis=0)
+    return {"auc": float(wins / (clicks * others)), "pr_auc": float(precise / clicks)}
 
 
 def auc(scores: Values, labels: Values, weights: Values) -> float | None:
-    """The chance that a click outscores a non-click, a tie counting half. None with one class."""
-    if not all(pieces.each(_alike, labels, weights)):
-        return _weighted_auc(scores, labels, weights)
-    # With nothing to carry along, the scores themselves can be sorted, which is far quicker.
-    parts = pieces.each(lambda some, clicked: some[clicked == 1], scores, labels)
-    (clicks := np.concatenate(list(parts))).sort()
-
-    def beaten(some: Values, clicked: Values) -> int:
-        (others := some[clicked == 0]).sort()
-        return _half_wins(clicks, others)
-
-    size = max(-(-len(scores) // threads.cores()), pieces.ROWS)
-    pairs = len(clicks) * (len(scores) - len(clicks))
-    return sum(pieces.each(beaten, scores, labels, size=size)) / (2 * pairs) if pairs else None
+    return areas(scores, labels, weights)["auc"]
 
 
 def grouped_auc(
@@ -34,15 +79,12 @@ def grouped_auc(
 
     A group with one class has no AUC, and is left out.
     """
-    order = np.lexsort((scores, groups))
-    groups, weights = groups[order], weights[order].astype(np.float64)
-    new_group = _differs_from_last(groups)
-    starts = np.flatnonzero(new_group | _differs_from_last(scores[order]))
-    clicks = np.add.reduceat(weights * labels[order], starts)
-    others = np.add.reduceat(weights * (1 - labels[order]), starts)
-    group, before = np.cumsum(new_group[starts]) - 1, np.cumsum(others) - others
-    below = before - before[new_group[starts]][group] + others / 2
-    wins, clicks, others = (np.bincount(group, x) for x in (clicks * below, clicks, others))
+    group, place = (np.unique(x, return_inverse=True)[1] for x in (groups, scores))
+    found = ranks(group * len(scores) + place, labels, weights)  # by group, and then by score
+    group = found.scores // len(scores)
+    beaten = found.beaten - found.others_below[np.searchsorted(group, group)]
+    sums = found.clicks * beaten, found.clicks, found.others
+    wins, clicks, others = (np.bincount(group, x) for x in sums)
     if not (both := (clicks > 0) & (others > 0)).any():
         return None, 0
     aucs, sizes = wins[both] / (clicks * others)[both], (clicks + others)[both]
@@ -51,47 +93,78 @@ def grouped_auc(
 
 def roc(scores: Values, labels: Values, weights: Values) -> tuple[Values, Values]:
     """The shares of non-clicks and of clicks above each threshold, from (0, 0) to (1, 1)."""
-    clicks, others = _by_score(scores, labels, weights)
-    false, true = (np.append(0, np.cumsum(x[::-1])) for x in (others, clicks))
+    found = ranks(scores, labels, weights)
+    false, true = (np.append(0, np.cumsum(x[::-1])) for x in (found.others, found.clicks))
     return false / false[-1], true / true[-1]
 
 
-def _alike(labels: Values, weights: Values) -> bool:
+def _is_unweighted(labels: Values, weights: Values) -> bool:
     return bool(((weights == 1) & ((labels == 0) | (labels == 1))).all())
 
 
+def _split_unweighted(scores: Values, labels: Values, _: Values) -> _Split:
+    """With nothing to carry along, the scores themselves can be sorted, which is far quicker."""
+
+    def sorted_classes(some: Values, clicked: Values) -> tuple[Values, Values]:
+        (others := some[clicked == 0]).sort()
+        return some[clicked == 1], others
+
+    size = max(-(-len(scores) // threads.cores()), threads.SLICE_ROWS)
+    some, others = zip(*threads.map_slices(sorted_classes, scores, labels, size=size), strict=True)
+    (clicks := np.concatenate(some)).sort()
+    size = threads.SLICE_ROWS // 8
+
+    def ranks_in(part: int) -> Ranks:
+        own = clicks[part * size :][:size]
+        below, tied = functools.reduce(np.add, (_count_below(own, each) for each in others))
+        return Ranks(own, np.ones(len(own)), tied, _count_below(own, clicks)[0], below)
+
+    return _Split(len(clicks), len(scores) - len(clicks), -(-len(clicks) // size), ranks_in)
+
+
 @compiled
-def _half_wins(clicks: np.ndarray, others: np.ndarray) -> int:
-    """Over all pairs from two sorted arrays, 2 for each that the click wins and 1 for a tie."""
-    below = up_to = total = 0
-    for click in clicks:
-        while below < len(others) and others[below] < click:
+def _count_below(wanted: np.ndarray, among: np.ndarray) -> np.ndarray:
+    """For sorted arrays, how many of `among` are below each of `wanted`, and how many equal it."""
+    counts = np.empty((2, len(wanted)), np.int64)
+    below = up_to = np.searchsorted(among, wanted[0])
+    for at, score in enumerate(wanted):
+        while below < len(among) and among[below] < score:
             below += 1
         up_to = max(up_to, below)
-        while up_to < len(others) and others[up_to] == click:
+        while up_to < len(among) and among[up_to] == score:
             up_to += 1
-        total += below + up_to
-    return total
+        counts[0, at], counts[1, at] = below, up_to - below
+    return counts
 
 
-def _weighted_auc(scores: Values, labels: Values, weights: Values) -> float | None:
+def _split_weighted(scores: Values, labels: Values, weights: Values) -> _Split:
     """Deals the rows into ranges of score, each small enough to be sorted within a cache."""
-    edges = np.unique(np.sort(scores[:: pieces.ROWS // 64])[64::64])
+    size = threads.SLICE_ROWS
+    edges = np.unique(np.sort(scores[:: size // 64])[64::64])
     dealt = [np.empty_like(array) for array in (scores, labels, weights)]
-    bounds = np.array(
-        list(pieces.each(functools.partial(_deal, edges), scores, labels, weights, *dealt))
-    )
-    bounds += pieces.ROWS * np.arange(len(bounds))[:, None]
+    deal = functools.partial(_deal, edges)
+    bounds = np.array(list(threads.map_slices(deal, scores, labels, weights, *dealt)))
+    bounds += size * np.arange(len(bounds))[:, None]
 
-    def in_range(at: int) -> tuple[float, float, float]:
-        lengths = bounds[:, at + 1] - bounds[:, at]
-        rows = np.arange(lengths.sum()) + np.repeat(bounds[:, at + 1] - np.cumsum(lengths), lengths)
-        clicks, others = _by_score(*(array[rows] for array in dealt))
-        return clicks.sum(), others.sum(), (clicks * (np.cumsum(others) - others / 2)).sum()
+    def rows_in(part: int) -> list[Values]:
+        lengths = bounds[:, part + 1] - bounds[:, part]
+        shifts = np.repeat(bounds[:, part + 1] - np.cumsum(lengths), lengths)
+        return [array[np.arange(len(shifts)) + shifts] for array in dealt]
 
-    clicks, others, wins = np.transpose(list(pieces.in_parallel(in_range, range(len(edges) + 1))))
-    pairs = clicks.sum() * others.sum()
-    return float((wins.sum() + clicks @ (np.cumsum(others) - others)) / pairs) if pairs else None
+    def totals_in(part: int) -> list[float]:
+        _, clicked, counts = rows_in(part)
+        return [(counts.astype(np.float64) * share).sum() for share in (clicked, 1 - clicked)]
+
+    parts = range(len(edges) + 1)
+    before = np.cumsum([[0, 0], *threads.map_parallel(totals_in, parts)], axis=0)
+
+    def ranks_in(part: int) -> Ranks:
+        own = ranks(*rows_in(part))
+        return Ranks(
+            *own[:3], own.clicks_below + before[part, 0], own.others_below + before[part, 1]
+        )
+
+    return _Split(before[-1, 0], before[-1, 1], len(parts), ranks_in)
 
 
 def _deal(edges: Values, *arrays: Values) -> np.ndarray:
@@ -122,16 +195,3 @@ def _group(scores: np.ndarray, padded_edges: np.ndarray) -> tuple[np.ndarray, np
         order[bounds[at + 1]] = row
         bounds[at + 1] += 1
     return bounds, order
-
-
-def _by_score(scores: Values, labels: Values, weights: Values) -> tuple[Values, Values]:
-    """The weight of the clicks, and of the other rows, at each distinct score, ascending."""
-    order = np.argsort(scores)
-    labels, weights = labels[order], weights[order].astype(np.float64)
-    starts = np.flatnonzero(_differs_from_last(scores[order]))
-    clicks = np.add.reduceat(weights * labels, starts)
-    return clicks, np.add.reduceat(weights * (1 - labels), starts)
-
-
-def _differs_from_last(values: np.ndarray) -> np.ndarray:
-    return np.concatenate([[True], values[1:] != values[:-1]])[: len(values)]

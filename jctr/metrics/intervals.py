@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jctr.metrics.pieces import Values
+from jctr.metrics.auc import ranks
+from jctr.metrics.pointwise import Values
 
 
 class Measured(NamedTuple):
@@ -29,11 +30,11 @@ class Interval(NamedTuple):
 
 def auc(logits: Values, labels: Values, weights: Values) -> Measured:
     """The AUC of one seed. There must be both clicks and other rows."""
-    place = np.unique(logits, return_inverse=True)[1]
     clicks, others = (_shares(weights * part) for part in (labels, 1 - labels))
-    clicks_at, others_at = np.bincount(place, clicks), np.bincount(place, others)
-    beats = (np.cumsum(others_at) - others_at / 2)[place]
-    beaten_by = 1 - (np.cumsum(clicks_at) - clicks_at / 2)[place]
+    found = ranks(logits, labels, weights)
+    place = np.searchsorted(found.scores, logits)
+    beats = found.beaten[place] / found.others.sum()
+    beaten_by = 1 - (found.clicks_below + found.clicks / 2)[place] / found.clicks.sum()
     value = clicks @ beats
     influence = _influence(clicks, beats - value) + _influence(others, beaten_by - value)
     return Measured(np.array([value]), influence)

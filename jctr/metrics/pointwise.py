@@ -1,10 +1,11 @@
-"""Exact, weighted metrics, computed in float64."""
+"""Exact, weighted metrics that are sums over the rows, computed in float64."""
 
 import numpy as np
+from jaxtyping import Float
 
-from jctr.metrics import pieces
-from jctr.metrics.auc import auc
-from jctr.metrics.pieces import Values
+from jctr._util import threads
+
+Values = Float[np.ndarray, " rows"]
 
 
 def probabilities(logits: Values) -> Values:
@@ -20,12 +21,12 @@ def counted(labels: Values, weights: Values, negatives_kept: float = 1) -> Value
 
 
 def summarise(logits: Values, labels: Values, weights: Values) -> dict[str, float | None]:
-    """Every metric. One that the data leaves undefined is None."""
-    clicks, others, loss, expected = np.sum(list(pieces.each(_sums, logits, labels, weights)), 0)
+    """A metric that the data leaves undefined is None."""
+    sums = threads.map_slices(_sums, logits, labels, weights)
+    clicks, others, loss, expected = np.sum(list(sums), axis=0)
     total = clicks + others
     entropy = -sum(part * np.log(part / total) for part in (clicks, others) if part)
     return {
-        "auc": auc(logits, labels, weights),
         "logloss": float(loss / total) if total else None,
         "normalized_entropy": float(loss / entropy) if clicks and others else None,
         "calibration": float(expected / clicks) if clicks else None,

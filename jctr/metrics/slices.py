@@ -1,6 +1,6 @@
 """Metrics within the values of a column, which the model needn't use."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,24 +8,25 @@ import numpy as np
 from jctr.data.io import cells
 from jctr.data.io.block import Block
 from jctr.data.io.source import Source
-from jctr.metrics import pointwise
 from jctr.metrics.auc import grouped_auc
-from jctr.metrics.pieces import Values
+from jctr.metrics.pointwise import Values
+from jctr.metrics.scores import Metric, summarise
 
 
-def within_groups(
-    source: Source, column: str, missing: Sequence[str], *scored: Values
-) -> dict[str, Any]:
-    """The grouped AUC of logits, labels and weights. A row without a value is in no group."""
+def read_groups(source: Source, column: str, missing: Sequence[str]) -> cells.Keys:
+    source.require([column])
     parts = source.map(lambda _, block: block.read(column, cells.keys, missing), [column])
-    keys, absent = _joined(list(parts))
-    logits, labels, weights = (values[~absent] for values in scored)
-    auc, groups = grouped_auc(logits, labels, weights, keys[~absent])
-    return {"grouped_auc": auc, "groups": groups}
+    return _joined(list(parts))
+
+
+def within_groups(groups: cells.Keys, *scored: Values) -> dict[str, Any]:
+    """The grouped AUC of logits, labels and weights. A row without a value is in no group."""
+    auc, count = grouped_auc(*(values[~groups.missing] for values in (*scored, groups.values)))
+    return {"grouped_auc": auc, "groups": count}
 
 
 def by_value(
-    source: Source, column: str, missing: Sequence[str], *scored: Values
+    source: Source, column: str, missing: Sequence[str], *scored: Values, own: Mapping[str, Metric]
 ) -> list[dict[str, Any]]:
     """The metrics of logits, labels and weights for each value, as text. Missing is None."""
 
@@ -38,13 +39,13 @@ def by_value(
 
     parts = list(source.map(read, [column]))
     keys, absent = _joined([keys for keys, _ in parts])
-    words = {key: word for _, own in reversed(parts) for key, word in own.items()}
+    words = {key: word for _, some in reversed(parts) for key, word in some.items()}
     order = np.flatnonzero(~absent)[np.argsort(keys[~absent], kind="stable")]
     distinct, starts = np.unique(keys[order], return_index=True)
     values: list[str | None] = [*map(words.get, distinct.tolist()), None]
     members = [*np.split(order, starts)[1:], np.flatnonzero(absent)]
     found = [
-        {"value": value, "rows": len(rows), **pointwise.summarise(*(x[rows] for x in scored))}
+        {"value": value, "rows": len(rows)} | summarise(*(x[rows] for x in scored), own=own)
         for value, rows in zip(values, members, strict=True)
         if len(rows)
     ]

@@ -1,15 +1,14 @@
 """What a model is given."""
 
 import functools
-from collections.abc import Callable
 
 import jax.numpy as jnp
 from flax import struct
-from jax.sharding import Mesh
 from jaxtyping import Array, Bool, Float
 
 from jctr.errors import Error, suggest
 from jctr.kernels import interaction
+from jctr.models.fusion import Kernels
 from jctr.precision import rewrite
 from jctr.precision.policy import Level
 from jctr.routing.mesh import REPLICATED, SHARDED, per_device
@@ -64,9 +63,7 @@ class Features:
     _first_order: Vectors | None = None
     _present: dict[str, Bool[Array, "batch length"]] = struct.field(default_factory=dict)
     """For each sequence that is yet to be pooled, which of its places hold an id."""
-    _origin: interaction.Origin | None = None
-    _capability: int | None = struct.field(pytree_node=False, default=None)
-    _mesh: Mesh | None = struct.field(pytree_node=False, default=None)
+    _kernels: Kernels | None = None
     _level: Level = struct.field(pytree_node=False, default="highest")
     """That of the interaction, for its kernel."""
 
@@ -132,13 +129,12 @@ class Features:
         Zeros pad the result to a multiple of 8.
         """
         rows = self.embeddings if self.names else bottom[:, None][:, :0]
-        interact: Callable[..., Array]
-        interact = functools.partial(
-            interaction.interact, capability=self._capability, level=self._level
-        )
-        if self._capability is not None:
-            assert self._mesh is not None
-            specs = SHARDED, SHARDED, self._origin and interaction.Origin(REPLICATED, SHARDED)  # type: ignore[arg-type]
-            interact = per_device(interact, self._mesh, specs, SHARDED)
         with rewrite.layer(INTERACTION):
-            return interact(bottom, rows, self._origin)
+            if (kernels := self._kernels) is None or kernels.capability is None:
+                return interaction.interact(bottom, rows, None, capability=None, level=self._level)
+            fused = functools.partial(
+                interaction.interact, capability=kernels.capability, level=self._level
+            )
+            origin = kernels.origin and interaction.Origin(REPLICATED, SHARDED)  # type: ignore[arg-type]
+            on_mesh = per_device(fused, kernels.mesh, (SHARDED, SHARDED, origin), SHARDED)
+            return on_mesh(bottom, rows, kernels.origin)

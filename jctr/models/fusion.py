@@ -6,18 +6,29 @@ import functools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from flax import struct
 from jax.extend.core import get_opaque_trace_state
 from jax.sharding import Mesh
 from jaxtyping import Array, Float
 
 from jctr.kernels import dense
+from jctr.kernels.interaction import Origin
 from jctr.kernels.launch import Capability
 from jctr.routing.mesh import REPLICATED, SHARDED, per_device
 
 
+@struct.dataclass
+class Kernels:
+    """The devices that a model's kernels run on."""
+
+    mesh: Mesh = struct.field(pytree_node=False)
+    capability: Capability = struct.field(pytree_node=False)
+    origin: Origin | None = None
+    """Where the embeddings came from, if all are plain rows of one array on each device."""
+
+
 class _Offer(NamedTuple):
-    mesh: Mesh
-    capability: Capability
+    kernels: Kernels
     searching: bool
     trace: Any
 
@@ -26,9 +37,11 @@ _offer: contextvars.ContextVar[_Offer | None] = contextvars.ContextVar("kernels"
 
 
 @contextlib.contextmanager
-def offered(mesh: Mesh, capability: Capability, *, searching: bool) -> Iterator[None]:
+def offered(kernels: Kernels | None, *, searching: bool) -> Iterator[None]:
     """A block in which layers may use kernels."""
-    token = _offer.set(_Offer(mesh, capability, searching, get_opaque_trace_state()))
+    token = _offer.set(
+        None if kernels is None else _Offer(kernels, searching, get_opaque_trace_state())
+    )
     try:
         yield
     finally:
@@ -44,11 +57,10 @@ def relu_layers(
     # Under a model's own `vmap`, `scan` or `jit`, a kernel may have no rule or outlive the offer.
     if offer is None or offer.trace != get_opaque_trace_state() or x.ndim != 2:
         return None
-    rows, rest = divmod(len(x), offer.mesh.size)
+    mesh, capability = offer.kernels.mesh, offer.kernels.capability
+    rows, rest = divmod(len(x), mesh.size)
     layers = [(each["kernel"], each["bias"]) for each in params]
-    if rest or not dense.worth_fusing(rows, layers, x.dtype, offer.capability):
+    if rest or not dense.worth_fusing(rows, layers, x.dtype, capability):
         return None
-    fused = functools.partial(
-        dense.relu_layers, capability=offer.capability, searching=offer.searching
-    )
-    return per_device(fused, offer.mesh, (SHARDED, REPLICATED), SHARDED)(x, layers)
+    fused = functools.partial(dense.relu_layers, capability=capability, searching=offer.searching)
+    return per_device(fused, mesh, (SHARDED, REPLICATED), SHARDED)(x, layers)

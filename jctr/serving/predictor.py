@@ -13,9 +13,10 @@ from jctr.data.batch import Batch, concatenated
 from jctr.data.config import DataConfig
 from jctr.data.io.source import Source
 from jctr.errors import Error
+from jctr.metrics.scores import Scores
 from jctr.serving import folder as export_folder
 from jctr.serving import inputs
-from jctr.serving.scorer import Scored, Scorer
+from jctr.serving.scorer import Scorer
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
@@ -43,19 +44,19 @@ class Predictor(Scorer):
     def _files(self) -> DataConfig:
         return self._data
 
-    def _score(self, source: Source, *, labelled: bool) -> Iterator[Scored]:
+    def _score(self, source: Source, *, labelled: bool) -> Iterator[Scores]:
         done = 0
         for batch in self._batches(source, labelled=labelled):
             pieces = inputs.pieces(self._encoding.schema, batch)
             calls = [(rows, self._program(self._weights, piece)) for rows, piece in pieces]
             logits = np.concatenate([np.asarray(result)[:rows] for rows, result in calls])
-            if not (finite := np.isfinite(logits)).all():
-                raise Error(
-                    f"The score of row {done + finite.argmin() + 1:,} of the given data is not "
-                    "finite. Look there for a huge number."
-                )
-            labels = batch.labels if batch.labels.ndim == 1 else batch.labels[:, 0]
-            yield Scored(logits, labels, batch.weights, self._encoding.count_unseen(batch))
+            labels, unseen = (
+                batch.labels.reshape(len(logits), -1),
+                self._encoding.count_unseen(batch),
+            )
+            yield Scores(logits[:, None], labels[:, :1], batch.weights, unseen).checked(
+                "given", done
+            )
             done += len(logits)
 
     def _batches(self, source: Source, *, labelled: bool) -> Iterator[Batch]:

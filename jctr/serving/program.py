@@ -13,18 +13,17 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.sharding import Mesh
 from jaxtyping import Array, Float
 
 from jctr.data.batch import Batch
 from jctr.embedding import logical
-from jctr.embedding.layout import Placed, Stack
+from jctr.embedding.layout import Stack
 from jctr.errors import Error
 from jctr.kernels.gather import take
-from jctr.routing.mesh import AXES
 from jctr.serving.inputs import Inputs
+from jctr.training.forward import Variables, forward, scored
 from jctr.training.state import Spec, State
-from jctr.training.step import apply
+from jctr.training.step import scoring_variables
 
 PLATFORMS = "cpu", "cuda"
 
@@ -42,27 +41,26 @@ def build(spec: Spec, state: State, like: Batch) -> Program:
 
     `spec` is for scoring, and has no dynamic table. Every process must call this.
     """
-    params = state.params if state.average is None else state.average
-    kept: dict[str, Any] = dict.fromkeys(field.name for field in dataclasses.fields(state))
-    kept.update(params=params, collections=state.collections)
-    leaves, structure = jax.tree.flatten_with_path(State(**kept))
+    leaves, structure = jax.tree.flatten_with_path(scoring_variables(state))
     dense = {jax.tree_util.keystr(p, simple=True, separator="/"): np.asarray(x) for p, x in leaves}
-    lists = 0 if like.lists is None else like.lists.offsets.shape[1] - 1
-    stacks, row_spec = spec.layout.stacks, _for_one_row(spec, lists)
+    layout, lists = spec.layout, 0 if like.lists is None else like.lists.offsets.shape[1] - 1
 
-    def one_row(model: State, vectors: list[Array], keys: Array, numbers: Array) -> Array:
-        own = dataclasses.replace(model, tables=tuple({"weights": rows} for rows in vectors))
+    def one_row(variables: Variables, vectors: list[Array], keys: Array, numbers: Array) -> Array:
         labels = jnp.zeros((1, *like.labels.shape[1:]))
-        return apply(row_spec, own, Batch(keys[None], numbers[None], labels, jnp.ones(1)))[0]
+        batch = Batch(keys[None], numbers[None], labels, jnp.ones(1))
+        rows = tuple(each[None] for each in vectors)
+        return scored(spec, forward(spec, variables, rows, batch)[0])[0]
 
     def logits(weights: Arrays, inputs: Arrays) -> Array:
-        vectors = [_read(s, weights[f"tables/{at}"], inputs, lists) for at, s in enumerate(stacks)]
-        # Each field now reads row 0 of a table of its own, and a sequence's padding still none.
-        keys = jnp.pad(jnp.minimum(inputs["keys"], 0), [(0, 0), (0, lists)])
-        model = jax.tree.unflatten(structure, [weights[name] for name in dense])
-        return jax.vmap(functools.partial(one_row, model))(vectors, keys, inputs["dense"])
+        vectors = [
+            _read(stack, weights[f"tables/{at}"], inputs, lists).astype(layout.rows_dtype(stack))
+            for at, stack in enumerate(layout.stacks)
+        ]
+        variables = jax.tree.unflatten(structure, [weights[name] for name in dense])
+        each_row = jax.vmap(functools.partial(one_row, variables))
+        return each_row(vectors, inputs["keys"], inputs["dense"])
 
-    tables = {f"tables/{at}": _joined(spec, state, at) for at in range(len(stacks))}
+    tables = {f"tables/{at}": _joined(spec, state, at) for at in range(len(layout.stacks))}
     return Program(logits, dense | tables)
 
 
@@ -130,24 +128,3 @@ def _read(stack: Stack, table: Array, inputs: Arrays, lists: int) -> Float[Array
     sums = jax.ops.segment_sum(items * inputs["list_weights"][:, None], bags, batch * lists)
     pooled = sums.reshape(batch, lists, stack.like.dim)[:, np.array(stack.lists)]
     return jnp.concatenate([vectors, pooled], axis=1)
-
-
-def _for_one_row(spec: Spec, lists: int) -> Spec:
-    """`spec` on one device and without kernels, with a table of one row for each field."""
-
-    def shrunk(stack: Stack) -> Stack:
-        placed = tuple(
-            Placed(dataclasses.replace(reader.table, rows=1, fields=(field,)), 0, 1, at)
-            for at, (field, reader) in enumerate(stack.readers.items())
-        )
-        first_list = stack.first_list + lists  # pooled already, so they are single fields now
-        return Stack(placed=placed, first_list=first_list, shards=1, shard_rows=len(placed))
-
-    layout = dataclasses.replace(
-        spec.layout,
-        stacks=tuple(map(shrunk, spec.layout.stacks)),
-        mesh=Mesh(np.array([jax.local_devices()[:1]]), AXES),
-        route="flat",
-        kernel_capability=None,
-    )
-    return dataclasses.replace(spec, layout=layout)

@@ -4,7 +4,7 @@ import abc
 import dataclasses
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -16,20 +16,12 @@ from jctr.data.features.encoding import Encoding
 from jctr.data.io.source import Source
 from jctr.errors import Error, show
 from jctr.metrics import pointwise, slices
+from jctr.metrics.pointwise import Values
+from jctr.metrics.scores import Accumulator, Metric, Scores, by_name, checked_metrics, summarise
 from jctr.serving import drift, predictions
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-
-
-class Scored(NamedTuple):
-    """A run of rows."""
-
-    logits: np.ndarray
-    labels: np.ndarray
-    weights: np.ndarray
-    unseen: np.ndarray
-    """For each field, how many ids this process counted at its rare row."""
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
@@ -45,8 +37,7 @@ class Scorer(abc.ABC):
 
     def predict(self, data: Any) -> np.ndarray:
         """The click probability of each row, in order. No label is needed."""
-        scored, _ = self._collect(self._open(data, labelled=False), labelled=False)
-        return pointwise.probabilities(scored[0])
+        return self._predict(data)[0]
 
     def write_predictions(
         self, data: Any, output: str | os.PathLike[str], *, keep: str | Sequence[str] = ()
@@ -67,19 +58,25 @@ class Scorer(abc.ABC):
         def logits() -> Iterator[np.ndarray]:
             for scores in self._score(source, labelled=False):
                 counts[:] += scores.unseen
-                yield scores.logits
+                yield scores.logits[:, 0]
 
         names = [keep] if isinstance(keep, str) else list(dict.fromkeys(keep))
         predictions.write(user_path(output), source, logits(), names)
         return {"rows": source.rows, "unseen": self._report_unseen(counts, source.rows)}
 
     def evaluate(
-        self, data: Any, *, by: str | None = None, group: str | None = None
+        self,
+        data: Any,
+        *,
+        by: str | None = None,
+        group: str | None = None,
+        metrics: Mapping[str, Metric] | None = None,
     ) -> dict[str, Any]:
         """The metrics of labelled rows.
 
-        The keys are `auc`, `logloss`, `normalized_entropy` and `calibration` (None where the data
-        leaves one undefined), `rows`, and `unseen`: by column, how many ids got its rare row.
+        The keys are `auc`, `pr_auc`, `logloss`, `normalized_entropy` and `calibration` (None where
+        the data leaves one undefined), `rows`, and `unseen`: by column, how many ids got its rare
+        row.
 
         Args:
             data: The rows.
@@ -87,34 +84,31 @@ class Scorer(abc.ABC):
                 of the `value`, its `rows` and their metrics.
             group: A column, such as the user. This adds `grouped_auc`, the mean AUC within its
                 values, and `groups`, the number of them that hold both classes.
+            metrics: Metrics of one's own, as for `fit`.
         """
         source, missing = self._open(data, labelled=True), self._encoding.schema.missing
         for name in (name for name in (by, group) if name is not None):
             if not isinstance(name, str):
                 raise Error(f"by= and group= each take the name of one column, not {show(name)}.")
             source.require([name])
-        scored, unseen = self._collect(source)
-        found: dict[str, Any] = pointwise.summarise(*scored) | {
-            "rows": source.rows,
-            "unseen": unseen,
-        }
+        own = checked_metrics(metrics)
+        total, unseen = self._accumulate(source, labelled=True)
+        found = summarise(*(scored := total.columns()), own=own) | {"unseen": unseen}
         if group is not None:
-            found |= slices.within_groups(source, group, missing, *scored)
+            found |= slices.within_groups(slices.read_groups(source, group, missing), *scored)
         if by is not None:
-            found["slices"] = slices.by_value(source, by, missing, *scored)
+            found["slices"] = slices.by_value(source, by, missing, *scored, own=own)
         return found
 
     def plot_roc(self, data: Any, *, ax: "Axes | None" = None, label: str = "") -> "Axes":
         """Draws the ROC curve of labelled rows, on `ax` or else in a new figure."""
-        scored, _ = self._collect(self._open(data, labelled=True))
-        return plots.roc(*scored, ax=ax, label=label)
+        return plots.roc(*self._columns(data), ax=ax, label=label)
 
     def plot_calibration(
         self, data: Any, *, bins: int = 10, ax: "Axes | None" = None, label: str = ""
     ) -> "Axes":
         """Draws the click rate against the mean probability, in `bins` of equally many rows."""
-        scored, _ = self._collect(self._open(data, labelled=True))
-        return plots.calibration(*scored, bins=bins, ax=ax, label=label)
+        return plots.calibration(*self._columns(data), bins=bins, ax=ax, label=label)
 
     @property
     @abc.abstractmethod
@@ -122,7 +116,7 @@ class Scorer(abc.ABC):
         """How files are laid out."""
 
     @abc.abstractmethod
-    def _score(self, source: Source, *, labelled: bool) -> Iterator[Scored]:
+    def _score(self, source: Source, *, labelled: bool) -> Iterator[Scores]:
         """Scores every row once, in order."""
 
     def _totals(self, counts: np.ndarray) -> np.ndarray:
@@ -137,24 +131,22 @@ class Scorer(abc.ABC):
         source.require(schema.columns(labelled=labelled))
         return source
 
-    def _collect(
-        self, source: Source, *, labelled: bool = True
-    ) -> tuple[tuple[np.ndarray, np.ndarray, np.ndarray], dict[str, int]]:
-        """Every row's logit, label and weight, and by column how many ids were unseen."""
-        logits, labels, weights = np.empty((3, source.rows), np.float32)
-        counts, rows = np.zeros(len(self._encoding.schema.fields), int), slice(0, 0)
-        for scores in self._score(source, labelled=labelled) if source.rows else ():
-            rows = slice(rows.stop, rows.stop + len(scores.logits))
-            logits[rows], labels[rows] = scores.logits, scores.labels
-            weights[rows] = pointwise.counted(scores.labels, scores.weights)
-            counts += scores.unseen
-        assert rows.stop == source.rows
-        return (logits, labels, weights), self._report_unseen(counts, source.rows)
+    def _accumulate(self, source: Source, *, labelled: bool) -> tuple[Accumulator, dict[str, int]]:
+        """All the rows' scores, and by column how many ids were unseen."""
+        total = Accumulator.of(self._score(source, labelled=labelled) if source.rows else ())
+        return total, self._report_unseen(total.unseen, source.rows)
 
-    def _report_unseen(self, counts: np.ndarray, rows: int) -> dict[str, int]:
+    def _columns(self, data: Any) -> tuple[Values, Values, Values]:
+        return self._accumulate(self._open(data, labelled=True), labelled=True)[0].columns()
+
+    def _predict(self, data: Any) -> tuple[np.ndarray, dict[str, int]]:
+        total, unseen = self._accumulate(self._open(data, labelled=False), labelled=False)
+        return pointwise.probabilities(total.columns()[0]), unseen
+
+    def _report_unseen(self, counts: Any, rows: int) -> dict[str, int]:
         """The counts by name, with a warning for each that is far above validation's."""
-        schema, totals = self._encoding.schema, self._totals(counts)
-        unseen = {schema.fields[at].name: int(totals[at]) for at in np.flatnonzero(totals)}
+        schema = self._encoding.schema
+        unseen = by_name([field.name for field in schema.fields], self._totals(np.asarray(counts)))
         for warning in drift.warnings(schema, unseen, rows, self.metrics.get("valid")):
             note(warning)
         return unseen

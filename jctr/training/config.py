@@ -19,7 +19,11 @@ class TrainConfig(Settings):
     shuffle: bool = True
     eval_every: PositiveInt | None = None
     """None evaluates after each epoch."""
-    monitor: Literal["auc", "logloss"] = "auc"
+    monitor: str = "auc"
+    """What chooses the best model: `auc`, `pr_auc`, `logloss`, `normalized_entropy`, `grouped_auc`,
+    or one of the `metrics` given to `fit`."""
+    group: str | None = None
+    """A column, such as the user. This adds `grouped_auc`, the mean AUC within its values."""
     patience: PositiveInt | None = 2
     """How many evaluations without a better score end the run. None never stops early."""
     checkpoint_every: PositiveInt | None = None

@@ -6,6 +6,7 @@ from typing import Any
 
 import flax.linen as nn
 import jax
+from flax.traverse_util import flatten_dict
 from jax.extend.core import get_opaque_trace_state
 
 from jctr.data.batch import Batch
@@ -32,7 +33,8 @@ def _first(findings: list[dict[str, Any]]) -> str | None:
 @functools.partial(jax.jit, static_argnums=0)
 def _forward_pass(spec: Spec, state: State, batch: Batch) -> list[dict[str, jax.Array]]:
     batch, _ = admission.locate(spec.layout, state.ids, batch)
-    features = forward.features(spec, batch, lookup(spec.layout, state.tables, batch)[0], None)
+    rows, _ = lookup(spec.layout, state.tables, batch)
+    features = forward.features(spec, batch, rows)
     found = [{"the dense inputs": all_finite(features.dense)}]
     found += [{f"the embedding of {name!r}": all_finite(features[name])} for name in features.names]
     trace = get_opaque_trace_state()
@@ -45,22 +47,16 @@ def _forward_pass(spec: Spec, state: State, batch: Batch) -> list[dict[str, jax.
             found.append({f"the output of {name}": all_finite(result)})
         return result
 
-    key = step.dropout_key(state)
+    variables, key = {"params": state.params, **state.collections}, step.dropout_key(state)
     with nn.intercept_methods(watch):
-        logits, _ = step.run_model(spec, state.params, state.collections, features, batch, key)
+        logits, _ = forward.forward(spec, variables, rows, batch, key=key)
     return [*found, {"the loss": all_finite(spec.loss(logits, batch.labels))}]
 
 
 @functools.partial(jax.jit, static_argnums=0)
 def _weights(spec: Spec, state: State) -> list[dict[str, jax.Array]]:
-    found = [
-        {
-            f"the update of {jax.tree_util.keystr(path, simple=True, separator='/')}": all_finite(
-                leaf
-            )
-        }
-        for path, leaf in reversed(jax.tree.leaves_with_path(state.params))
-    ]
+    named = flatten_dict(state.params, sep="/")
+    found = [{f"the update of {name}": all_finite(named[name])} for name in reversed(named)]
     for stack, arrays in zip(spec.layout.stacks, state.tables, strict=True):
         names = ", ".join(placed.table.name for placed in stack.placed)
         found.append({f"the update of the {stack.like.role} tables {names}": all_finite(arrays)})

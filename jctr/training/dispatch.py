@@ -2,6 +2,7 @@
 the host can start the next."""
 
 import collections
+import contextlib
 import functools
 import itertools
 from collections.abc import Callable, Iterable, Iterator
@@ -11,6 +12,7 @@ import jax
 import jax.numpy as jnp
 
 from jctr.data.batch import Batch
+from jctr.data.loader.dataset import Dataset
 from jctr.errors import Error
 from jctr.training import feed
 from jctr.training.state import Info, Spec, State
@@ -72,18 +74,32 @@ def batches_together(spec: Spec, batch_size: int) -> int:
     return max(min(_GROUP_ROWS // batch_size, _GROUP_BATCHES), 1)
 
 
-class BatchIterator:
-    """A run's batches, which arrive alone or in stacks of `together`."""
+class BatchIterator(contextlib.AbstractContextManager["BatchIterator"]):
+    """The training batches of a run's `steps`, which reach the devices alone or in stacks."""
 
-    def __init__(self, arriving: Iterator[Batch], together: int, steps: int) -> None:
-        self.together = together
-        self._arriving, self._whole = arriving, steps >= _LONG_RUN
+    def __init__(self, spec: Spec, data: Dataset, steps: range, *, singly: bool) -> None:
+        self.together = 1 if singly else batches_together(spec, data.batch_size)
+        epoch, start = divmod(steps.start, data.steps("train"))
+        epochs = -(-steps.stop // data.steps("train")) - epoch
+        self._arriving = feed.device_batches(
+            spec.layout.mesh,
+            data,
+            "train",
+            epoch=epoch,
+            start=start,
+            together=self.together,
+            epochs=epochs,
+        )
+        self._whole = steps.stop >= _LONG_RUN
         self._spare: collections.deque[Batch] = collections.deque()
+
+    def __exit__(self, *_: object) -> None:
+        self._arriving.close()
 
     def take(self, most: int) -> Batch:
         """The next batch, or a stack of no more than `most`."""
         if not self._spare:
-            batch = next(self._arriving)
+            batch, _ = next(self._arriving)
             if batch.weights.ndim == 1 or (self._whole and self.together <= most):
                 return batch
             self._spare.extend(_unstack(batch))

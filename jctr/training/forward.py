@@ -1,44 +1,82 @@
-"""Presents looked-up rows to a model as `Features`."""
+"""From a batch's looked-up rows to its logits, with no table and no need of a mesh.
 
+The step, scoring, debugging and every export call `forward`, so they can't disagree.
+"""
+
+from typing import Any
+
+import jax
 import jax.numpy as jnp
-from jaxtyping import Array
+from jaxtyping import Array, Float, PRNGKeyArray
 
 from jctr.data.batch import Batch
 from jctr.embedding.layout import Role
-from jctr.embedding.lookup import Rows, Trace
-from jctr.embedding.tables import Tables
-from jctr.kernels.interaction import Origin
-from jctr.kernels.launch import Capability
+from jctr.embedding.lookup import Rows
+from jctr.errors import Error
+from jctr.models import fusion
 from jctr.models.features import INTERACTION, Features, Vectors
+from jctr.models.fusion import Kernels
+from jctr.precision import rewrite
 from jctr.training.state import Spec
 
+Variables = dict[str, Any]
+"""A Linen model's collections by name, `params` among them."""
 
-def features(spec: Spec, batch: Batch, rows: Rows, origin: Origin | None) -> Features:
-    layout, slots = spec.layout, slot_fields(spec)
-    linear = getattr(spec.model, "first_order", False)
+
+def forward(
+    spec: Spec,
+    variables: Variables,
+    rows: Rows,
+    batch: Batch,
+    *,
+    key: PRNGKeyArray | None = None,
+    kernels: Kernels | None = None,
+) -> tuple[Float[Array, "batch *labels"], Variables]:
+    """The model's logits, and its collections other than `params`. With a `key`, it trains."""
+    train, inputs = key is not None, features(spec, batch, rows, kernels)
+    collections = {name: own for name, own in variables.items() if name != "params"}
+
+    def run() -> Any:
+        with fusion.offered(kernels, searching=train and spec.algorithm_search):
+            return spec.network.apply(
+                variables,
+                inputs,
+                train=train,
+                rngs={"dropout": key} if key is not None else {},
+                mutable=list(collections) if train else [],
+            )
+
+    logits, changed = rewrite.with_policy(spec.precision, spec.capability, run)
+    shape = batch.labels.shape
+    if getattr(logits, "shape", None) not in (shape, (*shape, 1)):
+        raise Error(
+            f"{type(spec.model).__name__} returned {jax.tree.map(jnp.shape, logits)} for a batch "
+            f"of {shape[0]}. A model returns one logit a row, as [batch] or [batch, 1]."
+        )
+    return logits.reshape(shape).astype(jnp.float32), collections | dict(changed)
+
+
+def scored(spec: Spec, logits: Array) -> Float[Array, " batch"]:
+    """The logit of the main label, with negative sampling undone."""
+    return (logits if logits.ndim == 1 else logits[:, 0]) + spec.logit_offset
+
+
+def features(spec: Spec, batch: Batch, rows: Rows, kernels: Kernels | None = None) -> Features:
+    slots, linear = slot_fields(spec), getattr(spec.model, "first_order", False)
     return Features(
-        batch.dense.astype(layout.dtype),
+        batch.dense.astype(spec.layout.dtype),
         batch.weights > 0,
         _vectors(spec, rows, "embedding"),
         _vectors(spec, rows, "first_order") if linear else None,
         {s.name: batch.keys[:, slots.index(s.name) :][:, : s.length] >= 0 for s in spec.sequences},
-        origin,
-        model_capability(spec),
-        layout.mesh,
+        kernels,
         spec.precision.resolve("matmul", INTERACTION),
     )
 
 
-def model_capability(spec: Spec) -> Capability:
-    return (
-        None if spec.precision.emulate else spec.layout.kernel_capability
-    )  # a kernel can't emulate
-
-
 def blank_features(spec: Spec) -> Features:
     """Features of the right shapes, from which to initialise a model."""
-    layout = spec.layout
-    size = 2 * layout.mesh.size
+    layout, size = spec.layout, 2
     ones = jnp.ones(size)
     keys = jnp.zeros((size, len(slot_fields(spec))), jnp.int32)
     batch = Batch(keys, jnp.zeros((size, spec.dense_inputs)), ones, ones)
@@ -46,18 +84,7 @@ def blank_features(spec: Spec) -> Features:
         jnp.zeros((size, len(stack.readers), stack.like.dim), layout.rows_dtype(stack))
         for stack in layout.stacks
     )
-    return features(spec, batch, rows, None).replace(_capability=None)  # type: ignore[attr-defined]
-
-
-def origin(spec: Spec, tables: Tables, trace: Trace) -> Origin | None:
-    """Where the embeddings came from, if all are plain rows of one array on this device."""
-    stacks = spec.layout.stacks
-    embedded = [at for at, stack in enumerate(stacks) if stack.like.role == "embedding"]
-    if len(embedded) != 1 or spec.sequences:
-        return None
-    if stacks[at := embedded[0]].shards > 1 or stacks[at].lists:
-        return None
-    return Origin(tables[at]["weights"], trace.entries[at].singles)
+    return features(spec, batch, rows)
 
 
 def slot_fields(spec: Spec) -> list[str]:

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import jax
@@ -16,13 +16,18 @@ from jctr.embedding.dynamic.admission import Turnover
 from jctr.errors import Error
 from jctr.precision.scaling import all_finite
 from jctr.training import debugging, dispatch
+from jctr.training.callbacks.base import LoopCallback, Position
 from jctr.training.state import Info, Spec, State
+
+_CLOCK_STEPS = 500
+"""The loop pauses at the end of the group that brings this many steps, so that callbacks can read
+the clock. That drains the devices, and processes must agree on the answer."""
 
 _all_finite = jax.jit(all_finite)
 
 
 class Halt(Error):
-    """A run that can't go on. The loop adds where its last good checkpoint is."""
+    """A run that can't go on. The checkpointer adds where its last good checkpoint is."""
 
 
 @dataclasses.dataclass
@@ -69,46 +74,44 @@ class RunningMetrics:
 
 
 def run(
-    spec: Spec,
-    state: State,
+    at: Position,
     batches: dispatch.BatchIterator,
-    steps: range,
+    last: int,
     running: RunningMetrics,
-    report: Callable[[int, Info], None],
+    callbacks: Sequence[LoopCallback],
     *,
     debug: bool,
-    enough: Callable[[int], bool],
-) -> tuple[State, int]:
-    """Takes the numbered steps, or fewer once their count is `enough`. Also gives the last one."""
-    spec = _first_equal(spec)
+) -> Position:
+    """Takes the steps up to `last`, or fewer if a callback asks or `_CLOCK_STEPS` have passed."""
+    spec, state, first = _first_equal(at.spec), at.state, at.progress.step + 1
+    alone, asked = jax.process_count() == 1, False  # several must pause at the same step
 
     def dispatched() -> Iterator[Info]:
         nonlocal state
-        step = steps.start
-        while step < steps.stop:
-            asked = time.perf_counter()
-            batch = batches.take(steps.stop - step)
-            running.waiting += time.perf_counter() - asked
+        step = first
+        while step <= last and step - first < _CLOCK_STEPS and not (asked and alone):
+            began = time.perf_counter()
+            batch = batches.take(last + 1 - step)
+            running.waiting += time.perf_counter() - began
             if debug:
                 state, info = _debug_step(spec, state, batch, step)
             else:
                 state, info = dispatch.in_place(spec, state, batch)
             step += info.loss.size
             yield info
-            if enough(step - steps.start):
-                return
 
     started = time.perf_counter()
     infos = dispatched() if debug else dispatch.on_host(dispatched(), batches.together)
-    for step, info in enumerate(infos, steps.start):
+    for step, info in enumerate(infos, first):
         if not math.isfinite(loss := float(info.loss)):
             raise _diverged(f"The loss is {loss} at step {step:,}", debug)
         if info.ids:
             _check_room(spec, info.ids, step)
         running.add(info)
-        report(step, info)
+        for callback in callbacks:
+            asked |= callback.on_step(step, info)
     running.seconds += time.perf_counter() - started
-    return state, step
+    return at._replace(state=state).with_progress(step=step)
 
 
 def check_finite(state: State, step: int) -> None:

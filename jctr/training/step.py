@@ -12,14 +12,15 @@ from jaxtyping import Array, Float, Int32, PRNGKeyArray
 from jctr.data.batch import Batch
 from jctr.embedding import tables
 from jctr.embedding.dynamic import admission
-from jctr.embedding.lookup import Ahead, Rows, ahead, lookup, sweep, update
+from jctr.embedding.lookup import Ahead, Rows, Trace, ahead, lookup, sweep, update
+from jctr.embedding.tables import Tables
 from jctr.errors import Error
-from jctr.models import fusion
-from jctr.models.features import Features
+from jctr.kernels.interaction import Origin
+from jctr.models.fusion import Kernels
 from jctr.precision import rewrite, scaling
 from jctr.routing.mesh import replicated, sharded
-from jctr.training import forward as inputs
 from jctr.training import loss_scaling, optimizer, schedule
+from jctr.training.forward import Variables, blank_features, forward, scored
 from jctr.training.state import Info, Spec, State
 
 
@@ -42,9 +43,9 @@ def _step(spec: Spec, state: State, batch: Batch, known: Ahead) -> tuple[State, 
     scale = state.rate_scale * schedule.factor(spec.optimizer.schedule, step)
 
     def objective(params: Any, rows: Rows) -> tuple[Array, tuple[Array, dict[str, Any]]]:
-        features = inputs.features(spec, batch, rows, inputs.origin(spec, held, trace))
-        key = dropout_key(state)
-        logits, collections = run_model(spec, params, state.collections, features, batch, key)
+        variables, key = {"params": params, **state.collections}, dropout_key(state)
+        kernels = _kernels(spec, held, trace)
+        logits, collections = forward(spec, variables, rows, batch, key=key, kernels=kernels)
         loss = _weighted_mean(spec.loss(logits, batch.labels), batch.weights)
         loss = loss + spec.penalty(params) if spec.penalty else loss
         return loss_scaling.scaled(state, loss), (loss, collections)
@@ -83,29 +84,27 @@ def _step(spec: Spec, state: State, batch: Batch, known: Ahead) -> tuple[State, 
 @functools.partial(jax.jit, static_argnums=0)
 def apply(spec: Spec, state: State, batch: Batch) -> Float[Array, " batch"]:
     """The logit of each row, from the averaged weights and without dropout."""
-    return scored(spec, forward(spec, state, batch)[0])
+    return scored(spec, infer(spec, state, batch)[0])
 
 
-def forward(spec: Spec, state: State, batch: Batch) -> tuple[Array, Int32[Array, " fields"]]:
+def infer(spec: Spec, state: State, batch: Batch) -> tuple[Array, Int32[Array, " fields"]]:
     """What the model returns in scoring, and by field how many dynamic ids had their own row."""
     batch = jax.lax.with_sharding_constraint(batch, sharded(spec.layout.mesh))
     batch, hits = admission.locate(spec.layout, state.ids, batch)
     rows, trace = lookup(spec.layout, state.tables, batch)
-    features = inputs.features(spec, batch, rows, inputs.origin(spec, state.tables, trace))
-    params = state.params if state.average is None else state.average
-    return run_model(spec, params, state.collections, features, batch, None)[0], hits
+    kernels = _kernels(spec, state.tables, trace)
+    return forward(spec, scoring_variables(state), rows, batch, kernels=kernels)[0], hits
 
 
-def scored(spec: Spec, logits: Array) -> Float[Array, " batch"]:
-    """The logit of the main label, with negative sampling undone."""
-    return (logits if logits.ndim == 1 else logits[:, 0]) + spec.logit_offset
+def scoring_variables(state: State) -> Variables:
+    return {"params": state.params if state.average is None else state.average, **state.collections}
 
 
 @functools.partial(jax.jit, static_argnums=0)
 def init(spec: Spec, key: PRNGKeyArray) -> State:
     """A fresh state, created on the devices where it will live. Every mesh gets the same values."""
     model_key, tables_key, noise_key = jax.random.split(key, 3)
-    collections = dict(spec.network.init(model_key, inputs.blank_features(spec), train=False))
+    collections = dict(spec.network.init(model_key, blank_features(spec), train=False))
     params = collections.pop("params", {})
     state = State(
         step=jnp.int32(0),
@@ -126,35 +125,17 @@ def dropout_key(state: State) -> PRNGKeyArray:
     return jax.random.fold_in(jax.random.wrap_key_data(state.key), state.step + 1)
 
 
-def run_model(
-    spec: Spec,
-    params: Any,
-    collections: dict[str, Any],
-    features: Features,
-    batch: Batch,
-    key: Array | None,
-) -> tuple[Float[Array, "batch *labels"], dict[str, Any]]:
-    """Runs the model, in training mode if it is given a key."""
-    train, mesh, capability = key is not None, spec.layout.mesh, inputs.model_capability(spec)
-
-    def run() -> Any:
-        with fusion.offered(mesh, capability, searching=train and spec.algorithm_search):
-            return spec.network.apply(
-                {"params": params, **collections},
-                features,
-                train=train,
-                rngs={"dropout": key} if key is not None else {},
-                mutable=list(collections) if train else [],
-            )
-
-    logits, changed = rewrite.with_policy(spec.precision, spec.capability, run)
-    shape = batch.labels.shape
-    if getattr(logits, "shape", None) not in (shape, (*shape, 1)):
-        raise Error(
-            f"{type(spec.model).__name__} returned {jax.tree.map(jnp.shape, logits)} for a batch "
-            f"of {shape[0]}. A model returns one logit a row, as [batch] or [batch, 1]."
-        )
-    return logits.reshape(shape).astype(jnp.float32), collections | dict(changed)
+def _kernels(spec: Spec, tables: Tables, trace: Trace) -> Kernels:
+    layout = spec.layout
+    # A kernel can't emulate another precision.
+    capability = None if spec.precision.emulate else layout.kernel_capability
+    embedded = [at for at, stack in enumerate(layout.stacks) if stack.like.role == "embedding"]
+    origin = None
+    if len(embedded) == 1 and not spec.sequences:
+        stack = layout.stacks[at := embedded[0]]
+        if stack.shards == 1 and not stack.lists:
+            origin = Origin(tables[at]["weights"], trace.entries[at].singles)
+    return Kernels(layout.mesh, capability, origin)
 
 
 def _weighted_mean(losses: Array, weights: Array) -> Float[Array, ""]:

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import jctr
+from jctr.api import fit
 from jctr.training.storage import snapshot
 from tests import helpers
 
@@ -76,7 +77,7 @@ def test_what_no_longer_fits_is_reported_and_the_rest_is_kept(monday, capsys):
     ]
     spec, data = jctr.prepare(config(False, monday.folder, columns=columns), train=TUESDAY)
     got, old = (
-        snapshot.take(*jctr._fit.Driver().first_state(spec, data)),
+        snapshot.take(*fit.first_state(spec, data)),
         helpers.saved(monday.folder, 4),
     )
     report = capsys.readouterr().err.partition("start afresh: ")[2]
@@ -90,7 +91,7 @@ def test_what_no_longer_fits_is_reported_and_the_rest_is_kept(monday, capsys):
 
 
 def first_state(settings):
-    return snapshot.take(*jctr._fit.Driver().first_state(*jctr.prepare(settings, train=TUESDAY)))
+    return snapshot.take(*fit.first_state(*jctr.prepare(settings, train=TUESDAY)))
 
 
 def test_a_column_that_replaces_another_leaves_the_rest_on_their_own_weights(monday, capsys):

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 import jctr
-from jctr.training import dispatch, loop
+from jctr.training import dispatch, interval
 from jctr.training.storage import snapshot
 from tests import helpers
 
@@ -49,7 +49,7 @@ def test_a_run_in_groups_is_the_run_in_single_steps(monkeypatch, long_run, secti
     want = jctr.fit(settings, train=helpers.clicks(205))
     monkeypatch.setattr(dispatch, "batches_together", lambda *_: 3)
     monkeypatch.setattr(dispatch, "_LONG_RUN", long_run)
-    monkeypatch.setattr(loop, "_CLOCK_STEPS", 5)
+    monkeypatch.setattr(interval, "_CLOCK_STEPS", 5)
     sizes, in_place = set(), dispatch.in_place
     monkeypatch.setattr(
         dispatch, "in_place", lambda *a: sizes.add(a[2].weights.size) or in_place(*a)

@@ -1,97 +1,135 @@
-"""Where a run keeps its checkpoints and its best model: on disk, or else in host memory."""
+"""Keeps a run's best model: on disk with its latest checkpoint, or else in host memory."""
 
+import abc
+import contextlib
 import dataclasses
-import json
+import time
+from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
-from jctr._util import atomic
-from jctr._util.console import is_primary
+import numpy as np
+
+from jctr._util.console import is_primary, note
 from jctr.checkpoint.storage import Arrays
 from jctr.data.features.encoding import Encoding
-from jctr.routing.processes import barrier
-from jctr.training.callbacks import tensorboard
-from jctr.training.state import Spec, State
+from jctr.data.loader.dataset import Dataset
+from jctr.errors import Error
+from jctr.routing.processes import barrier, from_all_processes
+from jctr.training import growth, interval
+from jctr.training.callbacks import interrupts
+from jctr.training.callbacks.base import LoopCallback, Position
+from jctr.training.config import TrainConfig
+from jctr.training.state import Info, Spec, State
 from jctr.training.storage import checkpoints, snapshot
 from jctr.training.storage.checkpoints import Manifest
 from jctr.training.storage.progress import Progress
 
+CHECKPOINT_SECONDS = 600
 
-@dataclasses.dataclass
-class InMemory:
+
+class Checkpointer(LoopCallback, abc.ABC):
+    @abc.abstractmethod
+    def load(self, spec: Spec, step: int) -> tuple[Spec, State]: ...
+
+    def best(self, end: Position) -> Position:
+        """The end of a run, with the model that it keeps. This donates."""
+        if end.kept_step == end.progress.step:
+            return end
+        growth.release(end.state)
+        return Position(*self.load(end.spec, end.kept_step), end.progress)
+
+
+class InMemory(Checkpointer):
     """Holds a host copy of the best state, and nothing else."""
 
-    best: Arrays | None = None
+    _best: Arrays | None = None
 
-    def save(self, spec: Spec, state: State, progress: Progress, kept_step: int) -> None:
-        if progress.best and progress.best.step == progress.step:
-            self.best = None  # freed first, so that there are never two
-            self.best = snapshot.take(spec, state)
+    def after_pause(self, at: Position) -> Position:
+        if at.progress.improved and not at.ending:
+            self._best = None  # freed first, so that there are never two
+            self._best = snapshot.take(at.spec, at.state)
+        return at
 
     def load(self, spec: Spec, step: int) -> tuple[Spec, State]:
-        assert self.best is not None
-        return snapshot.restore(spec, self.best, "The best model")
-
-    def wait(self) -> None:
-        pass
-
-    check = wait
-
-    def log(self, progress: Progress) -> None:
-        pass
-
-    def last_good(self) -> str:
-        return ""
+        assert self._best is not None
+        return snapshot.restore(spec, self._best, "The best model")
 
 
 @dataclasses.dataclass
-class OnDisk:
-    """Writes a run's `checkpoints/`, `history.jsonl` and TensorBoard events."""
+class OnDisk(Checkpointer):
+    """Writes a run's `checkpoints/`, and one more before Ctrl-C or SIGTERM takes effect."""
 
     folder: Path
+    config: TrainConfig
     manifest: Manifest
     encoding: Encoding
     _writing: Future[None] | None = None
 
-    def save(self, spec: Spec, state: State, progress: Progress, kept_step: int) -> None:
-        """Copies the state to the host, and writes that copy while training goes on."""
-        self.wait()
-        arrays = snapshot.take(spec, state)
-        if is_primary():
-            manifest = self.manifest.model_copy(
-                update={"progress": progress, "kept_step": kept_step}
-            )
-            writer, folder = ThreadPoolExecutor(1, "jctr-checkpoint"), self.folder / "checkpoints"
-            self._writing = writer.submit(checkpoints.save, folder, manifest, self.encoding, arrays)
-            writer.shutdown(wait=False)
+    @contextlib.contextmanager
+    def following(self, start: Position, data: Dataset) -> Iterator[None]:
+        self._saved_at = time.monotonic()
+        try:
+            with interrupts.deferred() as self._signals:
+                yield
+        except interval.Halt as halt:
+            self._wait()
+            if not (saved := checkpoints.steps(self.folder / "checkpoints")):
+                raise
+            last = f"The last good checkpoint, of step {saved[-1]:,}, is in {self.folder}."
+            raise Error(f"{halt} {last}") from None
+        finally:
+            self._wait()
 
-    def wait(self) -> None:
-        """Returns once this process's last save is on disk, or raises its error."""
-        writing, self._writing = self._writing, None
-        if writing:
-            writing.result()
+    def next_pause(self, progress: Progress) -> int | None:
+        every = self.config.checkpoint_every
+        return every and progress.next_multiple(every)
 
-    def check(self) -> None:
+    def on_step(self, step: int, info: Info) -> bool:
+        return bool(self._signals)
+
+    def after_pause(self, at: Position) -> Position:
         if self._writing and self._writing.done():
-            self.wait()
+            self._wait()
+        signal = interrupts.agreed(self._signals)
+        if signal or at.ending or at.progress.improved or self._due(at.progress):
+            self._save(at)
+        if signal or at.ending:
+            self._wait()  # here, where signals are still held back
+            if signal := signal or interrupts.agreed(self._signals):
+                note(
+                    f"Saved step {at.progress.step:,}, and stopped. To go on, run with this output "
+                    "and no overwrite."
+                )
+                interrupts.resume(signal)
+        return at
 
     def load(self, spec: Spec, step: int) -> tuple[Spec, State]:
         barrier()  # the process that wrote it has finished
         return checkpoints.read_state(self.folder / "checkpoints" / str(step), spec)
 
-    def log(self, progress: Progress) -> None:
+    def _due(self, progress: Progress) -> bool:
+        if self.config.checkpoint_every:
+            return progress.done % self.config.checkpoint_every == 0
+        evaluated = bool(progress.history) and progress.history[-1]["step"] == progress.step
+        overdue = time.monotonic() - self._saved_at >= CHECKPOINT_SECONDS
+        return evaluated or bool(from_all_processes(np.array(overdue))[0])
+
+    def _save(self, at: Position) -> None:
+        """Copies the state to the host, and writes that copy while training goes on."""
+        interval.check_finite(at.state, at.progress.step)
+        self._wait()
+        arrays = snapshot.take(at.spec, at.state)
         if is_primary():
-            lines = (f"{json.dumps(record)}\n" for record in progress.history)
-            atomic.write_text(self.folder / "history.jsonl", "".join(lines))
-            tensorboard.write_events(self.folder, progress.history)
+            now = {"progress": at.progress, "kept_step": at.kept_step}
+            manifest, folder = self.manifest.model_copy(update=now), self.folder / "checkpoints"
+            writer = ThreadPoolExecutor(1, "jctr-checkpoint")
+            self._writing = writer.submit(checkpoints.save, folder, manifest, self.encoding, arrays)
+            writer.shutdown(wait=False)
+        self._saved_at = time.monotonic()
 
-    def last_good(self) -> str:
-        saved = checkpoints.steps(self.folder / "checkpoints")
-        return (
-            f" The last good checkpoint, of step {saved[-1]:,}, is in {self.folder}."
-            if saved
-            else ""
-        )
-
-
-Keeper = InMemory | OnDisk
+    def _wait(self) -> None:
+        """Returns once this process's last save is on disk, or raises its error."""
+        writing, self._writing = self._writing, None
+        if writing:
+            writing.result()

@@ -12,7 +12,7 @@ from jctr.routing.processes import from_all_processes
 
 
 @contextlib.contextmanager
-def deferred(wanted: bool) -> Iterator[list[int]]:
+def deferred() -> Iterator[list[int]]:
     """Yields a list that a signal is put in. A second signal has its usual effect."""
     caught: list[int] = []
     previous: dict[int, Any] = {}
@@ -25,7 +25,7 @@ def deferred(wanted: bool) -> Iterator[list[int]]:
         caught.append(number)
         restore()
 
-    if wanted and threading.current_thread() is threading.main_thread():
+    if threading.current_thread() is threading.main_thread():
         previous = {n: signal.signal(n, catch) for n in (signal.SIGINT, signal.SIGTERM)}
     try:
         yield caught

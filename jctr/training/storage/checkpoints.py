@@ -8,7 +8,7 @@ from typing import Any
 import pydantic
 
 from jctr._util import atomic
-from jctr._util.console import note
+from jctr._util.console import warn
 from jctr._util.settings import Settings
 from jctr.checkpoint import storage
 from jctr.checkpoint.storage import Arrays
@@ -78,8 +78,8 @@ def read_latest(checkpoint: Path) -> Manifest:
     if progress.best and progress.best.step not in saved:
         progress = progress.model_copy(update={"best": None})
     if kept not in saved:
-        note(
-            f"warning: the best checkpoint, {checkpoint.with_name(str(kept))}, is gone. That of "
+        warn(
+            f"the best checkpoint, {checkpoint.with_name(str(kept))}, is gone. That of "
             f"step {progress.step:,} takes its place."
         )
         kept = progress.step

@@ -1,6 +1,6 @@
 """How far a run has come, and what its evaluations have decided."""
 
-from typing import Any, Self
+from typing import Any
 
 from jctr._util.settings import Settings
 
@@ -19,7 +19,7 @@ class Progress(Settings):
     before: dict[str, Any] | None = None
     """The metrics that it had on the training data then, if they were asked for."""
     stopped: bool = False
-    """Whether a watcher has ended the run."""
+    """Whether the run has reached a goal that ends it for good."""
     best: Best | None = None
     stale: int = 0
     """Evaluations since the best one."""
@@ -30,17 +30,11 @@ class Progress(Settings):
         """The steps of this run alone."""
         return self.step - self.start
 
-    def after(self, metrics: dict[str, Any], monitor: str) -> Self:
-        """The progress once this step has been evaluated."""
-        if self.best is None or _merit(metrics, monitor) > _merit(self.best.metrics, monitor):
-            return self.model_copy(
-                update={"best": Best(step=self.step, metrics=metrics), "stale": 0}
-            )
-        return self.model_copy(update={"stale": self.stale + 1})
+    @property
+    def improved(self) -> bool:
+        """Whether this very step is the best so far."""
+        return self.best is not None and self.best.step == self.step
 
-
-def _merit(metrics: dict[str, Any], monitor: str) -> float:
-    """Higher is better. Log loss stands in for an AUC that one class leaves undefined."""
-    if monitor == "auc" and metrics["auc"] is not None:
-        return metrics["auc"]
-    return -(metrics["logloss"] or 0.0)
+    def next_multiple(self, interval: int) -> int:
+        """The next step that ends one of this run's intervals of that many steps."""
+        return self.start + interval * (self.done // interval + 1)

@@ -44,15 +44,16 @@ def test_a_resumed_run_evicts_as_an_unbroken_one_does(run, rows, tmp_path):
 
 @pytest.mark.slow
 def test_a_checkpoint_made_while_training_goes_on_is_one_exact_step(run, rows, tmp_path):
-    class Halting(jctr._fit.Driver):
-        def stepped(self, step, info):
+    class Halting(jctr.Callback):
+        def on_step(self, step, info):
             if step == 19:
                 raise TimeoutError
 
     longer = config(tmp_path, 40)
-    opened = jctr._fit.open_run(longer, {"train.checkpoint_every": 16}, None, train=rows)
     with pytest.raises(TimeoutError):
-        jctr._fit.fit_opened(*opened, Halting())
+        jctr.fit(
+            longer, train=rows, overrides={"train.checkpoint_every": 16}, callbacks=[Halting()]
+        )
     helpers.assert_same_arrays(helpers.saved(tmp_path, 16), helpers.saved(run.folder, 16))
 
 

@@ -3,7 +3,11 @@
 import pytest
 from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
 
-from jctr.training.callbacks.tensorboard import write_events
+from jctr.training.callbacks.history import TensorBoard
+
+
+def write_events(folder, history, kept=0):
+    TensorBoard(folder).write(history, kept=kept)
 
 
 def record(step, loss=0.5):
@@ -21,10 +25,10 @@ def losses(events):
 
 
 def test_every_number_is_a_scalar(tmp_path):
-    write_events(tmp_path / "logs", [record(2**40)])
-    first, event = loader(tmp_path / "logs").Load()
+    write_events(tmp_path, [record(2**40)])
+    first, event = loader(tmp_path).Load()
     assert (first.file_version, event.step) == ("brain.Event:2", 2**40)
-    assert event.wall_time == pytest.approx((tmp_path / "logs").stat().st_mtime, abs=3600)
+    assert event.wall_time == pytest.approx(tmp_path.stat().st_mtime, abs=3600)
     assert {value.tag: value.simple_value for value in event.summary.value} == {
         "train/loss": 0.5,
         "valid/logloss": 0.25,
@@ -36,8 +40,8 @@ def test_a_reader_that_is_following_gets_each_record_once(tmp_path):
     write_events(tmp_path, [record(1)])
     following = loader(tmp_path)
     assert losses(following.Load()) == [(1, 0.5)]
-    for _ in range(2):
-        write_events(tmp_path, [record(1), record(2), record(3)])
+    write_events(tmp_path, [record(1), record(2)], kept=1)
+    write_events(tmp_path, [record(1), record(2), record(3)])  # as a resumed run begins
     assert losses(following.Load()) == [(2, 0.5), (3, 0.5)]
 
 

@@ -1,0 +1,156 @@
+"""From a config to data: opens the splits, and settles the columns' roles."""
+
+import dataclasses
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from jctr._util.console import note, warn
+from jctr.api.config_files import ConfigLike, load_config, to_yaml
+from jctr.config import Categorical, Config, Dense
+from jctr.data import synthetic
+from jctr.data.config import Synthetic
+from jctr.data.features import checks, inference
+from jctr.data.features.encoding import Encoding
+from jctr.data.io.source import Source
+from jctr.data.loader.dataset import Dataset
+from jctr.errors import Error, show
+from jctr.metrics.auc import auc
+from jctr.routing.mesh import own_devices
+from jctr.training.state import Spec
+
+SPLITS = "train", "valid", "test"
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
+class Data(Dataset):
+    """The splits of a run, with the config that they were prepared from."""
+
+    config: Config = dataclasses.field(repr=False)
+
+
+@dataclasses.dataclass(frozen=True)
+class Opened:
+    """A config whose features are all stated, and its splits."""
+
+    config: Config
+    splits: Mapping[str, Source]
+    best_possible_auc: Mapping[str, float | None]
+    """By split, if the data is synthetic."""
+    held_out: bool
+    """Whether `valid`, if there is one, was taken from the training data."""
+
+
+def with_paths(
+    config: ConfigLike, overrides: Mapping[str, Any] | None, given: Mapping[str, Any]
+) -> Config:
+    """The config, with the splits that were passed as arguments in place of its own."""
+
+    def is_path(data: Any) -> bool:
+        items = data if isinstance(data, list | tuple) else [data]
+        return bool(items) and all(isinstance(item, str | os.PathLike) for item in items)
+
+    paths = {
+        f"data.{name}": data if is_path(data) else None
+        for name, data in given.items()
+        if data is not None
+    }
+    return load_config(config, {**(overrides or {}), **paths})
+
+
+def open_splits(config: Config, given: Mapping[str, Any]) -> Opened:
+    """Indexes the files or tables of each split, and holds out rows if there is no `valid`."""
+    label, ceilings = config.features.label.name, {}
+    found = {name: getattr(config.data, name) or given.get(name) for name in SPLITS}
+    if found["train"] is None and config.data.synthetic:
+        for stream, name in enumerate(SPLITS):
+            if found[name] is None:
+                found[name], ceilings[name] = _generate(config.data.synthetic, label, stream)
+    if found["train"] is None:
+        raise Error("There is no training data. Set data.train=PATH, or pass train= to jctr.fit.")
+    splits = {n: Source.open(d, n, config.data, label) for n, d in found.items() if d is not None}
+    for name, source in splits.items():
+        source.require(config.features.needed)
+        if not source.rows:
+            raise Error(f"{source.files[0].name} has no rows. Give {name} data that has some.")
+    config = _with_features(config, splits["train"])
+    for finding in checks.findings(splits["train"], config.features):
+        warn(finding)
+    if config.train.mode == "validation":
+        splits = {name: dataclasses.replace(source, cores=1) for name, source in splits.items()}
+    if held_out := "valid" not in splits:
+        splits["train"], held = splits["train"].split(config.data.holdout)
+        splits |= {"valid": held} if held.rows else {}
+    return Opened(config, splits, ceilings, held_out)
+
+
+def dataset(
+    config: Config,
+    encoding: Encoding,
+    spec: Spec,
+    splits: Mapping[str, Source],
+    *,
+    labelled: bool = True,
+    sampled: Sequence[str] = (),
+) -> Data:
+    """`sampled` names the splits that `data.negative_sampling` holds for."""
+    shuffled = config.train.shuffle and config.train.mode != "validation"
+    for source in splits.values():
+        source.require(encoding.schema.columns(labelled=labelled))
+    return Data(
+        config=config,
+        encoding=encoding,
+        splits=splits,
+        batch_size=config.train.batch_size,
+        seed=config.train.seed if shuffled else None,
+        negative_sampling=dict.fromkeys(sampled, config.data.negative_sampling),
+        labelled=labelled,
+        devices=spec.layout.mesh.size,
+        own_devices=own_devices(spec.layout.mesh),
+    )
+
+
+def _generate(config: Synthetic, label: str, stream: int) -> tuple[pa.Table, float | None]:
+    """One split of synthetic data, and the AUC of its true probabilities."""
+    rows = config.rows if stream == 0 else max(config.rows // 10, 1)
+    table = pa.concat_tables(
+        synthetic.chunks(config.model_copy(update={"rows": rows}), label, stream=stream)
+    )
+    best = auc(table[synthetic.TRUTH].to_numpy(), table[label].to_numpy(), np.ones(rows))
+    return table.drop_columns(synthetic.TRUTH), best
+
+
+def _with_features(config: Config, train: Source) -> Config:
+    features = config.features
+    if features.dense is not None or features.categorical is not None:
+        if unused := inference.unused_columns(train, features):
+            note(f"Columns not listed under features, and so unused: {', '.join(unused)}")
+        return config
+    guess = inference.guess(train, features)
+    stated: dict[str, list[Any]] = {
+        "dense": [
+            c.name if c.transform == "auto" else {"name": c.name, "transform": c.transform}
+            for c in guess.dense
+        ],
+        "categorical": [column.name for column in guess.categorical],
+    }
+    hints = "".join(
+        f"# {name!r} looks like lists. If so, write {{name: {name}, separator: '{separator}'}}\n"
+        for name, separator in guess.separators.items()
+    )
+    shown = to_yaml({"features": stated})
+    note(f"Guessed the columns' roles. To change one, paste this into the config:\n{shown}{hints}")
+    for name, value in guess.almost_numbers.items():
+        warn(
+            f"column {show(name)} looks like numbers, but is read as ids because of "
+            f"{show(value)}. If that means missing, list it under features.missing. Otherwise "
+            "write numbers as 1234.5, with no decimal comma, thousands separator or unit."
+        )
+    columns = {
+        "dense": tuple(map(Dense.model_validate, stated["dense"])),
+        "categorical": tuple(map(Categorical.model_validate, stated["categorical"])),
+    }
+    return config.model_copy(update={"features": features.model_copy(update=columns)})
