@@ -2,19 +2,25 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-PYTEST := $(BIN)/python -m pytest -n 2 --dist worksteal
+INSTALL ?= $(BIN)/python -m pip install --quiet
+PYTEST := $(BIN)/python -m pytest -n 2 --dist worksteal --durations 10
 
-.PHONY: demo test test-slow check format docs setup
+.PHONY: demo test test-slow test-exhaustive check format docs setup
 
 demo: $(VENV)/has-jctr
 	$(BIN)/python -m jctr.train demo
 
-# These programs are tiny, and LLVM would spend longer optimising them than they run.
+# Most of these programs are tiny, and LLVM would spend longer optimising them than they run.
+test test-slow: export JAX_DISABLE_MOST_OPTIMIZATIONS = 1
+
 test: $(VENV)/has-dev
-	JAX_DISABLE_MOST_OPTIMIZATIONS=1 $(PYTEST) -m "not slow"
+	$(PYTEST) -m "not slow and not exhaustive" $(TESTS)
 
 test-slow: $(VENV)/has-docs
-	$(PYTEST) -m slow
+	$(PYTEST) -m "slow and not exhaustive" $(TESTS)
+
+test-exhaustive: $(VENV)/has-docs
+	$(PYTEST) -m exhaustive $(TESTS)
 
 check: $(VENV)/has-dev
 	$(BIN)/ruff check .
@@ -27,6 +33,7 @@ format: $(VENV)/has-dev
 	$(BIN)/ruff check --fix .
 
 docs: $(VENV)/has-docs
+	$(BIN)/python docs/generate.py
 	$(BIN)/python -m mkdocs build --strict
 
 setup: $(VENV)/has-docs
@@ -35,13 +42,13 @@ $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/has-jctr: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable .
+	$(INSTALL) --editable .
 	touch $@
 
 $(VENV)/has-dev: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable ".[dev]"
+	$(INSTALL) --editable ".[dev]"
 	touch $@ $(VENV)/has-jctr
 
 $(VENV)/has-docs: docs/requirements.txt $(VENV)/has-dev
-	$(BIN)/python -m pip install --quiet --requirement $<
+	$(INSTALL) --requirement $<
 	touch $@

@@ -27,7 +27,9 @@ nav:
       - performance.md
   - Reference:
       - config.md
+      - keys.md
       - api.md
+      - Changelog: CHANGELOG.md
       - architecture.md
 
 exclude_docs: |
@@ -53,9 +55,7 @@ plugins:
         python:
           paths: [.]
           options:
-            filters: ["!^_", "^__(call|getitem)__$"]
             inherited_members: true
-            members_order: __all__
             separate_signature: true
             show_if_no_docstring: true
             show_root_heading: true

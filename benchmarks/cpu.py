@@ -3,13 +3,13 @@
 python benchmarks/cpu.py FILE
 """
 
-import argparse
 import statistics
 import sys
 import time
 from pathlib import Path
 
 import numpy as np
+import results
 import torch
 from torch import nn
 
@@ -76,12 +76,13 @@ def torch_rate(path: Path) -> float:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser = results.parser(__doc__)
     parser.add_argument("file", type=Path)
-    path = parser.parse_args().file
+    path = (arguments := parser.parse_args()).file
     history = jctr.fit("criteo", train=path, overrides=SETTINGS).history
-    own, other = statistics.median(r["samples_per_second"] for r in history[1:]), torch_rate(path)
-    print(f"samples/s: jctr {own:,.0f}, eager PyTorch {other:,.0f}, ratio {own / other:.2f}")
+    own = statistics.median(record["samples_per_second"] for record in history[1:])
+    figures = {"DeepFM": {"jctr": own, "Eager PyTorch": torch_rate(path)}}
+    results.report("cpu", "Samples a second", figures, record=arguments.record)
 
 
 if __name__ == "__main__":

@@ -1,10 +1,8 @@
 """The `dlrm` step time and Criteo AUC of each precision mode, as a Markdown table.
 
-python benchmarks/precision.py --criteo FOLDER [--json FILE] [--tiny]
+python benchmarks/precision.py --criteo FOLDER [--record] [--tiny]
 """
 
-import argparse
-import json
 import multiprocessing
 import statistics
 import sys
@@ -13,6 +11,7 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
+import results
 import workloads
 
 sys.path.append(str(Path(__file__).resolve().parents[1]))  # a checkout needn't be installed
@@ -62,32 +61,25 @@ def apart(function: Callable[..., Any], *args: Any) -> Any:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser = results.parser(__doc__)
     parser.add_argument("--criteo", type=Path, help="a folder with train.*, valid.* and test.*")
     parser.add_argument("--seeds", type=int, default=3, help="how many runs an AUC is the mean of")
-    parser.add_argument("--json", type=Path, help="also write the results here")
     parser.add_argument("--tiny", action="store_true", help="shrink everything to fit a CPU")
     arguments = parser.parse_args()
     criteo, tiny = arguments.criteo, arguments.tiny
     if not (criteo or tiny):
         parser.error("give --criteo; only --tiny can do without, on synthetic clicks")
 
-    results = {}
+    figures, times = {}, {}
     for mode, precision in MODES.items():
         found = apart(aucs, precision, criteo, 1 if tiny else arguments.seeds, tiny)
-        results[mode] = apart(step, precision, tiny) | {
-            "auc": statistics.mean(found),
-            "aucs": found,
-        }
-        if arguments.json:
-            arguments.json.write_text(json.dumps(results, indent=2) + "\n")
-
-    print(f"{results['highest']['device']}\n")
-    print(f"| Mode | `dlrm` step, ms | Skipped steps | {'Criteo' if criteo else 'Synthetic'} AUC |")
-    print("|---|---|---|---|")
-    for mode, row in results.items():
-        print(f"| `{mode}` | {row['ms']:.2f} | {row['skipped']} | {row['auc']:.4f} |")
-    means = [row["auc"] for row in results.values()]
+        times[mode] = apart(step, precision, tiny)
+        figures[mode] = {"Skipped steps": times[mode]["skipped"], "AUC": statistics.mean(found)}
+    for mode, row in figures.items():
+        row["Step time over bfloat16's"] = times[mode]["ms"] / times["bfloat16"]["ms"]
+    device = times["bfloat16"]["device"]
+    results.report("precision", "Mode", figures, record=arguments.record, device=device)
+    means = [row["AUC"] for row in figures.values()]
     if not tiny and max(means) - min(means) > AUC_SPREAD:
         raise SystemExit(f"The AUCs differ by more than {AUC_SPREAD}.")
 

@@ -6,7 +6,6 @@ The samples have Criteo's shape and come from the page cache. Time is counted ov
 the figure is for one core, however many there are. It is the best of five epochs.
 """
 
-import argparse
 import functools
 import tempfile
 import time
@@ -14,6 +13,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
+import results
 
 from jctr.data import Dataset
 from jctr.data.config import DataConfig
@@ -83,14 +83,14 @@ def cpu_seconds(work: Callable[[], None]) -> float:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser = results.parser(__doc__)
     parser.add_argument("--rows", type=int, default=100 * ROWS_PER_FILE)
-    rows = parser.parse_args().rows
-    print(f"{'M samples/s a core':<20}{'in order':>10}{'shuffled':>10}")
+    arguments, figures = parser.parse_args(), {}
     for form in [*WRITERS, "Raw"]:
         with tempfile.TemporaryDirectory() as folder:
-            path = write(form, Path(folder), rows)
-            print(f"{form:<20}{rate(path, None):>10.1f}{rate(path, 0):>10.1f}", flush=True)
+            path = write(form, Path(folder), arguments.rows)
+            figures[form] = {"In order": rate(path, None), "Shuffled": rate(path, 0)}
+    results.report("readers", "Millions of samples a second", figures, record=arguments.record)
 
 
 if __name__ == "__main__":

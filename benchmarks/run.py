@@ -1,18 +1,19 @@
 """Times jctr and its baselines on the same work, each in a process of its own.
 
-python benchmarks/run.py [WORKLOAD ...] [--json FILE] [--tiny]
+python benchmarks/run.py [WORKLOAD ...] [--json FILE] [--record] [--tiny]
 """
 
-import argparse
 import importlib
 import json
 import multiprocessing
 import sys
 import tempfile
+from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
+import results
 import workloads
 from workloads import WORKLOADS, Workload
 
@@ -31,6 +32,7 @@ CONTENDERS = {
 }
 OTHERS = {"kv": "with_kv.run", "text": "with_text.run", "auc": "auc.run", "start": "start.run"}
 NAMES = [*WORKLOADS, *OTHERS]
+_ROWS = *CONTENDERS, "tables_gib", "peak_gib"
 
 
 def applies(contender: str, workload: Workload) -> bool:
@@ -56,38 +58,34 @@ def call_apart(function: str, *args: Any, **options: Any) -> dict[str, Any]:
 
 
 def measure(workload: Workload, contenders: list[str], profile: bool) -> dict[str, Any]:
-    results: dict[str, Any] = {}
+    times: dict[str, Any] = {}
     with tempfile.TemporaryDirectory() as scratch:
         for contender in (name for name in contenders if applies(name, workload)):
             options = {"profile": profile} if contender == "jctr" else {}
             found = call_apart(CONTENDERS[contender], workload, Path(scratch), **options)
-            peaks = [peak for peak in (results.get("peak_gib"), found.get("peak_gib")) if peak]
-            results |= found | {"peak_gib": max(peaks, default=None)}
-            print(f"{contender}: {results[contender]:.3f} ms", file=sys.stderr, flush=True)
-    return results
+            peaks = [peak for peak in (times.get("peak_gib"), found.get("peak_gib")) if peak]
+            times |= found | {"peak_gib": max(peaks, default=None)}
+            print(f"{contender}: {times[contender]:.3f} ms", file=sys.stderr, flush=True)
+    return times
 
 
-def print_table(results: dict[str, Any], names: list[str]) -> None:
-    print(f"{results['device']}: milliseconds a step, and GiB")
-    print(" " * 16, *(f"{name:>12}" for name in names))
-    for row in [*CONTENDERS, "tables_gib", "peak_gib"]:
-        values = [results[name].get(row) for name in names]
-        print(f"{row:16}", *(f"{'-':>12}" if v is None else f"{v:12.3f}" for v in values))
-
-
-def print_kv(device: str, times: dict[str, float]) -> None:
-    rows: dict[str, dict[str, float]] = {}
-    for name, time in times.items():
-        operation, _, case = name.partition("/")
-        rows.setdefault(operation, {})[case] = time
-    print(f"{device}: the hash table, in milliseconds a call")
-    print(f"{'dim/load':24}", *(f"{case:>12}" for case in rows["find"]))
-    for operation, row in rows.items():
-        print(f"{operation:24}", *(f"{time:12.3f}" for time in row.values()))
+def tables(found: dict[str, dict[str, Any]]) -> Iterator[tuple[str, str, results.Figures]]:
+    """The name, the corner and the figures of each table."""
+    if steps := [name for name in found if name in WORKLOADS]:
+        rows = {row: {name: found[name].get(row) for name in steps} for row in _ROWS}
+        yield "steps", "Milliseconds a step", {r: v for r, v in rows.items() if any(v.values())}
+    if "kv" in found:
+        calls: results.Figures = {}
+        for name, time in found["kv"].items():
+            call, dim, load = name.split("/")
+            calls.setdefault(call, {})[f"Dim {dim}, load {load}"] = time
+        yield "kv", "Milliseconds a call", calls
+    for name in (name for name in found if name in OTHERS and name != "kv"):
+        yield name, "Workload", {name: found[name]}
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser = results.parser(__doc__)
     parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help=", ".join(NAMES))
     parser.add_argument("--json", type=Path, help="also write the results here")
     parser.add_argument("--tiny", action="store_true", help="shrink everything to fit a CPU")
@@ -99,24 +97,20 @@ def main() -> None:
     if unknown := set(arguments.workloads) - set(NAMES):
         parser.error(f"no workload {unknown.pop()!r}; choose from {', '.join(NAMES)}")
 
-    names, results = arguments.workloads or NAMES, {"device": None}
+    found, device = {}, "cpu"
     contenders = [name for name in CONTENDERS if name not in arguments.skip]
-    for name in names:
+    for name in arguments.workloads or NAMES:
         if name in OTHERS:
             options = {"profile": arguments.profile} if name == "kv" else {}
-            results[name] = call_apart(OTHERS[name], tiny=arguments.tiny, **options)
+            found[name] = call_apart(OTHERS[name], tiny=arguments.tiny, **options)
         else:
             workload = workloads.shrunk(WORKLOADS[name]) if arguments.tiny else WORKLOADS[name]
-            results[name] = measure(workload, contenders, arguments.profile)
-        results["device"] = results[name].pop("device", results["device"])
+            found[name] = measure(workload, contenders, arguments.profile)
+        device = found[name].pop("device", device)
         if arguments.json:
-            arguments.json.write_text(json.dumps(results, indent=2) + "\n")
-    if steps := [name for name in names if name in WORKLOADS]:
-        print_table(results, steps)
-    if "kv" in names:
-        print_kv(results["device"], results["kv"])
-    for name in (name for name in names if name in OTHERS and name != "kv"):
-        print(f"{name}:", ", ".join(f"{what} {value:.2f}" for what, value in results[name].items()))
+            arguments.json.write_text(json.dumps({"device": device} | found, indent=2) + "\n")
+    for table in tables(found):
+        results.report(*table, record=arguments.record and not arguments.tiny, device=device)
 
 
 if __name__ == "__main__":

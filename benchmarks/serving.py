@@ -7,7 +7,6 @@ on generated rows of its shape. A request is a list of dicts of Python values, w
 missing values, as a JSON body would give them. Every call scores other rows.
 """
 
-import argparse
 import tempfile
 import time
 from pathlib import Path
@@ -17,6 +16,7 @@ import jax
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
+import results
 
 import jctr
 
@@ -59,7 +59,7 @@ def milliseconds(model: Any, rows: list[dict[str, Any]], size: int, calls: int) 
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser = results.parser(__doc__)
     parser.add_argument("--train", type=Path)
     parser.add_argument("--calls", type=int, default=2000)
     arguments = parser.parse_args()
@@ -68,10 +68,12 @@ def main() -> None:
     rows = table[:20_000].drop_columns("label").to_pylist()
     with tempfile.TemporaryDirectory() as folder:
         model = jctr.load(run.export(folder))
-    print(f"On {jax.devices()[0].device_kind}\n{'rows':>6}{'median ms':>12}{'99th percentile':>18}")
+    figures, device = {}, jax.devices()[0].device_kind
     for size in SIZES:
-        times = milliseconds(model, rows, size, arguments.calls)
-        print(f"{size:>6,}{np.median(times):>12.2f}{np.percentile(times, 99):>18.2f}", flush=True)
+        median, slow = np.percentile(milliseconds(model, rows, size, arguments.calls), [50, 99])
+        figures[f"{size:,}"] = {"Median": median, "99th percentile": slow}
+    corner = "Milliseconds, by rows in a call"
+    results.report("serving", corner, figures, record=arguments.record, device=device)
 
 
 if __name__ == "__main__":

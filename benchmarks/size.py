@@ -3,7 +3,6 @@
 python benchmarks/size.py [--rows 2000000 20000000]
 """
 
-import argparse
 import os
 import subprocess
 import sys
@@ -11,6 +10,7 @@ import tempfile
 import time
 from pathlib import Path
 
+import results
 from workloads import KAGGLE
 
 SMALL_MODEL = "embedding.ids=hash", "model.hidden=[16]", "train.batch_size=8192"
@@ -28,9 +28,10 @@ def measured(*arguments: object) -> tuple[float, float]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser = results.parser(__doc__)
     parser.add_argument("--rows", type=int, nargs="+", default=[2_000_000, 20_000_000])
-    for rows in parser.parse_args().rows:
+    options, figures = parser.parse_args(), {}
+    for rows in options.rows:
         with tempfile.TemporaryDirectory() as scratch:
             log, run = Path(scratch, "log.tsv"), Path(scratch, "run")
             shape = "--dense", 13, "--sizes", ",".join(map(str, KAGGLE)), "--no-header"
@@ -43,8 +44,9 @@ def main() -> None:
             }
             for name, arguments in commands.items():
                 seconds, peak = measured(name, *arguments)
-                pace = 1e6 * seconds / rows
-                print(f"{rows:>12,} rows  {name:9}{pace:7.2f} us a row  {peak:.2f} GiB", flush=True)
+                size, row = f"{rows / 1e6:g}M rows", figures.setdefault(name, {})
+                row |= {f"µs a row, {size}": 1e6 * seconds / rows, f"Peak GiB, {size}": peak}
+    results.report("size", "Command", figures, record=options.record)
 
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@ from jctr.api.compare import compare
 from jctr.api.fit import fit
 from jctr.api.prepare import prepare
 from jctr.api.run import Run, load
+from jctr.api.splits import Data
 from jctr.config import Config
 from jctr.data import Batch
 from jctr.errors import Error
@@ -22,6 +23,7 @@ __all__ = [
     "Callback",
     "Comparison",
     "Config",
+    "Data",
     "Error",
     "Features",
     "Info",

@@ -61,7 +61,7 @@ class FeaturesConfig(data.FeaturesConfig):
 
 
 class Config(Settings):
-    """A run's settings. docs/config.md lists every key."""
+    """A run's settings. docs/keys.md lists every key."""
 
     data: DataConfig = DataConfig()
     features: FeaturesConfig

@@ -40,7 +40,11 @@ def count(
     since: int | None = None,
     before: int | None = None,
 ) -> dict[str, int]:
-    """By table, how many ids meet every condition that is given."""
+    """By table, how many ids meet every condition that is given.
+
+    >>> jctr.dynamic.count(run, lambda key, value, score: key < 2)
+    {'ad': 2}
+    """
     arrays, choice = snapshot.take(run.spec, run.state), _Choice(predicate, since, before)
     return {name: int(choice.of(arrays, name).sum()) for name in _tables(run, table)}
 
@@ -58,6 +62,9 @@ def erase(
 
     `run` and its folder are unchanged. With `output`, the checkpoints of a saved run are copied to
     that new folder without those ids, optimizer state included, so a warm start can go on from it.
+
+    >>> jctr.dynamic.count(jctr.dynamic.erase(run, lambda key, value, score: key < 2))
+    {'ad': 3}
     """
     names, choice = _tables(run, table), _Choice(predicate, since, before)
     if choice == _Choice(None, None, None):
@@ -82,6 +89,9 @@ def export(
 
     The columns are `table`, `key`, `score`, `step`, `embedding` and `first_order`. Either of the
     last two is null where the model has none.
+
+    >>> jctr.dynamic.export(run)["key"].to_pylist()
+    [0, 1, 2, 3, 4]
     """
     arrays, choice, parts = (
         snapshot.take(run.spec, run.state),

@@ -1,4 +1,6 @@
+import contextlib
 import gc
+import os
 from pathlib import Path
 
 import hypothesis
@@ -10,8 +12,26 @@ from jctr.kernels import launch
 from tests import helpers
 
 jax.config.update("jax_num_cpu_devices", 8)
+jax.config.update("jax_numpy_rank_promotion", "raise")
+# Most of the tests' time is compiling, so all workers and the processes they start share programs.
+for name, value in {
+    "jax_compilation_cache_dir": str(Path(__file__).parents[1] / ".jax_cache"),
+    "jax_persistent_cache_min_compile_time_secs": 0,
+}.items():
+    jax.config.update(name, value)
+    os.environ[name.upper()] = str(value)
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
+
+NO_DATA = "needs the Criteo, Avazu and Adult samples; set JCTR_DATA to their folder"
+
+
+def pytest_terminal_summary(terminalreporter):
+    skipped = terminalreporter.stats.get("skipped", ())
+    # With no published configs to read, their test has no cases.
+    reasons = NO_DATA, "empty parameter set"
+    if count := sum(any(r in str(report.longrepr) for r in reasons) for report in skipped):
+        terminalreporter.section(f"NOT TESTED ON REAL DATA: {count} tests were skipped", red=True)
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -30,13 +50,25 @@ def room_to_compile():
         gc.collect()
 
 
-@pytest.fixture
-def quick_compiles():
-    """Skips LLVM's optimisations, as `make test` does, for a slow test that mostly compiles."""
+@contextlib.contextmanager
+def _optimising(wanted):
     before = jax.config.read(name := "jax_disable_most_optimizations")
-    jax.config.update(name, True)
+    jax.config.update(name, not wanted)
     yield
     jax.config.update(name, before)
+
+
+@pytest.fixture
+def quick_compiles():
+    """Skips LLVM's optimisations, as `make test` does, for a test that mostly compiles."""
+    with _optimising(False):
+        yield
+
+
+@pytest.fixture(autouse=True)
+def _quick_steps_on_real_data(request):
+    with _optimising(True) if "real_data" in request.fixturenames else contextlib.nullcontext():
+        yield
 
 
 @pytest.fixture(scope="session")
@@ -54,7 +86,7 @@ def gpu():
 def real_data():
     """The folder of public click logs, which the project may not redistribute."""
     if not (helpers.DATA / "criteo").is_dir():
-        pytest.skip("needs the Criteo, Avazu and Adult samples; set JCTR_DATA to their folder")
+        pytest.skip(NO_DATA)
     return helpers.DATA
 
 

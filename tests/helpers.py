@@ -1,5 +1,6 @@
 """Small data and configs that many tests share."""
 
+import dataclasses
 import os
 import socket
 import subprocess
@@ -9,13 +10,17 @@ from pathlib import Path
 import jax
 import numpy as np
 import pandas as pd
+import pytest
 import yaml
 
 import jctr
 from jctr.checkpoint import storage
+from jctr.models.layers import Widths
 from jctr.training.storage import snapshot
 
 DATA = Path(os.environ.get("JCTR_DATA", Path(__file__).parents[2] / "shared" / "data"))
+MODELS = list(jctr.models.BY_NAME)
+_EXHAUSTIVE = pytest.mark.exhaustive
 
 
 def clicks(rows=200, *, seed=0):
@@ -49,6 +54,12 @@ def config(**sections):
     }
     merged = {k: base[k] | v for k, v in sections.items() if k in base and k != "model"}
     return base | sections | merged
+
+
+def small_model(name):
+    """The settings of a built-in model with one narrow layer in each of its MLPs."""
+    options = dataclasses.fields(jctr.models.BY_NAME[name])
+    return {"name": name} | {o.name: [8] for o in options if o.type is Widths and o.default}
 
 
 def trained(spec, batches, *, seed=0):
@@ -103,3 +114,11 @@ def free_address():
 def saved(folder, step):
     """Every array of one checkpoint."""
     return storage.read_arrays(folder / "checkpoints" / str(step), lambda _: True)
+
+
+def sampled(*cases, usual):
+    """Test cases, of which all but the `usual` ones are left to `make test-exhaustive`."""
+    return [
+        pytest.param(*c if isinstance(c, tuple) else [c], marks=[] if c in usual else _EXHAUSTIVE)
+        for c in cases
+    ]

@@ -38,4 +38,6 @@ def write_text(path: Path, text: str) -> None:
 def remove(folder: Path) -> None:
     """Renames a folder before emptying it, so that a crash can't leave half of it in place."""
     with writing(folder):
+        for earlier in folder.parent.glob(".removed-*"):
+            shutil.rmtree(earlier, ignore_errors=True)
         shutil.rmtree(folder.rename(folder.with_name(f".removed-{os.getpid()}-{folder.name}")))

@@ -9,9 +9,13 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 from numpy import uint64
 
+from jctr._util import _compat
+
 compiled = numba.njit(nogil=True, cache=True)
 """Compiles a loop to machine code that threads can run side by side."""
-inlined = numba.njit(nogil=True, cache=True, forceinline=True, _nrt=False)
+inlined = numba.njit(
+    nogil=True, cache=True, forceinline=True, **_compat.NUMBA_WITHOUT_REFERENCE_COUNTS
+)
 """For a function of an array that a loop calls. It can't allocate, and so needn't count references
 to the array, which would take longer than hashing an id does."""
 

@@ -4,9 +4,15 @@ import os
 from pathlib import Path
 from typing import Any
 
+import platformdirs
+
 
 def user_path(given: str | os.PathLike[str]) -> Path:
     return Path(os.path.expanduser(given))  # noqa: PTH111 (Path's raises for a name like `~old`)
+
+
+def cache_folder() -> Path:
+    return platformdirs.user_cache_path("jctr", appauthor=False)
 
 
 def path_text(given: Any) -> Any:

@@ -52,6 +52,9 @@ def compare(
 
     The rows are split and the encoding is fitted once, for all. Nothing is written to disk.
 
+    >>> jctr.compare(config, ["deepfm", "dcn"], train=rows, seeds=2).table["model"].to_pylist()
+    ['deepfm', 'dcn']
+
     Args:
         config: A path, a built-in name, a dict or a `Config`.
         models: Names of models, or a dict from a label to a name, a Linen module, or changes to

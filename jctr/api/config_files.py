@@ -11,6 +11,7 @@ from typing import Any, ClassVar
 import pydantic
 import yaml
 
+from jctr._util.overrides import apply
 from jctr._util.paths import user_path
 from jctr.config import Config
 from jctr.errors import Error, show, suggest
@@ -66,7 +67,7 @@ def load_config(config: ConfigLike, overrides: Mapping[str, Any] | None = None) 
     # A section with nothing under it is an empty section.
     tree = {key: {} if v is None and key != "output" else v for key, v in tree.items()}
     for key, value in (overrides or {}).items():
-        tree = _with(tree, key.split("."), value)
+        apply(tree, key, value, native=True)
     try:
         return Config.model_validate({"features": {}} | tree)
     except pydantic.ValidationError as error:
@@ -210,20 +211,6 @@ def _parse_yaml(text: str | bytes) -> Any:
 
 def _mistake(problem: str, mark: Any) -> yaml.MarkedYAMLError:
     return yaml.MarkedYAMLError(None, None, problem, mark)
-
-
-def _with(tree: Mapping[str, Any], path: list[str], value: Any) -> dict[str, Any]:
-    key, *rest = path
-    if rest:
-        inner = tree.get(key)
-        if isinstance(inner, pydantic.BaseModel):
-            inner = inner.model_dump()
-        if isinstance(inner, list | tuple):
-            raise Error(f"{key} is a list, so an override must give it whole: {key}=[...].")
-        if not isinstance(inner, Mapping):  # absent, or a shorthand
-            inner = {} if inner is None else {"share" if key == "holdout" else "name": inner}
-        value = _with(inner, rest, value)
-    return {**tree, key: value}
 
 
 def _describe(error: pydantic.ValidationError) -> str:

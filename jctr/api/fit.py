@@ -55,6 +55,9 @@ def fit(
     Nothing is written unless the config has an `output`. If that folder holds the same run,
     training resumes from its last checkpoint.
 
+    >>> len(jctr.fit(config, train=rows, overrides={"train.epochs": 3}).history)
+    3
+
     Args:
         config: A path, a built-in name, a dict or a `Config`.
         train: A path, or a pandas, Polars or Arrow table, in place of `data.train`.

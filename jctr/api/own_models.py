@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 from urllib.parse import quote
 
-from jctr.data.loader.cache import default_folder
+from jctr._util.paths import cache_folder
 from jctr.errors import Error, show
 from jctr.models.config import BUILT_IN
 
@@ -36,4 +36,4 @@ def check(name: str, folder: Path) -> None:
 
 
 def _mark(name: str) -> Path:
-    return default_folder() / "models" / quote(name, safe="")
+    return cache_folder() / "models" / quote(name, safe="")

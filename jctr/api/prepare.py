@@ -8,12 +8,13 @@ from typing import Any
 import flax.linen as nn
 import optax
 
+from jctr._util.paths import cache_folder
 from jctr.api import plan, warm_start
 from jctr.api.config_files import ConfigLike
 from jctr.api.splits import SPLITS, Data, Opened, dataset, open_splits, with_paths
 from jctr.config import Config
 from jctr.data.features.encoding import Encoding
-from jctr.data.loader.cache import Cache, default_folder
+from jctr.data.loader.cache import Cache
 from jctr.data.loader.epoch_plan import WINDOW_ROWS
 from jctr.models import config as models
 from jctr.routing.processes import bootstrap
@@ -35,6 +36,10 @@ def prepare(
     """Fits the feature encoding and plans the tables, for a training loop of one's own.
 
     It takes the arguments of `fit`, and allocates nothing on a device.
+
+    >>> spec, data = jctr.prepare(config, train=rows)
+    >>> next(data.batches("train")).labels.shape
+    (128,)
     """
     opened, model = open_run(config, overrides, model, train=train, valid=valid, test=test)
     return assemble(opened, fit_encoding(opened), model, loss=loss, transformation=optimizer)
@@ -78,7 +83,7 @@ def _cache(data: Data) -> Cache | None:
     # Small data stays in memory, and formats that state their features are quick to read.
     if not wanted or not settings.train or train.rows <= WINDOW_ROWS or train.files[0].features:
         return None
-    root = default_folder() if wanted is True else Path(wanted)
+    root = cache_folder() if wanted is True else Path(wanted)
     return Cache.open(root, train, settings, data.encoding)
 
 

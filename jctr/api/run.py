@@ -69,7 +69,11 @@ class Run(Scorer):
         )
 
     def predict(self, data: Any) -> np.ndarray:
-        """The click probability of each row, in order. No label is needed."""
+        """The click probability of each row, in order. No label is needed.
+
+        >>> run.predict({"user": [0, 1], "ad": [0, 0]}) > 0.5
+        array([ True, False])
+        """
         probabilities, unseen = self._predict(data)
         if unseen:
             note(progress_log.describe_unseen(unseen))
@@ -79,6 +83,9 @@ class Run(Scorer):
         """Writes a folder that `jctr.load` scores with, needing neither config nor model class.
 
         It appears only once it has been read back and gives this run's probabilities.
+
+        >>> run.export("model").name
+        'model'
 
         Args:
             folder: A new or empty folder, or an export to replace.
@@ -104,6 +111,9 @@ class Run(Scorer):
 
         The Arrow table has `id`, `count` (in the data), `rare` (whether the id has only the
         column's shared row) and `vector`.
+
+        >>> run.embeddings("ad").column_names
+        ['id', 'count', 'rare', 'vector']
 
         Args:
             column: Its name.
@@ -160,6 +170,9 @@ def load(
 
     An export gives a `Predictor`. A `Run` comes without optimizer state: to go on training, call
     `fit` with the same `output`.
+
+    >>> jctr.load(run.export("model")).predict({"user": [0], "ad": [0]}) > 0.5
+    array([ True])
 
     Args:
         folder: An export, or the `output` of a run.

@@ -3,14 +3,14 @@
 import contextlib
 import itertools
 import json
-import os
 import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+import filelock
+
 from jctr._util import atomic
-from jctr._util.console import note
 from jctr.api.config_files import to_yaml
 from jctr.config import Config
 from jctr.errors import Error, show
@@ -20,6 +20,7 @@ from jctr.training.storage import checkpoints
 from jctr.training.storage.checkpoints import Manifest
 
 _MARK = "# The settings of a jctr run, with every default.\n"
+_LOCK = ".jctr.lock"
 _FILES = "config.yaml", "history.jsonl", "metrics.json", "checkpoints", EVENTS
 _MAY_DIFFER = (
     *("data.train", "data.valid", "data.test"),  # their contents are compared instead
@@ -45,29 +46,24 @@ def new_folder(model_name: str) -> Path:
 @contextlib.contextmanager
 def claimed(folder: Path) -> Iterator[None]:
     """Keeps other runs out of a folder. The claim ends with the process, however that ends."""
-    import fcntl  # not on Windows, where jctr should still score
-
     if folder.exists() and not folder.is_dir():
         raise Error(f"output is {folder}, which is a file. Name a folder.")
-    made = not folder.exists()
+    made, lock = not folder.exists(), filelock.FileLock(folder / _LOCK, timeout=0)
     with atomic.writing(folder):
-        folder.mkdir(parents=True, exist_ok=True)
-        handle = os.open(folder, os.O_RDONLY)
-    with contextlib.ExitStack() as undo:
-        undo.callback(os.close, handle)
         try:
-            fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
+            lock.acquire()
+        except filelock.Timeout:
             raise Error(
                 f"Another run is writing to {folder}. Wait for it, or choose another output."
             ) from None
-        except OSError as error:
-            note(f"{folder} can't be locked ({error.strerror}), so keep other runs out of it.")
-        try:
-            yield
-        finally:
-            if made and not any(folder.iterdir()):
-                folder.rmdir()
+    try:
+        yield
+    finally:
+        with contextlib.suppress(OSError):
+            (folder / _LOCK).unlink()
+        lock.release()
+        if made and not any(folder.iterdir()):
+            folder.rmdir()
 
 
 def latest_checkpoint(folder: Path) -> Path | None:

@@ -2,8 +2,11 @@
 
 import contextlib
 import json
+import logging
 import os
 import re
+import shutil
+import sys
 import zlib
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
@@ -24,7 +27,10 @@ _CHUNK_BYTES = 256 << 20
 
 
 def save(folder: Path, arrays: Arrays, document: Mapping[str, Any]) -> None:
-    """Writes an Orbax step, whose number is the folder's name, with a tree and a JSON item."""
+    """Writes an Orbax step, whose number is the folder's name, with a tree and a JSON item.
+
+    What earlier saves beside it left unfinished is removed.
+    """
     import orbax.checkpoint as ocp  # takes a second or two, so only once it's needed
 
     nested: dict[str, Any] = {}
@@ -52,6 +58,11 @@ def save(folder: Path, arrays: Arrays, document: Mapping[str, Any]) -> None:
         except ValueError as error:  # how TensorStore reports a failed write
             code = re.search(r"os_error_code='(\d+)'", str(error))
             raise OSError(os.strerror(int(code[1])) if code else _first_line(error)) from None
+        finally:
+            for unfinished in folder.parent.glob("*.orbax-checkpoint-tmp*"):
+                shutil.rmtree(unfinished, ignore_errors=True)
+        for mark in folder.rglob("commit_success.txt"):
+            mark.write_text("")  # it holds the path, which whoever gets a copy needn't see
 
 
 def read_document(folder: Path) -> dict[str, Any]:
@@ -89,6 +100,21 @@ def read_arrays(folder: Path, wanted: Callable[[tuple[str, ...]], bool]) -> Arra
             if _checksum(array) != document["checksums"][name := "/".join(path)]:
                 raise ValueError(f"{name} is not as it was written")
     return arrays
+
+
+def quieten() -> None:
+    """Stops Orbax's threads printing a traceback each for a failure that is reported anyway.
+
+    This holds for the process.
+    """
+    for name in "absl", "asyncio", "concurrent.futures":
+        logging.getLogger(name).setLevel(logging.CRITICAL)
+
+    def unless_a_late_write(unraisable: Any) -> None:
+        if str(unraisable.exc_value) != "Event loop is closed":
+            sys.__unraisablehook__(unraisable)
+
+    sys.unraisablehook = unless_a_late_write
 
 
 def _checksum(array: np.ndarray) -> int:

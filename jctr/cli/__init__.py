@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from jctr._version import __version__
+from jctr.checkpoint import storage
 from jctr.cli import convert, export, failure, generate, ids, inspect, routes, score, train
 from jctr.errors import Error
 
@@ -49,7 +50,7 @@ def _options(
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Runs a command and exits."""
-    failure.quieten_orbax()
+    storage.quieten()
     try:
         _app(arguments, prog_name="jctr")
     except Error as error:

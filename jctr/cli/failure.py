@@ -1,9 +1,8 @@
 """How a command ends on a user's mistake."""
 
-import logging
 import os
 import sys
-from typing import Any, NoReturn
+from typing import NoReturn
 
 import jax
 
@@ -16,15 +15,3 @@ def report(error: Error, status: int, *last_lines: str) -> NoReturn:
     if jax.distributed.is_initialized():
         os._exit(status)  # an orderly exit would wait for processes that are waiting for this one
     sys.exit(status)
-
-
-def quieten_orbax() -> None:
-    """Its threads print a traceback each for a failed read or write, which is reported anyway."""
-    for name in "absl", "asyncio", "concurrent.futures":
-        logging.getLogger(name).setLevel(logging.CRITICAL)
-
-    def unless_a_late_write(unraisable: Any) -> None:
-        if str(unraisable.exc_value) != "Event loop is closed":
-            sys.__unraisablehook__(unraisable)
-
-    sys.unraisablehook = unless_a_late_write

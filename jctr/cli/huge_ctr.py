@@ -4,6 +4,7 @@ import sys
 import traceback
 from collections.abc import Sequence
 
+from jctr.checkpoint import storage
 from jctr.cli import failure, train
 from jctr.errors import Error
 from jctr.hugectr import log
@@ -25,7 +26,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         case ["--help"]:
             print(USAGE)
         case ["--train", path, *overrides]:
-            failure.quieten_orbax()
+            storage.quieten()
             try:
                 train.train_hugectr(path, overrides)
             except Error as error:

@@ -17,7 +17,7 @@ from jctr.api.prepare import join_job
 from jctr.api.run import Run
 from jctr.config import Config
 from jctr.hugectr import training as hugectr
-from jctr.kernels.store import use_compilation_cache
+from jctr.kernels.cache import use_compilation_cache
 from jctr.routing.processes import from_all_processes
 from jctr.training.callbacks.progress_log import describe_metrics
 

@@ -8,14 +8,13 @@ from typing import Any, NamedTuple
 
 import pydantic
 
+from jctr._util.overrides import Path, apply
 from jctr._util.settings import Settings
 from jctr.api.config_files import check_size, read_json, wrong_value
 from jctr.data.features.config import MAX_COLUMNS
 from jctr.errors import Error, show, suggest
-from jctr.hugectr import overrides as overriding
 from jctr.hugectr import spellings
 from jctr.hugectr.config import Config, Data, Embedding, Optimizer, Solver
-from jctr.hugectr.overrides import Path
 from jctr.models.graph.layers import AnyLayer, Layer
 from jctr.models.graph.loss import Loss
 
@@ -40,7 +39,7 @@ def load(
         raise Error(f"{where} must hold one JSON object, with solver, optimizer and layers.")
     check_size(where, tree, overrides)
     tree, changes = copy.deepcopy(tree), copy.deepcopy(dict(overrides or {}))
-    changed = [overriding.apply(tree, key, value) for key, value in changes.items()]
+    changed = [apply(tree, key, value) for key, value in changes.items()]
     unknown: dict[Path, str] = {}
     try:
         config = _parse(tree, unknown)

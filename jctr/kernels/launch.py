@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import jax
 
-from jctr.kernels import store
+from jctr.kernels import cache
 from jctr.precision.config import AMPERE
 
 Capability = int | None
@@ -59,7 +59,7 @@ def launch(
         tiled = isinstance(given, Tiled)
         return jax_triton.TensorDescriptor.from_array(array, given.tile) if tiled else array
 
-    store.keep_compiled_kernels()
+    cache.keep_compiled_kernels()
     module, name = kernel.split(".")
     refs = [jax.new_ref(_array(given)) for given in updated]
     results = jax_triton.triton_call(

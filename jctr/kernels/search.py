@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import jax
 import numpy as np
 
-from jctr.kernels import store
+from jctr.kernels import cache
 
 T = TypeVar("T")
 
@@ -27,7 +27,7 @@ def fastest(
     ways = [functools.partial(operation, **{option: each}) for each in candidates]
     question = f"{operation.__name__} {shapes} {candidates} {jax.local_devices()[0].device_kind}"
     return candidates[
-        int(np.argmin(store.remembered("times", question, lambda: _race(ways, shapes))))
+        int(np.argmin(cache.remembered("times", question, lambda: _race(ways, shapes))))
     ]
 
 

@@ -129,10 +129,10 @@ def _choose_slots(
 
     def evict(at: Array, victims: Array) -> Array:
         """Serves all who are left in the buckets where `at` is the first to find no vacancy."""
-        slots = line[at][:, None] * width + places
+        slots = line[at][:, None] * width + places[None]
         worst_first = digests[line[at]] != 0, *_high_first(held_scores[slots], held[slots])
         is_held, high, low, *_, slots = jax.lax.sort((*worst_first, slots), num_keys=5)
-        rival = (at - ranks[at])[:, None] + places
+        rival = (at - ranks[at])[:, None] + places[None]
         own_high, own_low = _high_first(scores[order[rival]])
         wins = always | (own_high > high) | ((own_high == high) & (own_low >= low))
         wins &= is_held & (at >= 0)[:, None] & (line[rival] == line[at][:, None])

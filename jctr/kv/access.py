@@ -22,42 +22,70 @@ Found = Bool[Array, " n"]
 
 
 def find(table: Table, keys: Any) -> tuple[Float[Array, "n dim"], Found]:
-    """Each key's row, or zeros, and whether it was found. No score changes."""
+    """Each key's row, or zeros, and whether it was found. No score changes.
+
+    >>> kv.find(table, [2, 9])[0].tolist()
+    [[20.0], [0.0]]
+    """
     return _find(table, batch.keys(keys))
 
 
 def find_scores(table: Table, keys: Any) -> tuple[Wide, Found]:
-    """Each key's stored score, or 0, and whether it was found."""
+    """Each key's stored score, or 0, and whether it was found.
+
+    >>> np.asarray(kv.find_scores(table, [2, 9])[0]).tolist()
+    [1, 0]
+    """
     slots = locate(table, batch.keys(keys))[1]
     return Wide(take(table.index.scores, slots), np.dtype(np.uint64)), slots >= 0
 
 
 def contains(table: Table, keys: Any) -> Found:
-    """Whether each key is in the table."""
+    """Whether each key is in the table.
+
+    >>> kv.contains(table, [2, 9]).tolist()
+    [True, False]
+    """
     return locate(table, batch.keys(keys))[1] >= 0
 
 
 def assign(table: Table, keys: Any, values: Any, scores: Any = None) -> tuple[Table, Found]:
-    """Writes the row and score of each key that is held, and says which those are."""
+    """Writes the row and score of each key that is held, and says which those are.
+
+    >>> kv.assign(table, [2, 9], [[0], [0]])[1].tolist()
+    [True, False]
+    """
     keys = batch.keys(keys)
     values, scores = batch.rows(table, keys, values), batch.scores(table.strategy, keys, scores)
     return _assign(table, keys, values, scores, scored=True)
 
 
 def assign_scores(table: Table, keys: Any, scores: Any = None) -> tuple[Table, Found]:
-    """`assign` for the scores alone. Under the LRU strategies it marks the keys as just used."""
+    """`assign` for the scores alone. Under the LRU strategies it marks the keys as just used.
+
+    >>> np.asarray(kv.find_scores(kv.assign_scores(table, [2])[0], [1, 2])[0]).tolist()
+    [1, 2]
+    """
     keys = batch.keys(keys)
     return _assign(table, keys, None, batch.scores(table.strategy, keys, scores), scored=True)
 
 
 def assign_values(table: Table, keys: Any, values: Any) -> tuple[Table, Found]:
-    """`assign` for the rows alone."""
+    """`assign` for the rows alone.
+
+    >>> kv.find(kv.assign_values(table, [2], [[5]])[0], [2])[0].tolist()
+    [[5.0]]
+    """
     keys = batch.keys(keys)
     return _assign(table, keys, batch.rows(table, keys, values), None, scored=False)
 
 
 def erase(table: Table, keys: Any) -> tuple[Table, Found]:
-    """Removes the keys, and says which were held. Their slots are free at once."""
+    """Removes the keys, and says which were held. Their slots are free at once.
+
+    >>> kv.erase(table, [2, 9])[1].tolist()
+    [True, False]
+    """
     slots = locate(table, batch.keys(keys))[1]
     return dataclasses.replace(table, index=index.set_digests(table.index, slots, 0)), slots >= 0
 

@@ -36,7 +36,11 @@ PathLike = str | os.PathLike[str]
 
 
 def save(table: Table, path: PathLike) -> int:
-    """Writes the table to one file, whole or not at all, and returns the number of entries."""
+    """Writes the table to one file, whole or not at all, and returns the number of entries.
+
+    >>> kv.save(table, "table.kv")
+    3
+    """
     document = {
         "format": FORMAT,
         "capacity": table.capacity,
@@ -59,6 +63,9 @@ def load(path: PathLike, *, capacity: int | None = None) -> Table:
     """The table that `save` wrote. It goes on to evict exactly what the saved one would.
 
     With another `capacity`, an entry that doesn't fit is an error.
+
+    >>> kv.save(table, "table.kv"), kv.load("table.kv", capacity=256).capacity
+    (3, 256)
     """
     path = user_path(path)
     with _reading(path), zipfile.ZipFile(path) as archive, contextlib.ExitStack() as stack:
@@ -78,7 +85,11 @@ def load(path: PathLike, *, capacity: int | None = None) -> Table:
 
 
 def save_hkv(table: Table, prefix: PathLike) -> int:
-    """Writes HierarchicalKV's `prefix.keys`, `.values` and `.scores`, and returns their count."""
+    """Writes HierarchicalKV's `prefix.keys`, `.values` and `.scores`, and returns their count.
+
+    >>> kv.save_hkv(table, "table")
+    3
+    """
     with contextlib.ExitStack() as stack:  # no file is replaced until all are written
         for name, array in _arrays(table).items():
             temporary = stack.enter_context(atomic_file(user_path(f"{prefix}.{name}")))
@@ -97,6 +108,9 @@ def load_hkv(table: Table, prefix: PathLike) -> Table:
 
     The files don't say their dim or dtype, so the table's are assumed. If an entry of either would
     be lost for want of room, that is an error.
+
+    >>> kv.save_hkv(table, "table"), int(kv.size(kv.load_hkv(kv.create(128, 1), "table")))
+    (3, 3)
     """
     with _reading(prefix), contextlib.ExitStack() as stack:
         paths = {name: user_path(f"{prefix}.{name}") for name in _arrays(table)}

@@ -30,6 +30,9 @@ def insert_or_assign(
 
     Of several copies of a key the last row wins, and LFU counts add up.
 
+    >>> kv.insert_or_assign(table, [2, 9], [[0], [0]])[1] == kv.Status.INSERTED
+    Array([False,  True], dtype=bool)
+
     Args:
         scores: Counts to add under the LFU strategies, scores under `customized`, else None.
         ignore_evict_strategy: Stores `scores` as given, as when moving entries between tables.
@@ -45,14 +48,22 @@ def insert_or_assign(
 def insert_and_evict(
     table: Table, keys: Any, values: Any, scores: Any = None
 ) -> tuple[Table, Statuses, Page]:
-    """`insert_or_assign`, which also returns the entries that were evicted or refused."""
+    """`insert_or_assign`, which also returns the entries that were evicted or refused.
+
+    >>> int(kv.insert_and_evict(kv.create(2, 1), [1, 2, 3], np.ones((3, 1)))[2].count)
+    1
+    """
     return _insert_and_evict(table, *_checked(table, keys, values, scores, table.strategy))
 
 
 def find_or_insert(
     table: Table, keys: Any, values: Any, scores: Any = None
 ) -> tuple[Table, Float[Array, "n dim"], Statuses]:
-    """Scores every key and returns its row: the one held, or else the one given, now admitted."""
+    """Scores every key and returns its row: the one held, or else the one given, now admitted.
+
+    >>> kv.find_or_insert(table, [2, 9], [[5], [5]])[1].tolist()
+    [[20.0], [5.0]]
+    """
     return _find_or_insert(table, *_checked(table, keys, values, scores, table.strategy))
 
 
@@ -63,6 +74,9 @@ def accum_or_assign(
 
     An input whose flag disagrees with the table, as it was before the call, is `SKIPPED`.
     The deltas of a key's copies add up.
+
+    >>> kv.find(kv.accum_or_assign(table, [2], [[5]], [True])[0], [2])[0].tolist()
+    [[25.0]]
     """
     keys, values, scores = _checked(table, keys, values, scores, table.strategy)
     return _accum_or_assign(table, keys, values, scores, batch.flags(keys, accumulate))

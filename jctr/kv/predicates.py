@@ -2,13 +2,13 @@
 
 import functools
 import inspect
-import re
 from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.extend.core import Jaxpr, subjaxprs
 from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float
 
@@ -58,9 +58,14 @@ def _with_x64(function: Callable[..., Array], *inputs: Array) -> Array:
         run: Callable[..., Any] = functools.partial(jax.core.eval_jaxpr, traced.jaxpr)
         # JAX traces argmax afresh when it lowers the caller's jit, by which time x64 is off again.
         # Exporting lowers it now.
-        if re.search(r"\barg(max|min)\[", str(traced)):
+        if _seeks_an_index(traced.jaxpr):
             run = jax.export.export(jax.jit(run))(traced.consts, *inputs).call
         return run(traced.consts, *inputs)[0]
+
+
+def _seeks_an_index(program: Jaxpr) -> bool:
+    here = any(eqn.primitive in (jax.lax.argmax_p, jax.lax.argmin_p) for eqn in program.eqns)
+    return here or any(map(_seeks_an_index, subjaxprs(program)))
 
 
 def _boolean(answer: Any) -> Array:

@@ -37,7 +37,11 @@ class _Slots(NamedTuple):
 
 
 def erase_if_v2(table: Table, predicate: Predicate) -> tuple[Table, Count]:
-    """Removes the entries for which `predicate(key, value, score)` holds, and counts them."""
+    """Removes the entries for which `predicate(key, value, score)` holds, and counts them.
+
+    >>> int(kv.erase_if_v2(table, lambda key, value, score: value[0] > 15)[1])
+    2
+    """
     # The barrier keeps XLA from reading the table once for each of the two results.
     doomed = jax.lax.optimization_barrier(_matches(table, _all(table), predicate))
     erased = dataclasses.replace(table, index=index.vacate(table.index, doomed))
@@ -45,28 +49,48 @@ def erase_if_v2(table: Table, predicate: Predicate) -> tuple[Table, Count]:
 
 
 def size_if(table: Table, predicate: Predicate) -> Count:
-    """The number of entries for which `predicate(key, value, score)` holds."""
+    """The number of entries for which `predicate(key, value, score)` holds.
+
+    >>> int(kv.size_if(table, lambda key, value, score: key % 2 == 1))
+    2
+    """
     return _matches(table, _all(table), predicate).sum(dtype=jnp.int32)
 
 
 def export_batch(table: Table, n: int, offset: ArrayLike = 0) -> Page:
-    """The entries in slots `offset` to `offset + n`. For the next page, add `n` to `offset`."""
+    """The entries in slots `offset` to `offset + n`. For the next page, add `n` to `offset`.
+
+    >>> int(kv.export_batch(table, table.capacity).count)
+    3
+    """
     return packed(table, *_window(table, n, offset), rows=int(n))
 
 
 def export_batch_if_v2(table: Table, predicate: Predicate, n: int, offset: ArrayLike = 0) -> Page:
-    """Those entries of `export_batch` for which `predicate(key, value, score)` holds."""
+    """Those entries of `export_batch` for which `predicate(key, value, score)` holds.
+
+    >>> int(kv.export_batch_if_v2(table, lambda key, value, score: value[0] > 15, 128).count)
+    2
+    """
     slots = _window(table, n, offset)
     return packed(table, _matches(table, slots, predicate), *slots[1:], rows=int(n))
 
 
 def erase_if(table: Table, predicate: KeyPredicate) -> tuple[Table, Count]:
-    """Superseded by `erase_if_v2`. This form takes `predicate(key, score)`."""
+    """Superseded by `erase_if_v2`. This form takes `predicate(key, score)`.
+
+    >>> int(kv.erase_if(table, lambda key, score: key == 2)[1])
+    1
+    """
     return erase_if_v2(table, without_value(predicate))
 
 
 def export_batch_if(table: Table, predicate: KeyPredicate, n: int, offset: ArrayLike = 0) -> Page:
-    """Superseded by `export_batch_if_v2`. This form takes `predicate(key, score)`."""
+    """Superseded by `export_batch_if_v2`. This form takes `predicate(key, score)`.
+
+    >>> int(kv.export_batch_if(table, lambda key, score: key == 2, 128).count)
+    1
+    """
     return export_batch_if_v2(table, without_value(predicate), n, offset)
 
 

@@ -59,6 +59,9 @@ def create(
 ) -> Table:
     """An empty table on the default device.
 
+    >>> kv.create(capacity=200, dim=4).capacity
+    256
+
     Args:
         capacity: The number of slots. Above 128, it is rounded up to whole buckets of 128.
         dim: The length of a row.
@@ -78,29 +81,49 @@ def create(
 
 @jax.jit
 def size(table: Table) -> Int32[Array, ""]:
-    """The number of entries."""
+    """The number of entries.
+
+    >>> int(kv.size(table))
+    3
+    """
     return table.index.occupied.sum(dtype=jnp.int32)
 
 
 def load_factor(table: Table) -> Float[Array, ""]:
-    """The share of the slots that hold an entry."""
+    """The share of the slots that hold an entry.
+
+    >>> float(kv.load_factor(table)) == 3 / 128
+    True
+    """
     return size(table) / table.capacity
 
 
 def clear(table: Table) -> Table:
-    """The table with no entries. Its capacity, clock and epoch stay."""
+    """The table with no entries. Its capacity, clock and epoch stay.
+
+    >>> int(kv.size(kv.clear(table)))
+    0
+    """
     return dataclasses.replace(table, index=index.vacate(table.index, table.index.occupied))
 
 
 def set_global_epoch(table: Table, epoch: ArrayLike) -> Table:
-    """Sets the high 32 bits of the scores that the two epoch strategies write from now on."""
+    """Sets the high 32 bits of the scores that the two epoch strategies write from now on.
+
+    >>> int(kv.set_global_epoch(table, 7).epoch)
+    7
+    """
     if not isinstance(epoch, jax.core.Tracer):
         epoch = np.uint32(whole("epoch", epoch, 0, 2**32 - 1))
     return dataclasses.replace(table, epoch=jnp.asarray(epoch).astype(jnp.uint32).reshape(()))
 
 
 def reserve(table: Table, capacity: int) -> Table:
-    """Doubles the table until it has at least `capacity` slots. It keeps every entry."""
+    """Doubles the table until it has at least `capacity` slots. It keeps every entry.
+
+    >>> kv.reserve(table, 300).capacity
+    512
+    """
     capacity, larger = whole("capacity", capacity, 0), table.capacity
     while larger < capacity:
         larger = _doubled(larger)
@@ -116,6 +139,9 @@ def grow(table: Table, n: int, *, max_capacity: int, max_load_factor: float = 0.
     """Makes room for `n` more keys: doubles while they would pass the load and the double fits.
 
     The result's shape depends on the table's size, so call this outside `jit`.
+
+    >>> kv.grow(table, 100, max_capacity=1024).capacity
+    256
     """
     if isinstance(held := size(table), jax.core.Tracer):
         raise Error("kv.grow decides a shape from the table's size. Call it outside jit.")

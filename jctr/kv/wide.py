@@ -48,6 +48,9 @@ def keys(array: Any) -> Wide:
     """The device form of 64-bit keys or scores. Make it outside `jit`, and pass it in.
 
     A JAX array must be 64 bits wide already, since a narrower one may have been truncated.
+
+    >>> jax.jit(kv.contains)(table, kv.keys([2, 2**40 + 2])).tolist()
+    [True, False]
     """
     if isinstance(array, Wide):
         return array

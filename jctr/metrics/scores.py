@@ -80,9 +80,10 @@ class Accumulator:
 
     def columns(self, label: int = 0) -> tuple[Values, Values, Values]:
         """Every row's logit, label and weight in a metric."""
+        if not self._columns[0]:
+            return (nothing := np.zeros(0, np.float32)), nothing, nothing
         for parts in self._columns:  # one at a time, so that only one is ever held twice
-            if len(parts) != 1:
-                parts[:] = [np.concatenate(parts or [np.zeros((0, label + 1), np.float32)])]
+            parts[:] = [np.concatenate(parts)] if len(parts) > 1 else parts
         logits, labels, weights = (whole[:, label] for (whole,) in self._columns)
         return logits, labels, weights
 

@@ -10,21 +10,10 @@ import pydantic
 
 from jctr._util.settings import Settings, frozen
 from jctr.errors import Error, show, suggest
-from jctr.models.dcn import DCN
-from jctr.models.dcnv2 import DCNv2
-from jctr.models.deepfm import DeepFM
-from jctr.models.dlrm import DLRM
+from jctr.models import BY_NAME
 from jctr.models.graph.model import Graph
-from jctr.models.wide_deep import WideDeep
 
-BUILT_IN: dict[str, type[nn.Module]] = {
-    "dlrm": DLRM,
-    "dcn": DCN,
-    "dcnv2": DCNv2,
-    "deepfm": DeepFM,
-    "wide_deep": WideDeep,
-    "graph": Graph,
-}
+BUILT_IN: dict[str, type[nn.Module]] = {**BY_NAME, "graph": Graph}
 
 
 class ModelConfig(Settings):

@@ -17,6 +17,7 @@ import jax.numpy as jnp
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, jaxpr_as_fun
 from jaxtyping import Array
 
+from jctr._util import _compat
 from jctr.precision import products
 from jctr.precision.config import AMPERE
 from jctr.precision.policy import Kind, Level, Policy, all_highest
@@ -104,7 +105,7 @@ def _map_products(value: Any, place: _Place, change: Callable[[JaxprEqn, _Place]
     """A program, or any parameter of an equation, with `change` applied to each product inside."""
 
     def visit(eqn: JaxprEqn) -> JaxprEqn:
-        labels = _LABEL.findall(str(eqn.source_info.name_stack))
+        labels = _LABEL.findall(_compat.named_scopes(eqn))
         here = _Place(
             unquote(labels[-1][1]) if labels else place.path,
             place.recurrent or any(label == "cell" for label, _ in labels),
@@ -146,7 +147,7 @@ def _at_its_level(policy: Policy, eqn: JaxprEqn, place: _Place) -> JaxprEqn:
     def at_level(left: Array, right: Array) -> Array:
         return reduced(left.astype(jnp.float32), right.astype(jnp.float32))
 
-    with eqn.ctx.manager:
+    with _compat.as_traced(eqn):
         (call,) = jax.make_jaxpr(at_level)(*(operand.aval for operand in eqn.invars)).eqns
     return call.replace(invars=eqn.invars, outvars=eqn.outvars, source_info=eqn.source_info)
 

@@ -1,5 +1,6 @@
 """The (node, local) mesh, the next-hop table and the exchanges between devices."""
 
+from jctr.routing import costs
 from jctr.routing.all_to_all import exchange
 from jctr.routing.mesh import make_mesh
 from jctr.routing.processes import barrier, bootstrap, local_barrier, shutdown
@@ -14,6 +15,7 @@ __all__ = [
     "RouteTable",
     "barrier",
     "bootstrap",
+    "costs",
     "exchange",
     "local_barrier",
     "make_mesh",

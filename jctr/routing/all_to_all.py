@@ -32,6 +32,10 @@ def exchange(
 
     Devices are numbered node by node. Every route gives the same result, for any type. The exchange
     is its own inverse and its own transpose, so it serves keys, rows and gradients alike.
+
+    >>> mesh, split = routing.make_mesh(1, 2), jax.P(("node", "local"))
+    >>> jax.shard_map(routing.exchange, mesh=mesh, in_specs=split, out_specs=split)(np.arange(4))
+    Array([0, 2, 1, 3], dtype=int32)
     """
     nodes, local = _shape()
     if blocks.shape[:1] != (nodes * local,):

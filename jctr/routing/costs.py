@@ -10,6 +10,8 @@ from typing import NamedTuple
 from jctr.errors import Error, suggest
 from jctr.routing.mesh import ROUTES, Route, check_shape
 
+__all__ = ["ASSUMED_LINKS", "Link", "Links", "Traffic", "seconds", "traffic"]
+
 TYPICAL_BYTES_SENT = 4 << 20
 """What `auto` takes one device to send in all: 16,384 rows of 128 bfloat16 values."""
 
@@ -88,7 +90,11 @@ class Traffic:
 def traffic(
     route: Route, nodes: int, local: int, block_bytes: int, relay_block_bytes: int | None = None
 ) -> Traffic:
-    """Counts one exchange. A relay block defaults to `local` blocks; `flat` has no relay."""
+    """Counts one exchange. A relay block defaults to `local` blocks; `flat` has no relay.
+
+    >>> routing.costs.traffic("flat", nodes=2, local=1, block_bytes=100).network_bytes
+    200
+    """
     check_shape(nodes, local)
     if route not in ROUTES:
         raise Error(f"There is no route {route!r}. {suggest(str(route), ROUTES)}")
@@ -108,7 +114,11 @@ def hop_seconds(hop: Hop, links: Links = ASSUMED_LINKS) -> float:
 
 
 def seconds(sent: Traffic, links: Links = ASSUMED_LINKS) -> float:
-    """The modelled time of an exchange, whose hops are taken not to overlap."""
+    """The modelled time of an exchange, whose hops are taken not to overlap.
+
+    >>> round(1e6 * routing.costs.seconds(routing.costs.traffic("rail", 16, 8, 32_768)))
+    252
+    """
     return sum(hop_seconds(hop, links) for hop in sent.hops)
 
 

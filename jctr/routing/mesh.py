@@ -42,7 +42,11 @@ def check_shape(nodes: int | None, local: int | None) -> None:
 
 
 def make_mesh(nodes: int | None = None, local: int | None = None) -> Mesh:
-    """A mesh with the axes `node` and `local`. A size left out follows from the devices."""
+    """A mesh with the axes `node` and `local`. A size left out follows from the devices.
+
+    >>> dict(routing.make_mesh(nodes=1, local=2).shape)
+    {'node': 1, 'local': 2}
+    """
     check_shape(nodes, local)
     node_of, processes = node_of_process(), jax.process_count()
     devices = sorted(jax.devices(), key=lambda d: (node_of[d.process_index], d.process_index, d.id))

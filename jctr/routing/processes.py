@@ -35,6 +35,8 @@ def bootstrap(
 
     Under mpirun or srun no argument is needed. Otherwise give all three: `coordinator` is the
     `host:port` at which rank 0 listens. No other kind of cluster is looked for.
+
+    >>> routing.bootstrap()
     """
     if not jax.distributed.is_initialized():
         _join(coordinator, processes, rank)
@@ -74,7 +76,10 @@ def _join(coordinator: str | None, processes: int | None, rank: int | None) -> N
 
 
 def shutdown() -> None:
-    """Waits for the other processes, and leaves the job."""
+    """Waits for the other processes, and leaves the job.
+
+    >>> routing.shutdown()
+    """
     jax.distributed.shutdown()
 
 
@@ -84,12 +89,18 @@ def from_all_processes(values: np.ndarray) -> np.ndarray:
 
 
 def barrier() -> None:
-    """Waits until every process has come this far."""
+    """Waits until every process has come this far.
+
+    >>> routing.barrier()
+    """
     from_all_processes(np.zeros((), np.int32))
 
 
 def local_barrier() -> None:
-    """Waits until every process of this node has come this far. Other nodes take no part."""
+    """Waits until every process of this node has come this far. Other nodes take no part.
+
+    >>> routing.local_barrier()
+    """
     node_of = node_of_process()
     here = node_of[jax.process_index()]
     devices = [device for device in jax.devices() if node_of[device.process_index] == here]

@@ -91,8 +91,6 @@ def write(folder: Path, contents: Contents) -> None:
     storage.save(folder / _ARRAYS / "0", arrays, {})
     checksums = _checksums(folder, contents.program)
     manifest = contents.manifest.model_copy(update={"checksums": checksums})
-    for mark in folder.rglob("commit_success.txt"):
-        mark.write_text("")  # Orbax puts the path in it, which whoever gets the export needn't see
     (folder / _PROGRAM).write_bytes(contents.program)
     (folder / _MANIFEST).write_text(manifest.model_dump_json(indent=2) + "\n", encoding="utf-8")
 

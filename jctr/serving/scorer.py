@@ -44,6 +44,9 @@ class Scorer(abc.ABC):
     ) -> dict[str, Any]:
         """Streams a `probability` for each row to a file, which appears whole or not at all.
 
+        >>> run.write_predictions(rows, "scores.csv", keep="user")["rows"]
+        2000
+
         Args:
             data: The rows. No label is needed.
             output: A .csv, .tsv or .parquet file.
@@ -77,6 +80,9 @@ class Scorer(abc.ABC):
         The keys are `auc`, `pr_auc`, `logloss`, `normalized_entropy` and `calibration` (None where
         the data leaves one undefined), `rows`, and `unseen`: by column, how many ids got its rare
         row.
+
+        >>> run.evaluate(rows, group="ad")["groups"]
+        5
 
         Args:
             data: The rows.

@@ -42,6 +42,10 @@ def train_steps(spec: Spec, state: State, batches: Batch) -> tuple[State, Info]:
     """`train_step` for each of some batches, in one dispatch. It uses `state` up.
 
     The batches are stacked along a new first axis, and so is the `Info`.
+
+    >>> twice = jax.tree.map(lambda array: np.stack([array, array]), batch)
+    >>> jctr.train_steps(spec, jctr.init(spec, jax.random.key(0)), twice)[1].loss.shape
+    (2,)
     """
     if batches.weights.ndim != 2:
         raise Error(

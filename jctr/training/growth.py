@@ -24,6 +24,8 @@ def grow(spec: Spec, state: State) -> tuple[Spec, State]:
 
     Call it every few hundred steps of a loop of one's own. No id or row is lost. If a table grows,
     the state passes through host memory and the next step compiles again.
+
+    >>> spec, state = jctr.dynamic.grow(spec, state)
     """
     return _make_room(spec, state, 1, donate=False)
 

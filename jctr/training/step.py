@@ -26,7 +26,12 @@ from jctr.training.state import Info, Spec, State
 
 @functools.partial(jax.jit, static_argnums=0)
 def train_step(spec: Spec, state: State, batch: Batch) -> tuple[State, Info]:
-    """One step of training. Wrapped in a `jit` that donates `state`, it updates in place."""
+    """One step of training. Wrapped in a `jit` that donates `state`, it updates in place.
+
+    >>> state, info = jctr.train_step(spec, state, batch)
+    >>> int(state.step), info.loss.shape
+    (1, ())
+    """
     return _step(spec, state, batch, None)
 
 
@@ -83,7 +88,11 @@ def _step(spec: Spec, state: State, batch: Batch, known: Ahead) -> tuple[State, 
 
 @functools.partial(jax.jit, static_argnums=0)
 def apply(spec: Spec, state: State, batch: Batch) -> Float[Array, " batch"]:
-    """The logit of each row, from the averaged weights and without dropout."""
+    """The logit of each row, from the averaged weights and without dropout.
+
+    >>> jctr.apply(spec, state, batch).shape
+    (128,)
+    """
     return scored(spec, infer(spec, state, batch)[0])
 
 
@@ -102,7 +111,11 @@ def scoring_variables(state: State) -> Variables:
 
 @functools.partial(jax.jit, static_argnums=0)
 def init(spec: Spec, key: PRNGKeyArray) -> State:
-    """A fresh state, created on the devices where it will live. Every mesh gets the same values."""
+    """A fresh state, created on the devices where it will live. Every mesh gets the same values.
+
+    >>> int(jctr.init(spec, jax.random.key(0)).step)
+    0
+    """
     model_key, tables_key, noise_key = jax.random.split(key, 3)
     collections = dict(spec.network.init(model_key, blank_features(spec), train=False))
     params = collections.pop("params", {})

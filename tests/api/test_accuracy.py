@@ -10,6 +10,7 @@ from sklearn import linear_model, metrics, preprocessing
 import jctr
 from jctr.data import synthetic
 from jctr.data.config import Synthetic
+from tests import helpers
 
 pytestmark = pytest.mark.slow
 
@@ -36,11 +37,12 @@ def mean_test_auc(config, folder, **overrides):
     return np.mean(scores)
 
 
-@pytest.mark.parametrize("model", ["dlrm", "dcn", "dcnv2", "deepfm", "wide_deep"])
+@pytest.mark.parametrize("model", helpers.sampled(*helpers.MODELS, usual=["deepfm"]))
 def test_criteo(real_data, model):
     assert criteo_auc(real_data, model) >= 0.760
 
 
+@pytest.mark.exhaustive
 def test_dynamic_ids_match_a_vocabulary(real_data):
     dynamic = criteo_auc(real_data, "deepfm", "dynamic")
     assert dynamic == pytest.approx(criteo_auc(real_data, "deepfm"), abs=0.003)
@@ -56,6 +58,7 @@ def test_adult(real_data):
     assert mean_test_auc(config, real_data / "adult") >= 0.9201
 
 
+@pytest.mark.exhaustive
 def test_the_demo_closes_most_of_the_gap_that_logistic_regression_leaves():
     found = jctr.fit("demo", overrides={"mesh.local": 1}).metrics["test"]
     rows = Synthetic().rows

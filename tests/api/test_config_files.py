@@ -1,5 +1,6 @@
 """A config file gives a config or one error, whatever it holds."""
 
+import copy
 import json
 
 import pytest
@@ -156,3 +157,15 @@ def test_any_value_anywhere_gives_a_config_that_can_be_stored_or_an_error(key, v
         return
     stored = json.loads(config.model_dump_json())
     assert json.loads(load_config(stored).model_dump_json()) == stored
+
+
+def test_an_override_reaches_an_item_of_a_list_and_leaves_the_source_alone():
+    columns = "site", {"name": "user", "min_count": 3}, "ad"
+    tree = {"features": {"label": "y", "categorical": columns}, "model": {"hidden": [8, 4]}}
+    before = copy.deepcopy(tree)
+    changes = "features.categorical.user.dim=2 features.categorical.site.rows=5 model.hidden[-1]=1"
+    config = load_config(tree, parse_overrides(changes.split()))
+    overridden = [column.overrides for column in config.features.categorical]
+    assert overridden == [{"rows": 5}, {"min_count": 3, "dim": 2}, {}]
+    assert (config.model.hidden, tree) == ([8, 1], before)
+    assert "Did you mean 'user'" in refusal(load_config, tree, {"features.categorical.usr.dim": 2})

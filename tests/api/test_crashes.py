@@ -51,12 +51,13 @@ def assert_resumes_exactly(unbroken, folder):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("unbroken", KINDS, indirect=True)
-def test_ten_runs_killed_at_random_moments_resume_exactly(unbroken, tmp_path, monkeypatch):
-    monkeypatch.setenv("JAX_COMPILATION_CACHE_DIR", str(tmp_path / "compiled"))
-    monkeypatch.setenv("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+@pytest.mark.parametrize("unbroken", helpers.sampled(*KINDS, usual=["static"]), indirect=True)
+@pytest.mark.parametrize("kills", helpers.sampled(2, 10, usual=[2]))
+def test_runs_killed_at_random_moments_resume_exactly(unbroken, tmp_path, kills):
     rng, cut_saves = np.random.default_rng(0), 0
     for number in range(10):
+        if number >= kills and cut_saves:
+            break
         with start(unbroken[0], f"output={(folder := tmp_path / str(number))}") as process:
             wait_for(process, folder, "*")
             time.sleep(rng.uniform(0, 1))

@@ -59,6 +59,7 @@ def test_two_processes_train_one_devices_model_and_count_each_row_once(tmp_path)
         assert scores == pytest.approx(alone[split], abs=1e-5)
 
 
+@pytest.mark.exhaustive
 def test_if_one_process_is_killed_the_other_exits_and_a_restart_resumes(tmp_path):
     job = helpers.write_job(tmp_path, train={"eval_every": 20, "patience": None})
     checkpoints = tmp_path / "run" / "checkpoints"
@@ -94,12 +95,14 @@ def criteo(real_data):
     return ["criteo", *(f"{key}={path}" for key, path in paths.items())], alone
 
 
+@pytest.mark.exhaustive
 def test_criteo_on_loopback(criteo, tmp_path):
     finish(*criteo[0], f"output={tmp_path}")
     print("AUC", criteo[1], metrics(tmp_path)["test"]["auc"])
     assert metrics(tmp_path)["test"]["auc"] == pytest.approx(criteo[1], abs=0.002)
 
 
+@pytest.mark.exhaustive
 @pytest.mark.skipif(not shutil.which("mpirun"), reason="needs Open MPI's mpirun")
 def test_criteo_under_mpirun(criteo, tmp_path):
     as_root = ["--allow-run-as-root"] if os.geteuid() == 0 else []

@@ -147,7 +147,7 @@ def test_negative_sampling_is_undone_in_probabilities_and_in_held_out_metrics():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("ids", ["vocabulary", "dynamic"])
+@pytest.mark.parametrize("ids", helpers.sampled("vocabulary", "dynamic", usual=["vocabulary"]))
 def test_four_days_of_criteo_beat_the_last_alone(real_data, tmp_path, ids):
     lines = gzip.decompress((real_data / "criteo" / "train.tsv.gz").read_bytes()).splitlines(True)
     valid, test = (real_data / "criteo" / f"{split}.tsv.gz" for split in ("valid", "test"))

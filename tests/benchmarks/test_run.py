@@ -13,7 +13,12 @@ SCRIPT = Path(__file__).parents[2] / "benchmarks" / "run.py"
 @pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="the baselines need PyTorch")
 @pytest.mark.parametrize(
     ("workload", "absent"),
-    [("dlrm", []), ("deepfm", ["torch_tuned"]), ("dcnv2", ["jctr_from_file", "torch_tuned"])],
+    helpers.sampled(
+        ("dlrm", []),
+        USUAL := ("deepfm", ["torch_tuned"]),
+        ("dcnv2", ["jctr_from_file", "torch_tuned"]),
+        usual=[USUAL],
+    ),
 )
 def test_every_baseline_has_the_loss_of_jctr_and_is_timed(tmp_path, workload, absent):
     assert helpers.python(SCRIPT, workload, "--tiny", "--json", tmp_path / "out.json").wait() == 0

@@ -1,15 +1,20 @@
-"""The examples under docs/ work as written. Those of the README run in test_install.py."""
+"""The examples under docs/ work as written. Those of the README run in installed.py."""
+
+import inspect
+import subprocess
+import sys
 
 import pytest
 
 from jctr.api.config_files import load_config
 from jctr.models.config import build
 from tests.docs import examples
+from tests.promises import surface
 
 pytestmark = pytest.mark.slow
 
 PAGES = sorted((examples.ROOT / "docs").glob("*.md"))
-NEED_OWN_FILES = {"hugectr.md"}  # tests/hugectr runs its commands, on files that it makes
+RUN_ELSEWHERE = {"hugectr.md", "api.md"}  # by tests/hugectr, and with the docstrings
 
 
 def pages_with(*languages, but=()):
@@ -17,9 +22,17 @@ def pages_with(*languages, but=()):
     return pytest.mark.parametrize("page", chosen, ids=lambda page: page.name)
 
 
-@pages_with("python", "sh", but=NEED_OWN_FILES)
+@pages_with("python", "sh", but=RUN_ELSEWHERE)
 def test_code_runs(page, tmp_path):
     examples.run(page, tmp_path)
+
+
+def test_each_public_function_has_an_example_and_all_are_true(tmp_path):
+    named = surface.names().items()
+    functions = {path: f for path, f in named if callable(f) and not inspect.isclass(f)}
+    assert [path for path, f in functions.items() if ">>>" not in surface.docstring(f)] == []
+    command = sys.executable, "-m", "tests.docs.docstrings"
+    subprocess.run(command, cwd=tmp_path, env=examples.environment(), check=True)
 
 
 @pages_with("yaml")

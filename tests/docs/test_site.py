@@ -1,6 +1,5 @@
 """The site builds without a warning, and its references leave nothing out."""
 
-import inspect
 import re
 import subprocess
 import sys
@@ -9,6 +8,7 @@ import pytest
 
 import jctr
 from tests.docs import examples
+from tests.promises import surface
 
 pytestmark = pytest.mark.slow
 
@@ -25,13 +25,18 @@ def site(tmp_path_factory):
 def test_the_references_have_every_key_and_public_name(site):
     schema = jctr.Config.model_json_schema()
     keys = {key for part in [schema, *schema["$defs"].values()] for key in part["properties"]}
-    page = (site / "config.html").read_text(encoding="utf-8").partition('id="every-key"')[2]
+    page = (site / "keys.html").read_text(encoding="utf-8")
     assert keys - set(re.findall(r"<tr>\s*<td><code>(\w+)</code>", page)) == set()
 
-    modules = [jctr, *filter(inspect.ismodule, (getattr(jctr, name) for name in jctr.__all__))]
-    names = {f"{m.__name__}.{name}" for m in modules for name in m.__all__ if name[0] != "_"}
+    names = set(surface.names()) - {"jctr.__version__"}
     page = (site / "api.html").read_text(encoding="utf-8")
     assert names - set(re.findall(r'id="(jctr[\w.]*)"', page)) == set()
+
+
+def test_the_generated_parts_are_up_to_date():
+    pytest.importorskip("griffe", reason="needs the packages of docs/requirements.txt")
+    command = sys.executable, "docs/generate.py", "--check"
+    subprocess.run(command, cwd=examples.ROOT, env=examples.environment(), check=True)
 
 
 def test_the_readme_and_the_navigation_lead_to_every_page():

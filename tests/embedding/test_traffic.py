@@ -41,7 +41,7 @@ def test_reported_bytes_are_those_of_the_compiled_program(route, placement, rows
     assert sum(reported.values()) == sum(message.size for message in sent)
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_dlrm_on_two_nodes_of_eight_sends_a_quarter_of_a_plain_exchange_at_most():
     script = Path(collectives.__file__).with_name("traffic.py")
     printed = subprocess.run([sys.executable, script], check=True, stdout=subprocess.PIPE).stdout

@@ -3,8 +3,8 @@ from pathlib import Path
 
 import pytest
 
+from jctr._util import overrides
 from jctr.cli import huge_ctr as entry
-from jctr.hugectr import overrides
 
 
 @pytest.fixture

@@ -4,9 +4,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from jctr._util import overrides
 from jctr.cli.data_generator import main
 from jctr.data.io.source import Source
-from jctr.hugectr import overrides
 from jctr.hugectr.parsing import load
 from tests.data.io.hugectr.hugectr_bytes import parse_norm, read_back
 from tests.hugectr.configs import small

@@ -9,9 +9,9 @@ import pytest
 from sklearn import metrics
 
 import jctr
+from jctr._util import overrides
 from jctr.cli import data_generator
 from jctr.cli.huge_ctr import main
-from jctr.hugectr import overrides
 from tests.data.io.hugectr import hugectr_bytes
 from tests.hugectr.configs import layer, small
 

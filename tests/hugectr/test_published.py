@@ -8,6 +8,7 @@ import pytest
 
 import jctr
 from jctr.cli import data_generator
+from tests import helpers
 from tests.helpers import DATA
 
 pytestmark = pytest.mark.slow
@@ -34,7 +35,11 @@ def scaled_down(tree):
     return tree
 
 
-@pytest.mark.parametrize(("name", "floats", "remarks"), PUBLISHED, ids=[p[0] for p in PUBLISHED])
+@pytest.mark.parametrize(
+    ("name", "floats", "remarks"),
+    helpers.sampled(*PUBLISHED, usual=PUBLISHED[::3]),
+    ids=[p[0] for p in PUBLISHED],
+)
 def test_each_trains_or_is_refused(quick_compiles, huge_ctr, name, floats, remarks):
     tree = scaled_down(json.loads((FOLDER / name).read_text()))
     if "invalid" in remarks:
@@ -49,7 +54,7 @@ def test_each_trains_or_is_refused(quick_compiles, huge_ctr, name, floats, remar
     assert Path("_dense_3.model").stat().st_size == 4 * int(floats)
 
 
-@pytest.mark.parametrize("name", ["dcn", "deepfm", "wdl"])
+@pytest.mark.parametrize("name", helpers.sampled("dcn", "deepfm", "wdl", usual=["deepfm"]))
 def test_one_epoch_of_criteo(huge_ctr, command, real_data, name):
     logs = [real_data / "criteo" / f"{split}.tsv.gz" for split in ("train", "valid")]
     assert command("convert", *logs, "--output", "norm", *["--crosses"] * (name == "wdl"))[0] == 0

@@ -9,7 +9,7 @@ import pytest
 
 import jctr
 from jctr.hugectr import training
-from jctr.kernels import dense, launch, store
+from jctr.kernels import cache, dense, launch
 from tests import helpers
 
 TAGS = {"name": "tags", "separator": "|"}
@@ -23,7 +23,7 @@ def step_text(capability, config, **splits):
     if launch.obstacle(capability):
         pytest.skip(f"the kernels can't be compiled: {launch.obstacle(capability)}")
     spec, data = jctr.prepare(config, **splits)
-    layout = dataclasses.replace(spec.layout, capability=capability)
+    layout = dataclasses.replace(spec.layout, kernel_capability=capability)
     spec = dataclasses.replace(spec, layout=layout, algorithm_search=False)
     state, batch = jctr.init.eval_shape(spec, jax.random.key(0)), next(data.batches("train"))
     return jctr.train_step.trace(spec, state, batch).lower(lowering_platforms=("cuda",)).as_text()
@@ -127,7 +127,7 @@ def test_the_dense_kernels_fit_a_hopper_s_shared_memory(monkeypatch, tiling):
     if obstacle := launch.obstacle(90):
         pytest.skip(f"the kernels can't be compiled: {obstacle}")
     compiled = []
-    monkeypatch.setattr(store, "remembered", lambda *a: compiled.append(a[-1]()) or compiled[-1])
+    monkeypatch.setattr(cache, "remembered", lambda *a: compiled.append(a[-1]()) or compiled[-1])
 
     def both_ways(x, weights, bias):
         y, signs = dense.activate(x, weights, bias, tiling=tiling)

@@ -3,13 +3,16 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from jctr.kernels import search, store
+from jctr.kernels import cache, search
 
 
 @pytest.fixture(autouse=True)
 def folder(monkeypatch, tmp_path):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    return tmp_path / "jctr" / "compiled"
+    shared = jax.config.jax_compilation_cache_dir
+    jax.config.update("jax_compilation_cache_dir", None)
+    yield tmp_path / "jctr" / "compiled"
+    jax.config.update("jax_compilation_cache_dir", shared)
 
 
 def scaled(x, *, by):
@@ -33,17 +36,17 @@ def test_each_shape_is_timed_once_even_while_tracing(monkeypatch):
 
 def test_an_answer_is_worked_out_again_if_damaged_or_of_another_version(monkeypatch, folder):
     def asked(answer):
-        return store.remembered("times", "question", lambda: answer)
+        return cache.remembered("times", "question", lambda: answer)
 
     assert [asked(1), asked(2)] == [1, 1]
     next(folder.rglob("*.json")).write_text("[")
     assert [asked(3), asked(4)] == [3, 3]
-    monkeypatch.setattr(store, "_versions", lambda: "later")
+    monkeypatch.setattr(cache, "_versions", lambda: "later")
     assert asked(5) == 5
 
 
 def test_a_folder_that_can_t_be_written_is_no_error(folder):
     folder.parent.write_text("")
-    store.use_compilation_cache()
+    cache.use_compilation_cache()
     assert not jax.config.jax_compilation_cache_dir
-    assert store.remembered("times", "question", lambda: 1) == 1
+    assert cache.remembered("times", "question", lambda: 1) == 1

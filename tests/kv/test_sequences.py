@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from jctr import kv
+from tests import helpers
 from tests.kv import model
 from tests.kv.model import EDGES, contents, listed
 
@@ -140,7 +141,12 @@ OTHERS = [name for name in vars(Driver) if name.startswith("do_") and name not i
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("strategy", ["lru", "lfu", "epoch_lru", "epoch_lfu", "customized"])
+@pytest.mark.parametrize(
+    "strategy",
+    helpers.sampled(
+        "lru", "lfu", "epoch_lru", "epoch_lfu", "customized", usual=["lru", "epoch_lfu"]
+    ),
+)
 def test_random_sequences_match_the_model(strategy, capability):
     driver = Driver(strategy, capability)
     shuffled = driver.rng.permutation

@@ -9,19 +9,25 @@ from jax.flatten_util import ravel_pytree
 import jctr
 from jctr import models
 from jctr.models import config
+from tests import helpers
 from tests.models import reference
 
-CASES = {
-    "dlrm": (models.DLRM(bottom=(5,), top=(6, 3)), reference.dlrm),
-    "dcn": (models.DCN(hidden=(6, 3), cross_layers=3), reference.dcn),
-    "dcnv2": (models.DCNv2(hidden=(6, 3)), reference.dcnv2),
-    "dcnv2 of low rank, stacked": (
-        models.DCNv2(hidden=(6,), rank=2, structure="stacked", bottom=(4,)),
-        functools.partial(reference.dcnv2, parallel=False),
-    ),
-    "deepfm": (models.DeepFM(hidden=(6, 3)), reference.deepfm),
-    "wide_deep": (models.WideDeep(hidden=(6, 3)), reference.wide_deep),
+OPTIONS = {
+    "dlrm": {"bottom": [5], "top": [6, 3]},
+    "dcn": {"hidden": [6, 3], "cross_layers": 3},
+    **{name: {"hidden": [6, 3]} for name in ("dcnv2", "deepfm", "wide_deep")},
 }
+CASES = {
+    name: (
+        config.build(config.ModelConfig(**helpers.small_model(name) | OPTIONS.get(name, {}))),
+        getattr(reference, name, None),
+    )
+    for name in helpers.MODELS
+}
+CASES["dcnv2 of low rank, stacked"] = (
+    models.DCNv2(hidden=(6,), rank=2, structure="stacked", bottom=(4,)),
+    functools.partial(reference.dcnv2, parallel=False),
+)
 
 
 def features_of(dense, vectors, first_order):
@@ -35,6 +41,8 @@ def random_inputs(rng, batch=7):
 @pytest.mark.parametrize("name", CASES)
 def test_logits_and_gradients_match_float64(name):
     (model, exact), rng = CASES[name], np.random.default_rng(0)
+    if exact is None:
+        pytest.skip(f"reference.py has no function {name}, written from its paper")
     inputs = random_inputs(rng)
     init = functools.partial(model.init, train=False)
     shapes = jax.eval_shape(init, jax.random.key(0), features_of(*inputs))["params"]

@@ -1,8 +1,10 @@
-"""Lists what programs may rely on, a line each. As a script, it rewrites surface.txt."""
+"""Lists what the user docs show, a line each. As a script, it rewrites surface.txt."""
 
 import dataclasses
 import enum
 import inspect
+import json
+import re
 import typing
 from pathlib import Path
 
@@ -13,44 +15,75 @@ import jctr
 from jctr import cli
 from jctr.models.config import BUILT_IN
 
+ROOT = Path(__file__).parents[2]
 PINNED = Path(__file__).with_name("surface.txt")
+# Their members share names with much else, so only `spec.layout` shows `Spec.layout`.
+_HELD_AS = {jctr.Spec: "spec", jctr.Batch: "batch", jctr.Data: "data", jctr.kv.Table: "table"}
 
 
-def lines():
+def lines(*, shown):
+    """All that exists, or only what the docs show. They show every command and key."""
     models = (key for name, model in BUILT_IN.items() for key in _options(name, model))
     commands = _commands("jctr", typer.main.get_command(cli._app))
-    return sorted({*_names(jctr), *commands, *_keys(jctr.Config, "config "), *models})
+    python = (path + _signature(value) for path, value in everything(shown=shown).items())
+    return sorted({*python, *commands, *_keys(jctr.Config, "config "), *models})
 
 
-def _names(module):
+def documented_code():
+    """The code, inline and in blocks, of the README, the guides and the notebooks."""
+    pages = {ROOT / "README.md", *ROOT.glob("docs/*.md")} - {ROOT / "docs" / "architecture.md"}
+    texts = [page.read_text(encoding="utf-8") for page in pages]
+    for notebook in ROOT.glob("notebooks/*.ipynb"):
+        for cell in json.loads(notebook.read_bytes())["cells"]:
+            fence = "```" if cell["cell_type"] == "code" else ""
+            texts.append(fence + "".join(cell["source"]) + fence)
+    return "\n".join(code for text in texts for code in re.findall(r"(?s)```.*?```|`.*?`", text))
+
+
+def names(module=jctr):
+    """By path, what the public modules export."""
+    found = {}
     for name in module.__all__:
-        value, path = getattr(module, name), f"{module.__name__}.{name}"
-        if inspect.ismodule(value):
-            yield from _names(value)
-        elif inspect.isclass(value):
-            yield path
-            yield from _members(path, value)
-        else:
-            yield path + _signature(value)
+        value = getattr(module, name)
+        found |= names(value) if inspect.ismodule(value) else {f"{module.__name__}.{name}": value}
+    return found
 
 
-def _members(path, cls):
+def everything(*, shown=False):
+    """`names`, and the members of their classes."""
+    found, code = names(), documented_code()
+    for path, cls in names().items():
+        for name, value in _members(cls) if inspect.isclass(cls) else ():
+            written = f"{_HELD_AS[cls]}\\.{name}" if cls in _HELD_AS else name
+            if cls is jctr.Data and not callable(value):  # `data.cache` is a config's key
+                continue
+            if not shown or name == "__init__" or re.search(rf"\b{written}\b", code):
+                found[f"{path}.{name}"] = value
+    return found
+
+
+def docstring(value):
+    return (inspect.getdoc(value) or "") if callable(value) else ""
+
+
+def _members(cls):
     if issubclass(cls, enum.Enum):
-        yield from (f"{path}.{member.name} = {member.value!r}" for member in cls)
+        yield from cls.__members__.items()
         return
     for base in (base for base in cls.__mro__ if base.__module__.startswith("jctr")):
         for name in {*vars(base), *inspect.get_annotations(base)} - _INHERITED:
             value = inspect.getattr_static(cls, name, None)
-            if name == "__init__" and not dataclasses.is_dataclass(cls):
-                yield path + _signature(value)
-            elif not name.startswith(("_", "model_")):
-                yield f"{path}.{name}{_signature(getattr(value, '__func__', value))}"
+            constructs = name == "__init__" and not dataclasses.is_dataclass(cls)
+            if constructs or not name.startswith(("_", "model_")):
+                yield name, getattr(value, "__func__", value)
 
 
 _INHERITED = {"name", "parent", "scope", "replace", "shorthand"}  # what Flax and Settings add
 
 
 def _signature(value):
+    if isinstance(value, enum.Enum):
+        return f" = {value.value!r}"
     if not callable(value) or inspect.isclass(value):
         return ""
     parameters = inspect.signature(value).parameters.values()
@@ -86,4 +119,4 @@ def _options(name, model):
 
 
 if __name__ == "__main__":
-    PINNED.write_text("\n".join(lines()) + "\n", encoding="utf-8")
+    PINNED.write_text("\n".join(lines(shown=True)) + "\n", encoding="utf-8")

@@ -15,19 +15,14 @@ from jctr.models.graph.loss import Loss
 from jctr.models.graph.model import DenseInput, EmbeddingInput, Graph, LabelInput
 from tests import helpers
 
-MODELS = {
-    "dlrm": {"bottom": [8], "top": [8]},
-    "dcn": {"hidden": [8], "batch_norm": True},
-    "dcnv2": {"hidden": [8], "rank": 2, "dropout": 0.2},
-    "deepfm": {"hidden": [8]},
-    "wide_deep": {"hidden": [8]},
-}
+OPTIONS = {"dcn": {"batch_norm": True}, "dcnv2": {"rank": 2, "dropout": 0.2}}
 TAGS = {"name": "tags", "separator": "|", "pooling": "mean"}
 
 
 def config(model="deepfm", **sections):
     features = {"categorical": ["user", "item", TAGS]} | sections.pop("features", {})
-    settings = {"model": {"name": model, **MODELS[model]}, "optimizer": {"learning_rate": 0.05}}
+    model = helpers.small_model(model) | OPTIONS.get(model, {})
+    settings = {"model": model, "optimizer": {"learning_rate": 0.05}}
     return helpers.config(features=features, **settings | sections)
 
 

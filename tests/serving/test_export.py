@@ -69,11 +69,11 @@ def test_every_model_and_id_mode_matches_in_a_new_process(tmp_path):
     ]
     crosses = [{"columns": ["item", "price"], "ids": "dynamic"}]
     features = {"dense": ["price"], "categorical": [*columns, "item"], "crosses": crosses}
-    runs = ((model, fit(config(model, features=features))) for model in cases.MODELS)
+    runs = ((model, fit(config(model, features=features))) for model in helpers.MODELS)
     assert_matched_in_a_new_process(runs, tmp_path)
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_graphs_meshes_sequences_and_own_models_match_in_a_new_process(tmp_path):
     def runs():
         yield "graph", fit(config(), model=cases.graph())
@@ -195,7 +195,7 @@ class CallsPython(nn.Module):
 class ReadsOtherRows(nn.Module):
     @nn.compact
     def __call__(self, features, *, train):
-        return nn.Dense(1)(features.dense - features.dense.mean(axis=0))
+        return nn.Dense(1)(features.dense - features.dense.mean(axis=0, keepdims=True))
 
 
 @pytest.mark.parametrize(

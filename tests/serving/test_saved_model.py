@@ -24,14 +24,14 @@ for request in pathlib.Path(sys.argv[1]).glob("*.request.npz"):
 """
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 @needs_tensorflow
 def test_tensorflow_alone_matches_every_model(tmp_path):
     def config(model="deepfm", **sections):
         return cases.config(model, train={"batch_size": 4096}, **sections)
 
     history = ["user", "item", cases.TAGS | {"pooling": "gru"}]
-    runs = {model: cases.untrained(config(model)) for model in cases.MODELS} | {
+    runs = {model: cases.untrained(config(model)) for model in helpers.MODELS} | {
         "graph": cases.untrained(config(), model=cases.graph()),
         "gru": cases.untrained(config(features={"dense": [], "categorical": history})),
         "reduced": cases.untrained(config(precision={"matmul": "medium"})),

@@ -19,6 +19,7 @@ ROUTES = ["flat", "rail", "three_hop"]
 PLACEMENTS = ["replicated", "rows", "table"]
 OPTIMIZERS = ["sgd", "adagrad", "adam"]
 RATES = {"sgd": 0.5, "adagrad": 0.05, "adam": 0.01}
+SLOW, EXHAUSTIVE = pytest.mark.slow, pytest.mark.exhaustive
 
 
 def after_20_steps(config, rows):
@@ -52,10 +53,13 @@ def every_kind(shape, route, placements):
 
 def cases():
     quick = {((2, 2), "rail", 0), ((3, 2), "three_hop", 1)}
-    for shape, route, turn in itertools.product([(1, 1), *MESHES], ROUTES, range(3)):
+    for (m, shape), (r, route), turn in itertools.product(
+        *map(enumerate, (MESHES, ROUTES)), range(3)
+    ):
         # Three turns give each optimizer each placement.
         placements = tuple(PLACEMENTS[turn:] + PLACEMENTS[:turn])
-        marks = [] if (shape, route, turn) in quick else [pytest.mark.slow]
+        pairwise = turn == (m + r + 1) % 3  # any two of mesh, route and turn meet in these
+        marks = [] if (shape, route, turn) in quick else SLOW if pairwise else EXHAUSTIVE
         yield pytest.param(shape, route, placements, marks=marks, id=f"{shape}-{route}-{turn}")
 
 
@@ -72,8 +76,8 @@ def test_a_mesh_gives_one_devices_weights(shape, route, placements):
     [
         ((2, 2), "rail"),
         *(
-            pytest.param(*case, marks=pytest.mark.slow)
-            for case in itertools.product([(2, 4), (3, 2)], ROUTES)
+            pytest.param(*case, marks=EXHAUSTIVE if at % 2 else SLOW)
+            for at, case in enumerate(itertools.product([(2, 4), (3, 2)], ROUTES))
         ),
     ],
 )

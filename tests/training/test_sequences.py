@@ -49,7 +49,7 @@ def test_a_mesh_gives_one_devices_weights():
 
 
 @pytest.mark.parametrize("pooling", POOLINGS)
-@pytest.mark.parametrize("model", ["dlrm", "dcn", "dcnv2", "deepfm", "wide_deep"])
+@pytest.mark.parametrize("model", helpers.MODELS)
 def test_every_model_takes_a_sequence_and_keeps_its_weights_names(model, pooling):
     def shapes(pooling):
         settings = config(pooling, model={"name": model}, precision={"compute": "bfloat16"})

@@ -10,7 +10,6 @@ import jctr
 from jctr.training.storage import snapshot
 from tests import helpers
 
-MODELS = ["dlrm", "dcn", "dcnv2", "deepfm", "wide_deep"]
 TAGS = {"name": "tags", "separator": "|"}
 
 
@@ -76,7 +75,7 @@ def test_empty_lists_give_zero_vectors_and_touch_no_row():
 
 
 @pytest.mark.parametrize("absent", ["dense", "categorical"])
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", helpers.MODELS)
 def test_trains_without_one_kind_of_column(name, absent):
     spec, batches = prepared(features={absent: []}, model={"name": name})
     _, infos = helpers.trained(spec, batches[1:2] * 30)

@@ -24,10 +24,6 @@ MAX_DISK_SHARE = 0.25
 """How much the cache may take of the space that other files leave on its disk."""
 
 
-def default_folder() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "jctr")
-
-
 @dataclasses.dataclass(frozen=True, eq=False)
 class Cache:
     """The chunks of one split under one encoding. Any other has another folder."""

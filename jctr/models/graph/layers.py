@@ -127,7 +127,7 @@ class MultiCross(Layer):
         for at in range(self.mc_param.num_layers):
             weight = context.module.param(f"weight_{at}", draw, (n,), jnp.float32)
             bias = context.module.param(f"bias_{at}", nn.initializers.zeros, (n,), jnp.float32)
-            x = first * (x @ weight.astype(x.dtype))[:, None] + bias.astype(x.dtype) + x
+            x = first * (x @ weight.astype(x.dtype))[:, None] + bias.astype(x.dtype)[None] + x
         return x
 
     @property
@@ -148,7 +148,7 @@ class Multiply(Layer):
         require(_width(x) == slots, f"weight_dims needs {slots} columns.")
         draw = init.named(self.weight_init, slots + slots * dim)
         weight = context.module.param("weight", draw, self.weight_dims, jnp.float32)
-        return (x[:, :, None] * weight.astype(x.dtype)).reshape(-1, slots * dim)
+        return (x[:, :, None] * weight.astype(x.dtype)[None]).reshape(-1, slots * dim)
 
     @property
     def weights(self) -> Paths:
@@ -182,11 +182,12 @@ class BatchNorm(Layer):
             real = context.mask[jnp.arange(len(x)) // max(len(x) // len(context.mask), 1), None]
             count = jnp.maximum(real.sum(dtype=jnp.float32), 1)
             mean = wide.sum(axis=0, where=real) / count
-            var = jnp.square(wide - mean).sum(axis=0, where=real) / count
+            var = jnp.square(wide - mean[None]).sum(axis=0, where=real) / count
             if not module.is_initializing():
                 unbiased = var * count / jnp.maximum(count - 1, 1)
                 running_mean.value += param.factor * (mean - running_mean.value)
                 running_var.value += param.factor * (unbiased - running_var.value)
+        gamma, beta, mean, var = (row[None] for row in (gamma, beta, mean, var))
         return (gamma * (wide - mean) / jnp.sqrt(var + param.eps) + beta).astype(x.dtype)
 
     @property

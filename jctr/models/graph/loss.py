@@ -58,7 +58,7 @@ class Loss(Node):
         losses = optax.sigmoid_binary_cross_entropy(logits, labels)
         if self.type != "MultiCrossEntropyLoss":
             return losses
-        weights = jnp.array(self.target_weight, logits.dtype)
+        weights = jnp.array([self.target_weight], logits.dtype)
         return jnp.where(labels < -0.5, 0, losses * weights).mean(axis=1)
 
     def penalty(self, params: Any, device_batch: float) -> Float[Array, ""]:

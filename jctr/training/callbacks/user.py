@@ -18,6 +18,12 @@ class Callback:
 
     A run that ends so is evaluated and saved, and returns its best model. Its folder can be
     resumed.
+
+    >>> class FirstOnly(jctr.Callback):
+    ...     def on_evaluation(self, record):
+    ...         return True
+    >>> len(jctr.fit(config, train=rows, callbacks=[FirstOnly()]).history)
+    1
     """
 
     def on_step(self, step: int, info: Info) -> bool | None:

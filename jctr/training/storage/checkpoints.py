@@ -1,7 +1,6 @@
 """A run's checkpoints: a folder for each saved step, whole in itself."""
 
 import re
-import shutil
 from pathlib import Path
 from typing import Any
 
@@ -45,13 +44,9 @@ def save(folder: Path, manifest: Manifest, encoding: Encoding, arrays: Arrays) -
     vocabularies: Arrays = {("vocabularies", n): keys for n, keys in encoding.vocabularies.items()}
     step, best = manifest.progress.step, manifest.progress.best
     document = manifest.model_dump(mode="json")
-    try:
-        storage.save(folder / str(step), {**arrays, **vocabularies}, document)
-        for old in set(steps(folder)) - {step, manifest.kept_step, best and best.step}:
-            atomic.remove(folder / str(old))
-    finally:
-        for leftover in (*folder.glob("*.orbax-checkpoint-tmp*"), *folder.glob(".removed-*")):
-            shutil.rmtree(leftover, ignore_errors=True)
+    storage.save(folder / str(step), {**arrays, **vocabularies}, document)
+    for old in set(steps(folder)) - {step, manifest.kept_step, best and best.step}:
+        atomic.remove(folder / str(old))
 
 
 def read_manifest(checkpoint: Path) -> Manifest:

@@ -16,7 +16,7 @@ from tests import helpers
 @pytest.fixture
 def batches(tmp_path, monkeypatch):
     """Reads an epoch of three files, and counts the chunks that it had to encode."""
-    for module in dataset, jctr._fit:
+    for module in dataset, jctr.api.prepare:
         monkeypatch.setattr(module, "WINDOW_ROWS", 100)
     for day in range(3):
         pd.DataFrame(helpers.clicks(seed=day)).to_csv(tmp_path / f"{day}.csv.gz", index=False)

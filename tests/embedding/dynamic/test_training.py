@@ -160,7 +160,12 @@ def test_a_larger_table_needs_no_more_working_memory():
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("mesh", "placement", "eviction"),
-    [((2, 2), "auto", "lru"), ((3, 1), "table", "lfu"), ((1, 4), "replicated", "lru")],
+    helpers.sampled(
+        USUAL := ((2, 2), "auto", "lru"),
+        ((3, 1), "table", "lfu"),
+        ((1, 4), "replicated", "lru"),
+        usual=[USUAL],
+    ),
 )
 def test_every_mesh_admits_evicts_and_learns_as_one_device_does(mesh, placement, eviction):
     rows = helpers.clicks(72 * 12)

@@ -1,31 +1,47 @@
-"""Applies `key=value` overrides to the JSON of a HugeCTR config."""
+"""Applies an override, a dotted key and a value, to a config of jctr's or of HugeCTR's."""
 
 import re
+from collections.abc import Mapping
 from typing import Any
+
+import pydantic
 
 from jctr.errors import Error, show, suggest
 
 Path = tuple[str | int, ...]
 
 
-def apply(tree: dict[str, Any], key: str, value: Any) -> Path:
-    """Sets a key in place, or removes it if `value` is None, and returns where it lies.
+def apply(tree: dict[str, Any], key: str, value: Any, *, native: bool = False) -> Path:
+    """Sets a key of `tree`, copying what lies on the way to it, and returns where it lies.
 
     An item of a list goes by its index, its name or its top: `layers.0.source`,
-    `layers[-1].lambda` and `layers.fc1.fc_param.num_output` are all keys.
+    `layers[-1].lambda` and `features.categorical.user.dim` are all keys. In a `native` config a
+    bare value is a shorthand, and None is a value. In HugeCTR's, None removes the key.
     """
     *parents, last = re.sub(r"\[([^\]]*)\]", r".\1", key).split(".")
     node: Any = tree
     path: list[str | int] = []
     for part in parents:
         path.append(place := _place(node, part, key))
-        node = node.setdefault(place, {}) if isinstance(node, dict) else node[place]
+        inner = _copied(node.get(place, {}) if isinstance(node, dict) else node[place])
+        if native and not isinstance(inner, dict | list):
+            inner = {} if inner is None else {"share" if place == "holdout" else "name": inner}
+        node[place] = inner
+        node = inner
     place = _place(node, last, key)
-    if value is not None:
+    if native or value is not None:
         node[place] = value
     elif isinstance(node, list) or place in node:
         del node[place]
     return (*path, place)
+
+
+def _copied(node: Any) -> Any:
+    if isinstance(node, pydantic.BaseModel):
+        return node.model_dump()
+    if isinstance(node, Mapping):
+        return dict(node)
+    return list(node) if isinstance(node, list | tuple) else node
 
 
 def _place(node: Any, part: str, key: str) -> Any:
@@ -37,7 +53,8 @@ def _place(node: Any, part: str, key: str) -> Any:
         if not -len(node) <= int(part) < len(node):
             raise Error(f"{key}: the list has no item {part}. Count from 0 to {len(node) - 1}.")
         return int(part) % len(node)
-    items = {at: item for at, item in enumerate(node) if isinstance(item, dict)}
+    named = ({"name": item} if isinstance(item, str) else _copied(item) for item in node)
+    items = {at: item for at, item in enumerate(named) if isinstance(item, dict)}
     for label in "name", "top":
         found = [at for at, item in items.items() if item.get(label) == part]
         if len(found) > 1:

@@ -1,7 +1,6 @@
 """Keeps on disk what is slow to learn about kernels: their compiled code, and their times."""
 
 import contextlib
-import dataclasses
 import functools
 import hashlib
 import importlib.metadata
@@ -13,9 +12,9 @@ from typing import Any
 
 import jax
 
-from jctr._util import atomic
+from jctr._util import _compat, atomic
+from jctr._util.paths import cache_folder
 from jctr._version import __version__
-from jctr.data.loader.cache import default_folder
 from jctr.errors import Error
 
 _CACHE = "jax_compilation_cache_dir"
@@ -33,7 +32,7 @@ def use_compilation_cache() -> None:
 def _root() -> Path:
     """JAX's compilation cache if it is on this machine, or else where jctr would put it."""
     chosen = jax.config.values[_CACHE]
-    return Path(chosen) if chosen and "://" not in chosen else default_folder() / "compiled"
+    return Path(chosen) if chosen and "://" not in chosen else cache_folder() / "compiled"
 
 
 def remembered(kind: str, question: str, answer: Callable[[], Any]) -> Any:
@@ -52,19 +51,7 @@ def remembered(kind: str, question: str, answer: Callable[[], Any]) -> Any:
 def keep_compiled_kernels() -> None:
     """Gives jax-triton a cache. It bypasses Triton's own, and JAX's is only asked after lowering,
     so each process would spend a second or so on each kernel."""
-    from jax_triton import triton_lib  # the extras pin it to one version
-
-    compile_afresh = triton_lib.compile_ttir_inplace
-
-    def compile_once(module: Any, backend: Any, options: Any, target: Any) -> Any:
-        def compiled() -> dict[str, Any]:
-            result = compile_afresh(module, backend, options, target)
-            return dataclasses.asdict(result) | {"ttgir": "", "llir": ""}
-
-        question = f"{module} {options.hash()} {target}"
-        return triton_lib.CompilationResult(**remembered("code", question, compiled))
-
-    triton_lib.compile_ttir_inplace = compile_once
+    _compat.cache_triton_code(lambda question, answer: remembered("code", question, answer))
 
 
 @functools.cache

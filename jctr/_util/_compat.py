@@ -1,0 +1,39 @@
+"""Every use of another library's private API, but for Orbax's, which are in `checkpoint/`.
+
+Each has a test in tests/_util/test_compat.py that fails if the library changes it.
+"""
+
+import contextlib
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+NUMBA_WITHOUT_REFERENCE_COUNTS: dict[str, Any] = {"_nrt": False}
+"""Options for `numba.njit`."""
+
+
+def named_scopes(equation: Any) -> str:
+    """Text that holds the name of each `jax.named_scope` around an equation, outermost first."""
+    return str(equation.source_info.name_stack)
+
+
+def as_traced(equation: Any) -> contextlib.AbstractContextManager[Any]:
+    """A block with the settings, such as the mesh, under which an equation was traced."""
+    return equation.ctx.manager
+
+
+def cache_triton_code(remembered: Callable[[str, Callable[[], Any]], Any]) -> None:
+    """Has jax-triton compile through `remembered(question, answer)`, whose answers suit JSON."""
+    from jax_triton import triton_lib  # the extras pin it to one version
+
+    compile_afresh = triton_lib.compile_ttir_inplace
+
+    def compile_once(module: Any, backend: Any, options: Any, target: Any) -> Any:
+        def compiled() -> dict[str, Any]:
+            result = compile_afresh(module, backend, options, target)
+            return dataclasses.asdict(result) | {"ttgir": "", "llir": ""}
+
+        question = f"{module} {options.hash()} {target}"
+        return triton_lib.CompilationResult(**remembered(question, compiled))
+
+    triton_lib.compile_ttir_inplace = compile_once

@@ -1,0 +1,50 @@
+"""Each of these fails when a library changes something private that jctr leans on."""
+
+import jax
+import jax.numpy as jnp
+import numba
+import numpy as np
+import pytest
+
+from jctr._util import _compat
+from jctr.kernels import cache, gather, launch
+
+
+def test_numba_can_compile_without_counting_references():
+    def allocate():
+        return np.zeros(2)
+
+    assert numba.njit(allocate)().tolist() == [0, 0]
+    with pytest.raises(numba.TypingError):
+        numba.njit(allocate, **_compat.NUMBA_WITHOUT_REFERENCE_COUNTS)()
+
+
+def test_an_equation_tells_its_named_scopes_outermost_first():
+    def scoped(x):
+        with jax.named_scope("layer@a%2Fb"), jax.named_scope("cell@c"):
+            x = jnp.sin(x)
+        return jnp.cos(x)
+
+    inside, outside = map(_compat.named_scopes, jax.make_jaxpr(scoped)(1.0).eqns)
+    assert inside.index("layer@a%2Fb") < inside.index("cell@c")
+    assert "@" not in outside
+
+
+def test_an_equation_restores_the_mesh_that_it_was_traced_under():
+    mesh, spec = jax.sharding.Mesh(jax.devices()[:1], "x"), jax.P("x")
+    sine = jax.shard_map(jax.lax.sin, mesh=mesh, in_specs=spec, out_specs=spec)
+    (outer,) = jax.make_jaxpr(sine)(jnp.ones(2)).eqns
+    with _compat.as_traced(outer.params["jaxpr"].eqns[0]):
+        assert jax.sharding.get_abstract_mesh().manual_axes == ("x",)
+
+
+def test_jax_triton_compiles_through_the_cache(monkeypatch):
+    if obstacle := launch.obstacle(90):
+        pytest.skip(f"the kernels can't be compiled: {obstacle}")
+    answers = []
+    monkeypatch.setattr(cache, "remembered", lambda *a: answers.append(a[-1]()) or answers[-1])
+    inputs = jnp.ones((9, 21)), jnp.zeros(4, int), None, jnp.ones((2, 2), int)
+    pooled = jax.jit(lambda *inputs: gather.pool(*inputs, dtype="float32", capability=90))
+    pooled.trace(*inputs).lower(lowering_platforms=("cuda",))
+    (answer,) = answers
+    assert any(".entry" in str(value) for value in answer.values())  # PTX
