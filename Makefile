@@ -5,6 +5,9 @@ BIN := $(VENV)/bin
 INSTALL ?= $(BIN)/python -m pip install --quiet
 PYTEST := $(BIN)/python -m pytest -n 2 --dist worksteal --durations 10
 
+# Some containers set this, and each process that a test starts would then compile all its imports.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test test-slow test-exhaustive check format docs setup
 
 demo: $(VENV)/has-jctr

@@ -30,7 +30,7 @@ CONTENDERS = {
     "torch_eager": "with_torch.eager",
     "xla": "with_xla.run",
 }
-OTHERS = {"kv": "with_kv.run", "text": "with_text.run", "auc": "auc.run", "start": "start.run"}
+OTHERS = {"job": "job.run", "kv": "with_kv.run", "auc": "auc.run", "start": "start.run"}
 NAMES = [*WORKLOADS, *OTHERS]
 _ROWS = *CONTENDERS, "tables_gib", "peak_gib"
 
@@ -80,7 +80,9 @@ def tables(found: dict[str, dict[str, Any]]) -> Iterator[tuple[str, str, results
             call, dim, load = name.split("/")
             calls.setdefault(call, {})[f"Dim {dim}, load {load}"] = time
         yield "kv", "Milliseconds a call", calls
-    for name in (name for name in found if name in OTHERS and name != "kv"):
+    if "job" in found:
+        yield "job", "Seconds", found["job"]
+    for name in (name for name in found if name in OTHERS and name not in ("job", "kv")):
         yield name, "Workload", {name: found[name]}
 
 
@@ -97,7 +99,7 @@ def main() -> None:
     if unknown := set(arguments.workloads) - set(NAMES):
         parser.error(f"no workload {unknown.pop()!r}; choose from {', '.join(NAMES)}")
 
-    found, device = {}, "cpu"
+    found, device = {}, call_apart("with_jctr.device")["device"]
     contenders = [name for name in CONTENDERS if name not in arguments.skip]
     for name in arguments.workloads or NAMES:
         if name in OTHERS:
@@ -106,7 +108,6 @@ def main() -> None:
         else:
             workload = workloads.shrunk(WORKLOADS[name]) if arguments.tiny else WORKLOADS[name]
             found[name] = measure(workload, contenders, arguments.profile)
-        device = found[name].pop("device", device)
         if arguments.json:
             arguments.json.write_text(json.dumps({"device": device} | found, indent=2) + "\n")
     for table in tables(found):

@@ -36,7 +36,7 @@ def main() -> None:
             log, run = Path(scratch, "log.tsv"), Path(scratch, "run")
             shape = "--dense", 13, "--sizes", ",".join(map(str, KAGGLE)), "--no-header"
             measured("generate", log, "--rows", rows, *shape)
-            data = f"data.train={log}", "data.holdout=0", "data.cache=false"
+            data = f"data.train={log}", "data.holdout=0", "data.host_gib=0.5"
             commands = {
                 "train": ("criteo", *data, *SMALL_MODEL, "train.epochs=1", f"output={run}"),
                 "evaluate": (run, log),

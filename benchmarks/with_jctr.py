@@ -50,7 +50,7 @@ def config(workload: Workload) -> dict[str, Any]:
         },
         "model": workload.model | {"dropout": 0},
         "optimizer": optimizer | (start if workload.optimizer == "adagrad" else {}),
-        "train": {"batch_size": workload.batch},
+        "train": {"batch_size": workload.batch, "eval_every": None},
         "mesh": {"nodes": 1, "local": 1},
     }
 
@@ -112,8 +112,11 @@ def step(workload: Workload, scratch: Path, *, profile: bool = False) -> dict[st
         "jctr": time,
         "tables_gib": held,
         "peak_gib": _peak_gib(),
-        "device": jax.devices()[0].device_kind,
     }
+
+
+def device() -> dict[str, str]:
+    return {"device": jax.devices()[0].device_kind}
 
 
 def singly(workload: Workload, _: Path) -> dict[str, Any]:

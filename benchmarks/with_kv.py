@@ -115,7 +115,7 @@ class Bench:
 def run(*, tiny: bool, profile: bool) -> dict[str, Any]:
     """Milliseconds by "operation/dim/load": the median of 11 calls, after one to warm up."""
     capacity, batch, calls = (2**12, 2**7, 2) if tiny else (2**26, 2**20, 11)
-    results: dict[str, Any] = {"device": jax.devices()[0].device_kind}
+    results: dict[str, Any] = {}
     for dim in DIMS:
         bench = Bench(capacity, dim, batch)
         for load in LOADS:

@@ -14,7 +14,7 @@ from jctr.errors import Error
 from jctr.models import Features
 from jctr.serving import Predictor
 from jctr.training.callbacks.user import Callback
-from jctr.training.dispatch import train_steps
+from jctr.training.devices.dispatch import train_steps
 from jctr.training.state import Info, Spec, State
 from jctr.training.step import apply, init, train_step
 

@@ -27,6 +27,9 @@ class EmbeddingConfig(IdSettings, TableSettings):
     first_order: FirstOrder = FirstOrder()
     sketch_size: int = pydantic.Field(default=1 << 23, gt=0, lt=2**31)
     """The counters in which all dynamic tables count sightings. Have one for each rare id."""
+    accumulator_scale: pydantic.PositiveFloat | None = None
+    """A factor on Adagrad's default `initial_accumulator`. None is 1, but with `batch_size: auto`
+    it gives an id the steps that it would take in batches of 1,024."""
 
 
 class Overriding(TableSettings):

@@ -5,6 +5,7 @@ Each has a test in tests/_util/test_compat.py that fails if the library changes 
 
 import contextlib
 import dataclasses
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -37,3 +38,17 @@ def cache_triton_code(remembered: Callable[[str, Callable[[], Any]], Any]) -> No
         return triton_lib.CompilationResult(**remembered(question, compiled))
 
     triton_lib.compile_ttir_inplace = compile_once
+
+
+def start_triton_without_torch() -> None:
+    """The first time that Triton 3.6 types an argument, it takes seconds to import any PyTorch."""
+    from triton._C.libtriton import native_specialize_impl
+    from triton.backends.compiler import BaseBackend
+
+    if "torch" not in sys.modules:
+        sys.modules["torch"] = None  # type: ignore[assignment]
+        try:
+            with contextlib.suppress(AttributeError):  # a later Triton, which imports nothing
+                native_specialize_impl(BaseBackend, 1, False, False, False)
+        finally:
+            del sys.modules["torch"]

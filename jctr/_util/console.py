@@ -5,14 +5,13 @@ import contextvars
 import sys
 from collections.abc import Iterator
 
-import jax
-
 _verbose = contextvars.ContextVar("verbose", default=True)
 
 
 def is_primary() -> bool:
     """Whether this is the process that writes logs and files."""
-    return not jax.distributed.is_initialized() or jax.process_index() == 0
+    jax = sys.modules.get("jax")  # data is read without it
+    return not jax or not jax.distributed.is_initialized() or jax.process_index() == 0
 
 
 def printable(text: str) -> str:

@@ -4,6 +4,7 @@ from typing import Any
 
 import numba
 import numpy as np
+from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
@@ -42,3 +43,47 @@ def copy(_: Any, target: Any, to: Any, source: Any, start: Any, size: Any) -> An
         cgutils.raw_memcpy(builder, address(0), address(2), values[4], 1)
 
     return types.void(target, to, source, start, size), generate
+
+
+@intrinsic
+def prefetch(_: Any, matrix: Any, row: Any) -> Any:
+    """In a compiled loop, starts to bring a row of a matrix into the cache."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        array = context.make_array(signature.args[0])(context, builder, values[0])
+        offset = builder.mul(values[1], builder.extract_value(array.strides, 0))
+        address = cgutils.pointer_add(builder, array.data, offset, cgutils.voidptr_t)
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [address, *map(cgutils.int32_t, (0, 3, 1))])  # a read, of data
+
+    return types.void(matrix, row), generate
+
+
+def read_only(data: Any) -> np.ndarray:
+    """Bytes as an array. Numba would compile a loop again for one that can be written to."""
+    return np.frombuffer(memoryview(data).toreadonly(), np.uint8)
+
+
+@intrinsic
+def matches(_: Any, data: Any, start: Any, byte: Any) -> Any:
+    """In a compiled loop, a bit for each of 64 bytes that says whether it is `byte`, unchecked."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        vector = ir.VectorType(cgutils.int8_t, 64)
+        array = context.make_array(signature.args[0])(context, builder, values[0])
+        address = builder.bitcast(builder.gep(array.data, [values[1]]), vector.as_pointer())
+        one = builder.insert_element(vector(None), values[2], cgutils.int32_t(0))
+        every = builder.shuffle_vector(one, one, ir.VectorType(cgutils.int32_t, 64)(None))
+        equal = builder.icmp_unsigned("==", builder.load(address, align=1), every)
+        return builder.bitcast(equal, ir.IntType(64))
+
+    return types.uint64(data, types.intp, types.uint8), generate
+
+
+@intrinsic
+def lowest_bit(_: Any, word: Any) -> Any:
+    """In a compiled loop, the place of the lowest bit that is set."""
+    return types.int64(types.uint64), lambda _, builder, __, values: builder.cttz(
+        values[0], cgutils.true_bit
+    )

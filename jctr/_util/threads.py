@@ -1,5 +1,6 @@
 """Runs work ahead on several threads, without letting them change its order."""
 
+import contextvars
 import functools
 import os
 import queue
@@ -62,7 +63,7 @@ def run_ahead(
 
 def map_parallel(work: Callable[[int], T], items: range) -> Iterator[T]:
     """`map` on all cores."""
-    if len(items) == 1:
+    if len(items) <= 1:
         return map(work, items)
     tasks = (functools.partial(work, item) for item in items)
     return run_ahead(tasks, threads=cores(), ahead=2 * cores())
@@ -73,3 +74,11 @@ def map_slices(work: Callable[..., T], *arrays: Any, size: int | None = None) ->
     rows = size or SLICE_ROWS
     starts = range(0, max(len(arrays[0]), 1), rows)
     return map_parallel(lambda at: work(*(x[at : at + rows] for x in arrays)), starts)
+
+
+def in_background(work: Callable[..., T], *arguments: Any) -> Future[T]:
+    """Starts some work on a thread of its own, with the caller's context variables."""
+    pool = ThreadPoolExecutor(1, "jctr-background")
+    future = pool.submit(contextvars.copy_context().run, work, *arguments)
+    pool.shutdown(wait=False)
+    return future

@@ -12,7 +12,7 @@ from jctr.data.features.encoding import Encoding
 from jctr.data.features.schema import Field, Schema
 from jctr.data.features.vocabulary import RowFinder
 from jctr.data.io import cells
-from jctr.data.io.block import Block
+from jctr.data.io.block import Block, Distinct
 from jctr.data.io.source import Source
 from jctr.embedding import logical
 from jctr.errors import Error, show, suggest
@@ -50,7 +50,7 @@ def by_id(spec: Spec, state: State, encoding: Encoding, column: str, source: Sou
     keys = ids["key"].to_numpy()
     tables = [table for table in schema.tables if table.name == field.table]
     vocabularies = {n: known for n, known in encoding.vocabularies.items() if n == field.table}
-    present = cells.Keys(keys[:, None].copy(), np.zeros((len(keys), 1), bool))
+    present = Distinct(keys[:, None].copy(), np.zeros((len(keys), 1), bool))
     rows = RowFinder.build(tables, vocabularies).rows(present, [field])[:, 0]
     if (outside := rows == NO_ROW).any():
         first, last = tables[0].first_id, tables[0].first_id + tables[0].id_rows - 1

@@ -9,7 +9,7 @@ import flax.linen as nn
 
 from jctr._util.console import note
 from jctr.analysis.comparison import Comparison
-from jctr.api import fit, plan, splits
+from jctr.api import defaults, fit, plan, splits
 from jctr.api.config_files import ConfigLike
 from jctr.api.prepare import prepare
 from jctr.api.splits import Data
@@ -20,9 +20,10 @@ from jctr.metrics import intervals
 from jctr.metrics.auc import auc
 from jctr.metrics.intervals import Measured
 from jctr.models import config as model_config
-from jctr.training import evaluation, memory
+from jctr.training import evaluation
 from jctr.training.callbacks import early_stopping
 from jctr.training.callbacks.checkpointer import InMemory
+from jctr.training.devices import memory
 from jctr.training.state import Spec
 
 Contender = str | nn.Module | Mapping[str, Any]
@@ -118,10 +119,12 @@ def _plan_for(shared: Data, config: Config, model: nn.Module) -> tuple[Spec, Dat
     """A model's spec and its view of the data. This raises what it can before any training."""
     stated = {"features": shared.config.features, "model": model_config.describe(model)}
     config = plan.with_precision(config.model_copy(update=stated))
+    config = defaults.resolved(config, {split: shared.rows(split) for split in shared.splits})
     early_stopping.check_monitor(config.train, ())
     spec = plan.make_spec(config, shared.encoding.schema, model)
     sampled = list(shared.negative_sampling)
     data = splits.dataset(config, shared.encoding, spec, shared.splits, sampled=sampled)
+    data = dataclasses.replace(data, kept=shared.kept, set_aside=shared.set_aside)
     spec = plan.sized_for(spec, data, "train")
     memory.check(spec, data.batch_size)
     return spec, data

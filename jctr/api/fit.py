@@ -7,12 +7,11 @@ from pathlib import Path
 from typing import Any
 
 import flax.linen as nn
-import jax
 import optax
 
-from jctr._util import console
+from jctr._util import console, threads
 from jctr._util.console import is_primary, note
-from jctr.api import own_models, run_folder, warm_start
+from jctr.api import loading, own_models, run_folder, warm_start
 from jctr.api.config_files import ConfigLike
 from jctr.api.prepare import assemble, fit_encoding, open_run, summary
 from jctr.api.run import Run
@@ -20,7 +19,7 @@ from jctr.api.splits import Data, Opened, with_paths
 from jctr.metrics import slices
 from jctr.metrics.scores import Metric, checked_metrics
 from jctr.routing.processes import barrier
-from jctr.training import loop, memory
+from jctr.training import loop
 from jctr.training.callbacks import early_stopping, user
 from jctr.training.callbacks.base import LoopCallback, Position
 from jctr.training.callbacks.checkpointer import Checkpointer, InMemory, OnDisk
@@ -28,9 +27,9 @@ from jctr.training.callbacks.early_stopping import EarlyStopping, LowerOnPlateau
 from jctr.training.callbacks.history import History, TensorBoard
 from jctr.training.callbacks.progress_log import ProgressLog, describe_metrics
 from jctr.training.callbacks.user import Callback
+from jctr.training.devices import generic, memory
 from jctr.training.evaluation import Evaluator
 from jctr.training.state import Loss, Spec, State
-from jctr.training.step import init
 from jctr.training.storage import checkpoints
 from jctr.training.storage.checkpoints import Manifest
 from jctr.training.storage.progress import Progress
@@ -90,7 +89,7 @@ def fit(
 
 def first_state(spec: Spec, data: Data) -> tuple[Spec, State]:
     """Random weights, or those of `train.warm_start`."""
-    config, state = data.config, init(spec, jax.random.key(data.config.train.seed))
+    config, state = data.config, generic.init(spec, data.config.train.seed)
     if config.train.warm_start is None:
         return spec, state
     return warm_start.carry(config, spec, state, data.encoding.schema)
@@ -106,21 +105,21 @@ def fit_opened(
     **own: Any,
 ) -> Run:
     """Starts a run, resumes it, or finds it finished. `own` may hold a loss or an optimizer."""
-    config = opened.config
-    folder = Path(config.output) if config.output else None
+    folder = Path(opened.config.output) if opened.config.output else None
     with run_folder.claimed(folder) if folder and is_primary() else contextlib.nullcontext():
-        prints = {name: source.fingerprint() for name, source in opened.splits.items() if folder}
-        stored = run_folder.resumable(folder, config, prints) if folder else None
+        hashing = threads.in_background(run_folder.fingerprints, opened.splits if folder else {})
+        stored = run_folder.stored_run(folder, opened.config) if folder else None
+        opened = opened.resolved(stored.config["train"]["batch_size"] if stored else None)
+        config = opened.config
         if folder and stored:
-            encoding = checkpoints.read_encoding(folder / "checkpoints" / str(stored.progress.step))
-        else:
-            encoding = fit_encoding(opened)
-        spec, data = assemble(opened, encoding, model, **own)
-        note(summary(spec, data, memory.check(spec, data.batch_size)))
+            run_folder.check_resumable(folder, stored, config, hashing.result())
+        spec, data = _prepared(opened, model, stored, own)
         evaluate = evaluator(data, metrics)
 
-        settings = config.model_dump(mode="json")
-        manifest = Manifest(config=settings, fingerprints=prints, encoding=encoding.schema)
+        settings, encoding = config.model_dump(mode="json"), data.encoding
+        manifest = Manifest(
+            config=settings, fingerprints=hashing.result(), encoding=encoding.schema
+        )
         checkpointer = OnDisk(folder, config.train, manifest, encoding) if folder else InMemory()
         if folder and stored and _finished(data, stored.progress):
             note(f"This run has already finished, at step {stored.progress.step:,}.")
@@ -129,7 +128,6 @@ def fit_opened(
             if metrics:  # they may be new, or changed
                 known.pop("valid", None)
         else:
-            _read_through(data, ["test"] if opened.held_out else ["valid", "test"])
             if stored:
                 note(f"Resuming from step {stored.progress.step:,}.")
                 start = Position(*checkpointer.load(spec, stored.progress.step), stored.progress)
@@ -161,7 +159,7 @@ def begin(spec: Spec, state: State, data: Data, evaluate: Evaluator) -> Position
     step, before = int(state.step), None
     if data.config.train.score_first and data.config.train.warm_start is not None:
         earlier = dataclasses.replace(spec, logit_offset=warm_start.logit_offset(data.config))
-        in_order = Evaluator(dataclasses.replace(data, seed=None), own=evaluate.own)
+        in_order = Evaluator(dataclasses.replace(data, seed=None, resident={}), own=evaluate.own)
         before = in_order(earlier, state, "train")
         note(f"Before training on it, the new data scores {describe_metrics(before)}")
     return Position(spec, state, Progress(step=step, start=step, before=before))
@@ -181,6 +179,26 @@ def train_to_best(
     return checkpointer.best(loop.train(start, data, config, evaluate, callbacks))
 
 
+def _prepared(
+    opened: Opened, model: nn.Module, stored: Manifest | None, own: Mapping[str, Any]
+) -> tuple[Spec, Data]:
+    """With the rows loaded and the programs compiled, unless the run has finished."""
+    config = opened.config
+    with loading.compiler() as later:
+        if stored:
+            latest = Path(str(config.output), "checkpoints", str(stored.progress.step))
+            encoding = checkpoints.read_encoding(latest)
+        else:
+            loading.rehearse(later, opened, model, **own)
+            encoding = fit_encoding(opened)
+        spec, data = assemble(opened, encoding, model, **own)
+        note(summary(spec, data, needs := memory.check(spec, data.batch_size)))
+        if stored and _finished(data, stored.progress):
+            return spec, data
+        steps = loop.last_step(config.train, data, Progress())
+        return spec, loading.load(later, spec, data, needs, steps)
+
+
 def _finished(data: Data, progress: Progress) -> bool:
     config = data.config.train
     last = loop.last_step(config, data, progress)
@@ -192,17 +210,6 @@ def _begin_folder(folder: Path, data: Data, *, fresh: bool) -> None:
     if is_primary():
         run_folder.begin(folder, data.config, fresh=fresh)
         own_models.remember(data.config.model.name)
-
-
-def _read_through(data: Data, splits: Sequence[str]) -> None:
-    """Meets a bad cell now, when no training can be lost to it."""
-    if present := [split for split in splits if split in data.splits]:
-        # A setting that suits no file should be reported for the training data.
-        columns = data.encoding.schema.columns(labelled=True)
-        data.encoding.encode(data.splits["train"].first_block(columns), labelled=True)
-    for split in present:
-        for _ in data.batches(split):
-            pass
 
 
 def _recorded_scores(best: Position) -> dict[str, Any]:

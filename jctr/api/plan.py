@@ -157,13 +157,14 @@ def _key_spaces(config: Config, schema: Schema) -> Iterator[KeySpace]:
             eviction=settings.eviction,
             max_ids=settings.rows or DEFAULT_MAX_ROWS,
         )
-        yield space.with_room(settings.initial_rows or config.train.batch_size / MAX_LOAD)
+        yield space.with_room(settings.initial_rows or int(config.train.batch_size) / MAX_LOAD)
 
 
 def _tables(
     config: Config, schema: Schema, model: nn.Module, spaces: Mapping[str, KeySpace]
 ) -> Iterator[TableSpec]:
     by_table, linear = table_settings(config), config.embedding.first_order
+    scale = config.embedding.accumulator_scale or 1
     for keys in schema.tables:
         settings = by_table[keys.name]
         readers = {at: field for at, field in enumerate(schema.slots) if field.table == keys.name}
@@ -178,17 +179,22 @@ def _tables(
             init_scale=settings.init_scale,
             placement=settings.placement,
             dynamic=keys.name in spaces,
+            counted=keys.ids == "vocabulary",
         )
         crossed = all(field.kind == "cross" for field in readers.values())
         if not crossed or getattr(model, "embed_crosses", True):
-            yield dataclasses.replace(table, optimizer=table.optimizer.for_embeddings())
+            yield dataclasses.replace(
+                table, optimizer=table.optimizer.with_defaults(scale, for_vectors=True)
+            )
         if getattr(model, "first_order", False):
             yield dataclasses.replace(
                 table,
                 role="first_order",
                 dim=1,
                 dtype="float32",
-                optimizer=linear.optimizer or table.optimizer,
+                optimizer=(linear.optimizer or table.optimizer).with_defaults(
+                    scale, for_vectors=False
+                ),
                 l2=table.l2 if linear.l2 is None else linear.l2,
                 init_scale=0.0,
             )

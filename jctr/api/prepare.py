@@ -2,23 +2,22 @@
 
 import dataclasses
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import flax.linen as nn
+import jax
 import optax
 
-from jctr._util.paths import cache_folder
+from jctr._util import threads
 from jctr.api import plan, warm_start
 from jctr.api.config_files import ConfigLike
 from jctr.api.splits import SPLITS, Data, Opened, dataset, open_splits, with_paths
 from jctr.config import Config
 from jctr.data.features.encoding import Encoding
-from jctr.data.loader.cache import Cache
-from jctr.data.loader.epoch_plan import WINDOW_ROWS
+from jctr.kernels.cache import use_compilation_cache
 from jctr.models import config as models
 from jctr.routing.processes import bootstrap
-from jctr.training import memory
+from jctr.training.devices import memory
 from jctr.training.state import Loss, Spec
 
 
@@ -42,6 +41,7 @@ def prepare(
     (128,)
     """
     opened, model = open_run(config, overrides, model, train=train, valid=valid, test=test)
+    opened = opened.resolved()
     return assemble(opened, fit_encoding(opened), model, loss=loss, transformation=optimizer)
 
 
@@ -57,10 +57,13 @@ def open_run(
     config = with_paths(config, overrides, given)
     join_job(config)
     model = models.build(config.model) if model is None else model
-    config = plan.with_precision(config).model_copy(update={"model": models.describe(model)})
+    config = config.model_copy(update={"model": models.describe(model)})
     if config.train.warm_start is not None:
         config = warm_start.aligned(config)
-    return open_splits(config, given), model
+    threads.in_background(jax.devices)  # a GPU takes a second or two to start
+    opened = open_splits(config, given)
+    use_compilation_cache()
+    return dataclasses.replace(opened, config=plan.with_precision(opened.config)), model
 
 
 def fit_encoding(opened: Opened) -> Encoding:
@@ -73,18 +76,7 @@ def assemble(opened: Opened, encoding: Encoding, model: nn.Module, **own: Any) -
     spec = plan.make_spec(opened.config, encoding.schema, model, **own)
     sampled = ("train", "valid") if opened.held_out else ("train",)
     data = dataset(opened.config, encoding, spec, opened.splits, sampled=sampled)
-    data = dataclasses.replace(data, cache=_cache(data))
     return plan.sized_for(spec, data, "train"), data
-
-
-def _cache(data: Data) -> Cache | None:
-    settings, train = data.config.data, data.splits["train"]
-    wanted = bool(data.config.output) if settings.cache is None else settings.cache
-    # Small data stays in memory, and formats that state their features are quick to read.
-    if not wanted or not settings.train or train.rows <= WINDOW_ROWS or train.files[0].features:
-        return None
-    root = cache_folder() if wanted is True else Path(wanted)
-    return Cache.open(root, train, settings, data.encoding)
 
 
 def summary(spec: Spec, data: Data, needs: memory.Needs) -> str:
@@ -96,7 +88,8 @@ def summary(spec: Spec, data: Data, needs: memory.Needs) -> str:
         devices = f"{nodes} x {local} {devices}, route {layout.route}"
     sizes = {placed.table.name: placed.table.rows for s in layout.stacks for placed in s.placed}
     return (
-        f"Rows: {rows}. {data.config.model.name} with {needs.dense_weights:,} dense weights and "
+        f"Rows: {rows}, in batches of {data.batch_size:,}. "
+        f"{data.config.model.name} with {needs.dense_weights:,} dense weights and "
         f"{sum(sizes.values()):,} table rows, in "
         f"{layout.dtype} on {devices}{' with Triton kernels' if layout.kernel_capability else ''}."
     )

@@ -22,6 +22,7 @@ from jctr.data.config import DataConfig
 from jctr.data.features.encoding import Encoding
 from jctr.data.io.source import Source
 from jctr.errors import Error
+from jctr.kernels.cache import use_compilation_cache
 from jctr.metrics.scores import Scores
 from jctr.models import config as models
 from jctr.routing.processes import from_all_processes
@@ -180,6 +181,7 @@ def load(
         overrides: Changes to the stored config, such as `data.format` or `mesh.local`. An export
             has only the `data` section.
     """
+    use_compilation_cache()
     folder = user_path(folder)
     if is_export(folder):
         return _load_export(folder, model, overrides or {})

@@ -13,6 +13,7 @@ import filelock
 from jctr._util import atomic
 from jctr.api.config_files import to_yaml
 from jctr.config import Config
+from jctr.data.io.source import Source
 from jctr.errors import Error, show
 from jctr.serving.folder import is_export
 from jctr.training.callbacks.history import EVENTS
@@ -26,7 +27,7 @@ _MAY_DIFFER = (
     *("data.train", "data.valid", "data.test"),  # their contents are compared instead
     *("train.epochs", "train.steps", "train.patience", "train.eval_every"),
     *("train.checkpoint_every", "train.kernels", "train.algorithm_search"),
-    *("data.cache", "mesh", "output", "overwrite"),
+    *("data.cache", "data.host_gib", "data.device_gib", "mesh", "output", "overwrite"),
 )
 
 
@@ -71,7 +72,20 @@ def latest_checkpoint(folder: Path) -> Path | None:
     return folder / "checkpoints" / str(saved[-1]) if saved else None
 
 
-def resumable(folder: Path, config: Config, fingerprints: Mapping[str, str]) -> Manifest | None:
+def fingerprints(splits: Mapping[str, Source]) -> dict[str, str]:
+    found: dict[str, str] = {}
+    for name in sorted(splits.keys() - {"test"}):
+        if name == "valid" and splits[name].files == splits["train"].files:
+            found[name] = found["train"]
+        else:
+            found |= {
+                name: splits[name].fingerprint(),
+                f"{name}, whole": splits[name].whole_digest(),
+            }
+    return found
+
+
+def stored_run(folder: Path, config: Config) -> Manifest | None:
     """The latest checkpoint's manifest, or None for a fresh start. This changes nothing."""
     if is_export(folder):
         raise Error(f"output is {folder}, which is an export. Choose another output.")
@@ -81,20 +95,25 @@ def resumable(folder: Path, config: Config, fingerprints: Mapping[str, str]) -> 
         raise Error(f"{folder} holds a {found[0]} that jctr didn't write. Choose another output.")
     if config.overwrite or (checkpoint := latest_checkpoint(folder)) is None:
         return None
-    manifest = checkpoints.read_latest(checkpoint)
+    return checkpoints.read_latest(checkpoint)
+
+
+def check_resumable(
+    folder: Path, manifest: Manifest, config: Config, fingerprints: Mapping[str, str]
+) -> None:
     stored = Config.model_validate(manifest.config)  # fills in keys that are newer than the run
     differences = [
         *_differences(stored.model_dump(mode="json"), config.model_dump(mode="json"), "")
     ]
     for split in ("train", "valid"):
-        if manifest.fingerprints.get(split) != fingerprints.get(split):
+        keys = {split, *manifest.fingerprints.keys() & {f"{split}, whole"}}  # early runs lack that
+        if any(manifest.fingerprints.get(key) != fingerprints.get(key) for key in keys):
             differences.append(f"data.{split} has other contents")
     if differences:
         raise Error(
             f"{folder} holds a different run:\n  " + "\n  ".join(differences) + "\n"
             "Choose another output, or replace that run with overwrite=true."
         )
-    return manifest
 
 
 def begin(folder: Path, config: Config, *, fresh: bool) -> None:

@@ -3,23 +3,29 @@
 import dataclasses
 import os
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from jctr._util import progress
 from jctr._util.console import note, warn
+from jctr._util.paths import cache_folder
+from jctr.api import defaults
 from jctr.api.config_files import ConfigLike, load_config, to_yaml
 from jctr.config import Categorical, Config, Dense
 from jctr.data import synthetic
-from jctr.data.config import Synthetic
+from jctr.data.config import DataConfig, Synthetic
 from jctr.data.features import checks, inference
 from jctr.data.features.encoding import Encoding
 from jctr.data.io.source import Source
 from jctr.data.loader.dataset import Dataset
+from jctr.data.spool import Spool, host_memory
 from jctr.errors import Error, show
 from jctr.metrics.auc import auc
 from jctr.routing.mesh import own_devices
+from jctr.routing.processes import processes_here
 from jctr.training.state import Spec
 
 SPLITS = "train", "valid", "test"
@@ -42,6 +48,10 @@ class Opened:
     """By split, if the data is synthetic."""
     held_out: bool
     """Whether `valid`, if there is one, was taken from the training data."""
+
+    def resolved(self, stored_batch: int | None = None) -> "Opened":
+        rows = {name: source.rows for name, source in self.splits.items()}
+        return dataclasses.replace(self, config=defaults.resolved(self.config, rows, stored_batch))
 
 
 def with_paths(
@@ -71,7 +81,10 @@ def open_splits(config: Config, given: Mapping[str, Any]) -> Opened:
                 found[name], ceilings[name] = _generate(config.data.synthetic, label, stream)
     if found["train"] is None:
         raise Error("There is no training data. Set data.train=PATH, or pass train= to jctr.fit.")
-    splits = {n: Source.open(d, n, config.data, label) for n, d in found.items() if d is not None}
+    with progress.phase("Counting rows"):
+        splits = {
+            n: Source.open(d, n, config.data, label) for n, d in found.items() if d is not None
+        }
     for name, source in splits.items():
         source.require(config.features.needed)
         if not source.rows:
@@ -79,6 +92,7 @@ def open_splits(config: Config, given: Mapping[str, Any]) -> Opened:
     config = _with_features(config, splits["train"])
     for finding in checks.findings(splits["train"], config.features):
         warn(finding)
+    splits["train"].parsed.spool = _spool(config.data)
     if config.train.mode == "validation":
         splits = {name: dataclasses.replace(source, cores=1) for name, source in splits.items()}
     if held_out := "valid" not in splits:
@@ -104,13 +118,21 @@ def dataset(
         config=config,
         encoding=encoding,
         splits=splits,
-        batch_size=config.train.batch_size,
+        batch_size=int(config.train.batch_size),
+        spool=next(iter(splits.values())).parsed.spool,
         seed=config.train.seed if shuffled else None,
         negative_sampling=dict.fromkeys(sampled, config.data.negative_sampling),
         labelled=labelled,
         devices=spec.layout.mesh.size,
         own_devices=own_devices(spec.layout.mesh),
     )
+
+
+def _spool(config: DataConfig) -> Spool:
+    share = host_memory() / processes_here() / 3
+    folder = Path(config.cache) if isinstance(config.cache, str) else cache_folder()
+    memory = share if config.host_gib is None else config.host_gib * 2**30
+    return Spool(memory, None if config.cache is False else folder)
 
 
 def _generate(config: Synthetic, label: str, stream: int) -> tuple[pa.Table, float | None]:

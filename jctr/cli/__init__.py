@@ -1,5 +1,7 @@
 """The `jctr` command. Results go to stdout and progress to stderr; a mistake exits with 2."""
 
+import atexit
+import gc
 from collections.abc import Sequence
 from typing import Annotated
 
@@ -49,7 +51,11 @@ def _options(
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    """Runs a command and exits."""
+    """Runs a command and exits. Without `arguments`, it is the process's own."""
+    if arguments is None:
+        # Searching all that JAX has loaded for garbage takes over a second, mostly at the exit.
+        gc.freeze()
+        atexit.register(gc.freeze)
     storage.quieten()
     try:
         _app(arguments, prog_name="jctr")

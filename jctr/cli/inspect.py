@@ -13,8 +13,8 @@ from jctr.cli.train import ConfigName, Overrides
 from jctr.embedding import traffic
 from jctr.embedding.layout import Layout
 from jctr.routing.mesh import MeshConfig
-from jctr.training import memory
-from jctr.training.memory import show_bytes
+from jctr.training.devices import memory
+from jctr.training.devices.memory import show_bytes
 
 
 def inspect(config: ConfigName, overrides: Overrides = None) -> None:

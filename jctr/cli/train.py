@@ -5,7 +5,6 @@ import dataclasses
 from collections.abc import Iterator, Sequence
 from typing import Annotated
 
-import jax
 import numpy as np
 import typer
 
@@ -17,7 +16,6 @@ from jctr.api.prepare import join_job
 from jctr.api.run import Run
 from jctr.config import Config
 from jctr.hugectr import training as hugectr
-from jctr.kernels.cache import use_compilation_cache
 from jctr.routing.processes import from_all_processes
 from jctr.training.callbacks.progress_log import describe_metrics
 
@@ -52,8 +50,6 @@ def train_hugectr(path: str, overrides: Sequence[str]) -> Run:
 def _with_folder(config: Config) -> Iterator[Config]:
     """Joins the job, and yields `config` with a new folder under `runs/` if it names none."""
     join_job(config)
-    if jax.default_backend() == "gpu":  # a CPU's programs are quick to make, and suit only that CPU
-        use_compilation_cache()
     made = None
     if config.output is None:
         made = run_folder.new_folder(config.model.name) if is_primary() else None

@@ -63,28 +63,25 @@ class Shuffled(NamedTuple):
     batch: Batch
     data: tuple[np.ndarray, ...]
     """The bytes of its arrays."""
-    firsts: np.ndarray
-    """For each block of rows in turn, where it starts in `batch`."""
-    block: int
+    order: np.ndarray
+    """The row of `batch` for each place. It is empty if they keep their order."""
 
 
-def shuffled(batch: Batch, rng: np.random.Generator, block: int) -> Shuffled:
-    """The rows in a random order, moved `block` at a time. Those left over stay last."""
-    rows, lists = len(batch.weights), batch.lists
-    firsts = block * np.append(rng.permutation(rows // block), rows // block)
+def shuffled(batch: Batch, rng: np.random.Generator) -> Shuffled:
+    order, lists = rng.permutation(len(batch.weights)), batch.lists
     if lists is not None:
-        offsets = lists.offsets[(firsts[:, None] + np.arange(block)).ravel()[:rows]]
+        offsets = lists.offsets[order]
         lengths = offsets[:, -1] - offsets[:, 0]
         moved = offsets[:, 0] - (np.cumsum(lengths) - lengths)
         items = np.arange(lengths.sum()) + np.repeat(moved, lengths)
         lists = lists.map_ids(lambda array: array[items])
         lists = lists._replace(offsets=(offsets - moved[:, None]).astype(np.int32))
-    return Shuffled(batch._replace(lists=lists), _bytes(batch), firsts, block)
+    return Shuffled(batch._replace(lists=lists), _bytes(batch), order)
 
 
 def join(sources: Mapping[int, Batch | Shuffled], runs: Runs, size: int) -> Batch:
     """Runs of unpadded batches, end to end, then padding up to `size` rows."""
-    ready = {n: s if isinstance(s, Shuffled) else _as_one_block(s) for n, s in sources.items()}
+    ready = {n: s if isinstance(s, Shuffled) else _in_order(s) for n, s in sources.items()}
     like, filled = next(iter(ready.values())).batch, int((runs[:, 2] - runs[:, 1]).sum())
 
     def room(like: np.ndarray) -> np.ndarray:
@@ -95,19 +92,43 @@ def join(sources: Mapping[int, Batch | Shuffled], runs: Runs, size: int) -> Batc
     joined = Batch(*_map(room, *like._replace(lists=None)))
     targets = _bytes(joined)
     widths = np.array([len(target) // max(size, 1) for target in targets], np.int64)
-    for number, (batch, data, firsts, block) in ready.items():
-        _copy_runs(data, len(batch.weights), firsts, block, number, runs, targets, size, widths)
+    for number, (batch, data, order) in ready.items():
+        _copy_runs(data, len(batch.weights), order, number, runs, targets, size, widths)
     if like.lists is None:
         return joined
-    list_runs = [(ready[n].batch.lists, start, stop) for n, start, stop in runs.tolist()]
-    return joined._replace(lists=_join_lists(list_runs or [(like.lists, 0, 0)], size - filled))
+    parts = [_some_lists(ready[n].batch.lists, start, stop) for n, start, stop in runs.tolist()]
+    return joined._replace(
+        lists=_join_lists(parts or [_some_lists(like.lists, 0, 0)], size - filled)
+    )
 
 
 def concatenated(batches: Iterable[Batch]) -> Batch:
     """Unpadded batches, end to end."""
-    sources = dict(enumerate(batches))
-    runs = np.array([(n, 0, len(batch.weights)) for n, batch in sources.items()], np.int64)
-    return join(sources, runs, int(runs[:, 2].sum()))
+    first, *others = batches
+    if not others:
+        return first
+    fields = zip(*(batch._replace(lists=None) for batch in (first, *others)), strict=True)
+    joined = Batch._make(None if each[0] is None else np.concatenate(each) for each in fields)
+    return joined._replace(
+        lists=first.lists and _join_lists([b.lists for b in (first, *others)], 0)
+    )
+
+
+def sliced(batch: Batch, start: int, stop: int) -> Batch:
+    """Some rows of an unpadded batch, whose arrays need only take slices."""
+    some = Batch(*_map(operator.itemgetter(slice(start, stop)), *batch._replace(lists=None)))
+    return some._replace(lists=batch.lists and _some_lists(batch.lists, start, stop))
+
+
+def arrays(batch: Batch) -> list[Array]:
+    return [a for a in (*batch._replace(lists=None), *(batch.lists or ())) if a is not None]
+
+
+def with_arrays(like: Batch, new: Iterable[Array]) -> Batch:
+    """The reverse of `arrays`."""
+    given = iter(new)
+    batch = Batch(*_map(lambda _: next(given), *like._replace(lists=None)))
+    return batch._replace(lists=like.lists and Lists(*_map(lambda _: next(given), *like.lists)))
 
 
 def stacked(batch: Batch, count: int) -> Batch:
@@ -116,8 +137,8 @@ def stacked(batch: Batch, count: int) -> Batch:
     return Batch(*_map(lambda array: array.reshape(count, rows, *array.shape[1:]), *batch))
 
 
-def _as_one_block(batch: Batch) -> Shuffled:
-    return Shuffled(batch, _bytes(batch), np.zeros(1, np.int64), len(batch.weights) + 1)
+def _in_order(batch: Batch) -> Shuffled:
+    return Shuffled(batch, _bytes(batch), np.zeros(0, np.int64))
 
 
 def _bytes(batch: Batch) -> tuple[np.ndarray, ...]:
@@ -129,8 +150,7 @@ def _bytes(batch: Batch) -> tuple[np.ndarray, ...]:
 def _copy_runs(
     sources: tuple[np.ndarray, ...],
     rows: int,
-    firsts: np.ndarray,
-    block: int,
+    order: np.ndarray,
     own: int,
     runs: np.ndarray,
     targets: tuple[np.ndarray, ...],
@@ -148,11 +168,11 @@ def _copy_runs(
                 continue
             if not (0 <= start <= stop <= rows and 0 <= place <= end <= size):
                 raise IndexError("A run of rows doesn't exist, or doesn't fit.")
-            number, skipped = divmod(start, block)
-            while start < stop:
-                row, count = firsts[number] + skipped, min(block - skipped, stop - start)
-                copy(target, place * width, source, row * width, count * width)
-                start, place, number, skipped = start + count, place + count, number + 1, 0
+            if not len(order):
+                copy(target, place * width, source, start * width, (stop - start) * width)
+            elif width:
+                for at in range(start, stop):
+                    copy(target, (place + at - start) * width, source, order[at] * width, width)
 
 
 def filler(like: np.ndarray, *shape: int) -> np.ndarray:
@@ -177,14 +197,17 @@ def cut_lists(lists: Lists, shards: int, capacity: int) -> Lists:
     return lists.map_ids(cut)._replace(offsets=local.reshape(lists.offsets.shape))
 
 
-def _join_lists(runs: Sequence[Any], padding: int) -> Lists:
+def _some_lists(lists: Any, start: int, stop: int) -> Lists:
+    own = lists.offsets[start:stop]
+    low, high = (int(own[0, 0]), int(own[-1, -1])) if len(own) else (0, 0)
+    return lists.map_ids(operator.itemgetter(slice(low, high)))._replace(offsets=own - low)
+
+
+def _join_lists(given: Sequence[Any], padding: int) -> Lists:
     parts, total = [], 0
-    for lists, start, stop in runs:
-        own = lists.offsets[start:stop]
-        low, high = (own[0, 0], own[-1, -1]) if len(own) else (0, 0)
-        part = lists.map_ids(operator.itemgetter(slice(low, high)))
-        parts.append(part._replace(offsets=own + (total - low)))
-        total += high - low
+    for part in given:
+        parts.append(part._replace(offsets=part.offsets + total))
+        total += len(part.ids)
     ends = np.full((padding, part.offsets.shape[1]), total, np.int32)
     parts.append(part.map_ids(lambda items: items[:0])._replace(offsets=ends))
     fields = zip(*parts, strict=True)

@@ -3,7 +3,7 @@
 from typing import Annotated, ClassVar, Literal
 
 import pydantic
-from pydantic import Field, NonNegativeInt, PositiveInt
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 
 from jctr._util.paths import folder_text, path_text
 from jctr._util.settings import Settings, Several
@@ -75,6 +75,10 @@ class DataConfig(Settings):
     slot_sizes: Several[Annotated[int, Field(ge=0, le=2**40)]] | None = None
     """For Raw and lists of Parquet files: each key gains the sizes of the slots before its own."""
     cache: Annotated[bool | str | None, pydantic.BeforeValidator(folder_text)] = None
-    """Whether, or in which folder, to keep large text and Parquet training data encoded.
-    None keeps it if the run has an `output`."""
+    """The folder for rows that don't fit in `host_gib`, while a run lasts. None and True mean the
+    cache folder, and False keeps nothing on disk."""
+    host_gib: NonNegativeFloat | None = None
+    """The host memory that a process may keep rows in. None is a third of its share."""
+    device_gib: NonNegativeFloat | None = None
+    """How much of each device may hold rows. None is half of what the model leaves of a GPU."""
     synthetic: Synthetic | None = None

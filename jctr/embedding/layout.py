@@ -17,6 +17,7 @@ from jctr.routing.mesh import REPLICATED, SHARDED, Route
 MAX_ADDRESS = 2**31 - 1
 REPLICATED_ROWS_ACROSS_NODES = 1000
 REPLICATED_ROWS_IN_A_NODE = 8000
+_MOST_SPARE_BYTES = 256 << 20
 
 Role = Literal["embedding", "first_order"]
 
@@ -38,6 +39,8 @@ class TableSpec:
     placement: Literal["auto", "replicated", "rows", "table"] = "auto"
     dynamic: bool = False
     """Whether a key space of the same name hands out its rows."""
+    counted: bool = False
+    """Whether its size comes from the data, so that tomorrow's will differ a little."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -204,6 +207,14 @@ def _stack(tables: Sequence[TableSpec], first_list: int, shards: int) -> Stack:
         device = int(used.argmin())
         placed.append(Placed(table, device, 1, int(used[device])))
         used[device] += table.rows
-    return Stack(
+    stack = Stack(
         placed=tuple(placed), first_list=first_list, shards=shards, shard_rows=int(used.max())
     )
+    return _with_room(stack) if shards == 1 and any(table.counted for table in tables) else stack
+
+
+def _with_room(stack: Stack) -> Stack:
+    """Rounds its rows up to 2 or 3 times a power of two, so that few sizes are ever compiled."""
+    most = _MOST_SPARE_BYTES // sum(stack.row_bytes.values())
+    step = 1 << max(min(stack.shard_rows // 2, most), 1).bit_length() - 1
+    return dataclasses.replace(stack, shard_rows=-(-stack.shard_rows // step) * step)

@@ -10,6 +10,7 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding
 from jaxtyping import Array
 
+from jctr._util import buffers
 from jctr.embedding.layout import Layout, Stack, TableSpec
 from jctr.embedding.tables import Tables
 from jctr.kernels.gather import take
@@ -61,7 +62,7 @@ def _stack_to_devices(
         shape, dtype = (stack.shards * stack.shard_rows, like.shape[1]), stack.dtypes[name]
         array = jax.jit(functools.partial(jnp.zeros, shape, dtype), out_shardings=sharding)()
         for addresses, pieces in _chunks(stack, in_use):
-            chunk = np.zeros((len(addresses), like.shape[1]), dtype)
+            chunk = buffers.empty((len(addresses), like.shape[1]), dtype)
             for table, rows, places in pieces:
                 chunk[places] = host[table.name][name][rows]
             # Waiting keeps chunks from piling up on the device.

@@ -69,10 +69,11 @@ class SparseOptimizer(Settings):
     def start(self) -> float:
         return 1e-6 if self.initial_accumulator is None else self.initial_accumulator
 
-    def for_embeddings(self) -> Self:
-        """With the defaults for vectors, whose products start near zero and need longer steps
-        than a linear term does. The larger accumulator keeps rare ids from taking them."""
-        defaults = {"learning_rate": 0.1, "initial_accumulator": 1e-4}
+    def with_defaults(self, accumulator_scale: float, *, for_vectors: bool) -> Self:
+        """Adagrad's. Products of vectors start near zero, and need longer steps than a linear term
+        does. Their larger accumulator keeps rare ids from taking those."""
+        rate, start = (0.1, 1e-4) if for_vectors else (self.rate, self.start)
+        defaults = {"learning_rate": rate, "initial_accumulator": start * accumulator_scale}
         unset = {key: value for key, value in defaults.items() if getattr(self, key) is None}
         return self.model_copy(update=unset) if self.name == "adagrad" else self
 

@@ -16,15 +16,24 @@ from jctr.routing.mesh import REPLICATED
 StackArrays = dict[str, Float[Array, "rows width"]]
 """A stack's `weights`, and its optimizer's state by name."""
 Tables = tuple[StackArrays, ...]
+Facts = tuple[dict[str, Any], ...]
+"""For each stack, what decides the first values of its tables."""
 
 
-def init(layout: Layout, key: PRNGKeyArray) -> Tables:
+def init(layout: Layout, key: PRNGKeyArray, facts: Facts | None = None) -> Tables:
     """Makes each shard on its own device. Under `jit` this needs no memory beyond the tables."""
     seed = jax.random.bits(key, (), jnp.uint32)
-    return tuple(_init_stack(layout, stack, seed) for stack in layout.stacks)
+    each = zip(layout.stacks, facts_of(layout) if facts is None else facts, strict=True)
+    return tuple(_init_stack(layout, stack, seed, own) for stack, own in each)
 
 
-def _init_stack(layout: Layout, stack: Stack, seed: UInt32[Array, ""]) -> StackArrays:
+def facts_of(layout: Layout) -> Facts:
+    return tuple(map(_tables_by_shard, layout.stacks))
+
+
+def _init_stack(
+    layout: Layout, stack: Stack, seed: UInt32[Array, ""], facts: dict[str, Any]
+) -> StackArrays:
     def shard(seed: Array, tables: dict[str, Any]) -> StackArrays:
         here = jnp.arange(stack.shard_rows, dtype=jnp.int32)
         index = jnp.searchsorted(tables["start"][0], here, side="right") - 1
@@ -41,7 +50,7 @@ def _init_stack(layout: Layout, stack: Stack, seed: UInt32[Array, ""]) -> StackA
         out_specs=stack.partition,
         check_vma=False,
     )
-    return create(seed, _tables_by_shard(stack))
+    return create(seed, facts)
 
 
 def _tables_by_shard(stack: Stack) -> dict[str, np.ndarray]:

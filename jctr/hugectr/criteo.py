@@ -14,8 +14,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from jctr.data.config import DataConfig
-from jctr.data.features import labels, vocabulary
-from jctr.data.features.vocabulary import Counts
+from jctr.data.features.columns import labels
+from jctr.data.features.vocabulary_counts import Counts, merged
 from jctr.data.io import cells
 from jctr.data.io.block import Block
 from jctr.data.io.samples import Columns, Samples, slot_offsets
@@ -99,8 +99,8 @@ def _count(
     for source in sources:
         for counts in source.map(lambda _, block: list(map(Counts.of, read(block))), names):
             for at, fresh in enumerate(counts):
-                parts[at] = vocabulary.add(parts.get(at, []), fresh)
-    return list(map(vocabulary.merged, parts.values()))
+                parts[at] = _added(parts.get(at, []), fresh)
+    return list(map(merged, parts.values()))
 
 
 def _codes(block: Block, name: str) -> np.ndarray:
@@ -122,3 +122,10 @@ def _words(column: pa.Array, token: int) -> np.ndarray:
     cells.refuse(~np.asarray(fits), "is not an id of a raw Criteo log, of up to 8 hex digits.")
     padded = pc.ascii_rpad(words, 8, "\0")
     return np.frombuffer(padded.buffers()[2], ">i8", len(padded)).astype(np.int64)
+
+
+def _added(parts: list[Counts], fresh: Counts) -> list[Counts]:
+    """Adds a chunk's counts, merging only once that would double the first part."""
+    parts = [*parts, fresh]
+    due = sum(len(part.keys) for part in parts[1:]) > len(parts[0].keys) or len(parts) > 1000
+    return [merged(parts)] if due else parts

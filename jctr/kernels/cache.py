@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import jax
+from jax.experimental.compilation_cache import compilation_cache
 
 from jctr._util import _compat, atomic
 from jctr._util.paths import cache_folder
@@ -21,12 +22,15 @@ _CACHE = "jax_compilation_cache_dir"
 
 
 def use_compilation_cache() -> None:
-    """Has JAX keep its programs, unless the user has chosen where. This holds for the process."""
-    if not jax.config.values[_CACHE]:
+    """On a GPU, has JAX keep its programs, unless the user has chosen where. This holds for the
+    process. A CPU's programs are quick to make, and suit only that CPU."""
+    if jax.default_backend() == "gpu" and not jax.config.values[_CACHE]:
         with contextlib.suppress(OSError):
             (own := _root()).mkdir(parents=True, exist_ok=True)
             if os.access(own, os.W_OK):
                 jax.config.update(_CACHE, str(own))
+                jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+                compilation_cache.reset_cache()  # it may have been found absent already
 
 
 def _root() -> Path:
@@ -51,6 +55,7 @@ def remembered(kind: str, question: str, answer: Callable[[], Any]) -> Any:
 def keep_compiled_kernels() -> None:
     """Gives jax-triton a cache. It bypasses Triton's own, and JAX's is only asked after lowering,
     so each process would spend a second or so on each kernel."""
+    _compat.start_triton_without_torch()
     _compat.cache_triton_code(lambda question, answer: remembered("code", question, answer))
 
 

@@ -17,7 +17,7 @@ Signs = Int32[Array, "batch words"]
 HOPPER = 90
 _MULTIPROCESSORS = 132
 _DEPTH = 64
-_FEWEST_OUTPUTS = 2**21
+_FEWEST_OUTPUTS = 2**22
 """With fewer in a batch, a layer's unfused passes cost too little to be worth a compilation."""
 
 

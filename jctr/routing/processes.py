@@ -115,9 +115,18 @@ def node_of_process() -> tuple[int, ...]:
     """Each process with several devices is a node. Processes of one device each go by host."""
     if jax.device_count() > jax.process_count():
         return tuple(range(jax.process_count()))
-    hosts = from_all_processes(np.array(zlib.crc32(socket.gethostname().encode()), np.uint32))
     numbers: dict[int, int] = {}
-    return tuple(numbers.setdefault(host, len(numbers)) for host in hosts.tolist())
+    return tuple(numbers.setdefault(host, len(numbers)) for host in _hosts())
+
+
+def processes_here() -> int:
+    """How many of the job's processes share this host. Every process must call this."""
+    return (hosts := _hosts()).count(hosts[jax.process_index()])
+
+
+def _hosts() -> list[int]:
+    name = np.array(zlib.crc32(socket.gethostname().encode()), np.uint32)
+    return list(from_all_processes(name).tolist())
 
 
 def _launch() -> _Launch | None:

@@ -63,8 +63,7 @@ class Predictor(Scorer):
         """Each chunk that has rows, encoded."""
         encoding, names = self._encoding, self._encoding.schema.columns(labelled=labelled)
         if len(source.chunks) == 1 and source.rows:  # threads would cost more than a row does
-            (parse,) = source.chunks[0].part.read([0], names)
-            yield encoding.encode(parse(), labelled=labelled)
+            yield encoding.encode(source.chunks[0].read(names), labelled=labelled)
             return
         filled = [at for at, chunk in enumerate(source.chunks) if chunk.rows]
         batches = source.map(lambda _, b: encoding.encode(b, labelled=labelled), names, only=filled)

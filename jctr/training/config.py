@@ -11,14 +11,15 @@ from jctr._util.settings import Settings
 class TrainConfig(Settings):
     """How long to train and what to keep. Intervals are in steps."""
 
-    batch_size: int = Field(default=1024, gt=0, le=2**24)
+    batch_size: Annotated[int, Field(gt=0, le=2**24)] | Literal["auto"] = "auto"
+    """`auto` is 1,024, and up to 16,384 for many rows, with the tables' steps to match."""
     epochs: PositiveInt = 30
     steps: PositiveInt | None = None
     """If given, this replaces `epochs`."""
     seed: int = Field(default=0, ge=0, lt=2**32)
     shuffle: bool = True
-    eval_every: PositiveInt | None = None
-    """None evaluates after each epoch."""
+    eval_every: PositiveInt | Annotated[float, Field(gt=0, lt=1)] | Literal["auto"] | None = "auto"
+    """Steps, or a share of an epoch. None is each epoch, and so is `auto` but for many rows."""
     monitor: str = "auc"
     """What chooses the best model: `auc`, `pr_auc`, `logloss`, `normalized_entropy`, `grouped_auc`,
     or one of the `metrics` given to `fit`."""
@@ -27,7 +28,7 @@ class TrainConfig(Settings):
     patience: PositiveInt | None = 2
     """How many evaluations without a better score end the run. None never stops early."""
     checkpoint_every: PositiveInt | None = None
-    """None saves at each evaluation, and every ten minutes."""
+    """None saves at evaluations, as often as is cheap, and every ten minutes."""
     warm_start: Annotated[str | None, BeforeValidator(folder_text)] = None
     """An earlier run's folder. This run goes on from its last weights, ids and step count."""
     score_first: bool = False

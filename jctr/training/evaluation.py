@@ -11,14 +11,15 @@ import jax
 import numpy as np
 
 from jctr._util.console import is_primary
-from jctr.data.batch import Batch
+from jctr.data.batch import Batch, stacked
 from jctr.data.io.cells import Keys
 from jctr.data.loader.dataset import Dataset
 from jctr.metrics import slices
 from jctr.metrics.scores import Accumulator, Metric, Scores, by_name, summarise
 from jctr.routing.mesh import replicated
 from jctr.routing.processes import from_all_processes
-from jctr.training import feed, forward, step
+from jctr.training import forward, step
+from jctr.training.devices import dispatch, feed, generic
 from jctr.training.state import Spec, State
 
 
@@ -61,14 +62,19 @@ def score(
     spec: Spec, state: State, data: Dataset, split: str, only: range | None = None
 ) -> Iterator[Scores]:
     """Scores every row once, in order, a batch at a time. `only` picks a run of batches."""
+    together = 1 if only else batches_together(spec, data, split)
+    data = dataclasses.replace(data, batch_size=together * data.batch_size)
     numbers, inspect = only or range(data.steps(split)), data.encoding.count_unseen
     batches = feed.device_batches(
         spec.layout.mesh, data, split, start=numbers.start, inspect=inspect
     )
     field_of_slot = np.array(list(map(spec.fields.index, forward.slot_fields(spec))), int)
+    program, starts = generic.of(spec)
     with contextlib.closing(batches):
         chosen = itertools.islice(batches, len(numbers))
-        results = feed.fetch_behind((*_score(spec, state, b), unseen) for b, unseen in chosen)
+        results = feed.fetch_behind(
+            (*scorer(together)(program, state, batch, starts), unseen) for batch, unseen in chosen
+        )
         for number, (*arrays, hits, unseen) in zip(numbers, results, strict=True):
             first = number * data.batch_size
             rows = min(data.batch_size, data.rows(split) - first)
@@ -78,7 +84,28 @@ def score(
             yield Scores(logits, labels, weights, unseen, losses).checked(split, first)
 
 
-@functools.partial(jax.jit, static_argnums=0)
+def batches_together(spec: Spec, data: Dataset, split: str) -> int:
+    """How many batches one dispatch scores. Lists, and a mesh, each cut a batch their own way."""
+    together = dispatch.batches_together(spec, data.batch_size)
+    plain = spec.layout.mesh.size == 1 and not data.encoding.schema.fields_of("list")
+    return together if plain and data.steps(split) >= together else 1
+
+
+@functools.cache
+def scorer(together: int) -> Any:
+    """The program for so many batches end to end, which needs only one's memory."""
+
+    def score(spec: Spec, state: State, batch: Batch) -> tuple[jax.Array, ...]:
+        if together == 1:
+            return _score(spec, state, batch)
+        *by_row, hits = jax.lax.map(
+            functools.partial(_score, spec, state), stacked(batch, together)
+        )
+        return *(array.reshape(-1, *array.shape[2:]) for array in by_row), hits.sum(axis=0)
+
+    return jax.jit(generic.taking_starts(score), static_argnums=0)
+
+
 def _score(spec: Spec, state: State, batch: Batch) -> tuple[jax.Array, ...]:
     logits, hits = step.infer(spec, state, batch)
     main = forward.scored(spec, logits)[:, None], batch.labels.reshape(len(logits), -1)[:, :1]

@@ -7,7 +7,7 @@ import numpy as np
 
 from jctr.embedding.dynamic import sketch
 from jctr.embedding.dynamic.directory import MAX_LOAD
-from jctr.training import memory
+from jctr.training.devices import memory
 from jctr.training.state import Spec, State
 from jctr.training.storage import snapshot
 

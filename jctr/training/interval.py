@@ -1,7 +1,6 @@
 """Runs the steps between two pauses of the loop, and checks what each reports."""
 
 import dataclasses
-import functools
 import math
 import time
 from collections.abc import Iterator, Sequence
@@ -15,8 +14,9 @@ from jctr.data.batch import Batch
 from jctr.embedding.dynamic.admission import Turnover
 from jctr.errors import Error
 from jctr.precision.scaling import all_finite
-from jctr.training import debugging, dispatch
+from jctr.training import debugging
 from jctr.training.callbacks.base import LoopCallback, Position
+from jctr.training.devices import dispatch
 from jctr.training.state import Info, Spec, State
 
 _CLOCK_STEPS = 500
@@ -83,7 +83,7 @@ def run(
     debug: bool,
 ) -> Position:
     """Takes the steps up to `last`, or fewer if a callback asks or `_CLOCK_STEPS` have passed."""
-    spec, state, first = _first_equal(at.spec), at.state, at.progress.step + 1
+    spec, state, first = at.spec, at.state, at.progress.step + 1
     alone, asked = jax.process_count() == 1, False  # several must pause at the same step
 
     def dispatched() -> Iterator[Info]:
@@ -118,12 +118,6 @@ def check_finite(state: State, step: int) -> None:
     """A step's loss predates its update, so a finite loss doesn't vouch for the weights."""
     if not _all_finite((state.params, state.collections, state.tables)):
         raise _diverged(f"The weights are not finite after step {step:,}", False)
-
-
-@functools.lru_cache(maxsize=64)
-def _first_equal(spec: Spec) -> Spec:
-    """`jit` compares a spec in full at every call, unless it is the one that was compiled for."""
-    return spec
 
 
 def _debug_step(spec: Spec, state: State, batch: Batch, step: int) -> tuple[State, Info]:

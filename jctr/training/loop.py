@@ -2,12 +2,14 @@
 
 import contextlib
 from collections.abc import Sequence
+from fractions import Fraction
 from typing import Any
 
 from jctr.data.loader.dataset import Dataset
-from jctr.training import dispatch, growth, interval
+from jctr.training import growth, interval
 from jctr.training.callbacks.base import LoopCallback, Position
 from jctr.training.config import TrainConfig
+from jctr.training.devices import dispatch
 from jctr.training.evaluation import Evaluator
 from jctr.training.interval import RunningMetrics
 from jctr.training.storage.progress import Progress
@@ -22,7 +24,7 @@ def train(
 ) -> Position:
     """Trains an unfinished run until its last step, or until a callback ends it. This donates."""
     last, running = last_step(config, data, at.progress), RunningMetrics()
-    eval_every, debug = config.eval_every or data.steps("train"), config.mode == "debug"
+    eval_every, debug = _eval_steps(config, data), config.mode == "debug"
     with contextlib.ExitStack() as stack:
         for callback in callbacks:
             stack.enter_context(callback.following(at, data))
@@ -30,12 +32,13 @@ def train(
         batches = stack.enter_context(dispatch.BatchIterator(at.spec, data, steps, singly=debug))
         while not at.ending:
             at = Position(*growth.after_steps(at.spec, at.state, at.progress.done), at.progress)
-            pause = min(last, _next_pause(at, eval_every, callbacks))
+            evaluation = at.progress.next_multiple(eval_every)
+            pause = min(last, evaluation, *_pauses(at, callbacks))
             at = interval.run(at, batches, pause, running, callbacks, debug=debug)
             at = at._replace(ending=at.progress.step == last)
             for callback in callbacks:
                 at = callback.on_pause(at)
-            if (planned := at.progress.done % eval_every == 0) or at.ending:
+            if (planned := at.progress.step == evaluation) or at.ending:
                 at, running = _evaluated(at, running, evaluate), RunningMetrics()
                 for callback in callbacks:
                     at = callback.on_evaluation(at, planned=planned)
@@ -48,12 +51,17 @@ def last_step(config: TrainConfig, data: Dataset, progress: Progress) -> int:
     return progress.start + (config.steps or config.epochs * data.steps("train"))
 
 
-def _next_pause(at: Position, eval_every: int, callbacks: Sequence[LoopCallback]) -> int:
-    progress = at.progress
-    asked = [callback.next_pause(progress) for callback in callbacks]
+def _eval_steps(config: TrainConfig, data: Dataset) -> int | Fraction:
+    if isinstance(every := config.eval_every, float):
+        return max(Fraction(every).limit_denominator() * data.steps("train"), Fraction(1))
+    return every if isinstance(every, int) else data.steps("train")
+
+
+def _pauses(at: Position, callbacks: Sequence[LoopCallback]) -> list[int]:
+    asked = [callback.next_pause(at.progress) for callback in callbacks]
     if at.spec.layout.directories:
-        asked.append(progress.start + growth.next_check(progress.done))
-    return min([progress.next_multiple(eval_every), *filter(None, asked)])
+        asked.append(at.progress.start + growth.next_check(at.progress.done))
+    return list(filter(None, asked))
 
 
 def _evaluated(at: Position, running: RunningMetrics, evaluate: Evaluator) -> Position:

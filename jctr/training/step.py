@@ -116,6 +116,11 @@ def init(spec: Spec, key: PRNGKeyArray) -> State:
     >>> int(jctr.init(spec, jax.random.key(0)).step)
     0
     """
+    return init_from(spec, key, tables.facts_of(spec.layout))
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def init_from(spec: Spec, key: PRNGKeyArray, facts: tables.Facts) -> State:
     model_key, tables_key, noise_key = jax.random.split(key, 3)
     collections = dict(spec.network.init(model_key, blank_features(spec), train=False))
     params = collections.pop("params", {})
@@ -125,7 +130,7 @@ def init(spec: Spec, key: PRNGKeyArray) -> State:
         average=params if spec.optimizer.average else None,
         collections=collections,
         optimizer=optimizer.build(spec.optimizer, spec.transformation).init(params),
-        tables=tables.init(spec.layout, tables_key),
+        tables=tables.init(spec.layout, tables_key, facts),
         key=jax.random.key_data(noise_key),
         rate_scale=jnp.float32(1),
         loss_scale=scaling.init(spec.loss_scale) if spec.layout.dtype == "float16" else None,

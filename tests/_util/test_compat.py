@@ -1,5 +1,7 @@
 """Each of these fails when a library changes something private that jctr leans on."""
 
+import subprocess
+
 import jax
 import jax.numpy as jnp
 import numba
@@ -8,6 +10,7 @@ import pytest
 
 from jctr._util import _compat
 from jctr.kernels import cache, gather, launch
+from tests import helpers
 
 
 def test_numba_can_compile_without_counting_references():
@@ -48,3 +51,17 @@ def test_jax_triton_compiles_through_the_cache(monkeypatch):
     pooled.trace(*inputs).lower(lowering_platforms=("cuda",))
     (answer,) = answers
     assert any(".entry" in str(value) for value in answer.values())  # PTX
+
+
+def test_triton_can_be_kept_from_importing_torch(tmp_path):
+    pytest.importorskip("triton")
+    (tmp_path / "torch.py").write_text("print('imported')\nclass Tensor: pass")
+    script = """
+from jctr._util import _compat
+from triton._C.libtriton import native_specialize_impl
+from triton.backends.compiler import BaseBackend
+_compat.start_triton_without_torch()
+native_specialize_impl(BaseBackend, 1, False, False, False)
+"""
+    job = helpers.python("-c", script, cwd=tmp_path, stdout=subprocess.PIPE)
+    assert (job.communicate()[0], job.returncode) == ("", 0)

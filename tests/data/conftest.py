@@ -2,7 +2,7 @@ import pyarrow as pa
 import pytest
 
 from jctr.data.io import base, lines
-from jctr.data.loader import dataset, epoch_plan
+from jctr.data.loader import shuffling
 
 
 @pytest.fixture
@@ -10,8 +10,8 @@ def small_chunks(monkeypatch):
     """Makes a file of a thousand rows behave as one of many millions does."""
     monkeypatch.setattr(base, "CHUNK_ROWS", 16)
     monkeypatch.setattr(lines, "CHUNK_BYTES", 200)
-    monkeypatch.setattr(epoch_plan, "WINDOW_ROWS", 256)
-    monkeypatch.setattr(dataset, "WINDOW_ROWS", 256)
+    monkeypatch.setattr(shuffling, "WINDOW_ROWS", 256)
+    monkeypatch.setattr(shuffling, "SHARD_ROWS", 64)
 
 
 @pytest.fixture

@@ -45,7 +45,8 @@ def test_an_answer_is_worked_out_again_if_damaged_or_of_another_version(monkeypa
     assert asked(5) == 5
 
 
-def test_a_folder_that_can_t_be_written_is_no_error(folder):
+def test_a_folder_that_can_t_be_written_is_no_error(folder, monkeypatch):
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
     folder.parent.write_text("")
     cache.use_compilation_cache()
     assert not jax.config.jax_compilation_cache_dir

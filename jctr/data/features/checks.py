@@ -1,15 +1,16 @@
 """Finds columns that can be read but would mislead a model, in a sample of the training rows."""
 
 import contextlib
-import dataclasses
+import functools
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from jctr._util import threads
 from jctr.data import hashing
-from jctr.data.features import labels
+from jctr.data.features.columns import labels
 from jctr.data.features.config import Categorical, Dense, FeaturesConfig, Label
 from jctr.data.io import cells
 from jctr.data.io.block import Block
@@ -31,15 +32,19 @@ def findings(source: Source, features: FeaturesConfig) -> Iterator[str]:
     by_name = {c.source if isinstance(c, Categorical) else c.name: c for c in columns}
     blocks = _sample(source, list(dict.fromkeys([features.label.name, *by_name])))
     clicked = _clicked(blocks, features.label)
-    for name, column in by_name.items():
+
+    def finding(name: str, column: Dense | Categorical) -> str | None:
         with contextlib.suppress(cells.BadCell):
             parts = [block.column(name) for block in blocks]
             if isinstance(column, Dense):
                 problem = _of_numbers(parts, clicked, features.missing)
             else:
                 problem = _of_ids(parts, column, clicked, features.missing)
-            if problem:
-                yield f"column {show(name)} {problem}"
+            return problem and f"column {show(name)} {problem}"
+        return None
+
+    tasks = (functools.partial(finding, *named) for named in by_name.items())
+    return filter(None, threads.run_ahead(tasks, threads=4, ahead=4))
 
 
 def _sample(source: Source, names: Sequence[str]) -> list[Block]:
@@ -48,8 +53,7 @@ def _sample(source: Source, names: Sequence[str]) -> list[Block]:
     def some(number: int, block: Block) -> Block:
         return block.take(np.random.default_rng(number).permutation(len(block))[:_ROWS_A_CHUNK])
 
-    chunks = source.shuffled(np.random.default_rng(0)).chunks[:_CHUNKS]
-    return list(dataclasses.replace(source, chunks=chunks).map(some, names))
+    return list(source.spread(_CHUNKS).map(some, names))
 
 
 def _clicked(blocks: Sequence[Block], label: Label) -> np.ndarray | None:

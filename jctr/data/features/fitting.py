@@ -1,36 +1,35 @@
 """Fits an encoding: numbers and labels on a bounded sample, vocabularies on every row."""
 
-import functools
-import operator
+import itertools
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from jctr.data.features import labels, numeric, vocabulary, vocabulary_counts
-from jctr.data.features.config import MAX_TABLE_ROWS, Categorical, FeaturesConfig, IdSettings, Label
-from jctr.data.features.encoding import Encoding, derived_keys
+from jctr._util import progress, threads
+from jctr.data.features import vocabulary, vocabulary_counts
+from jctr.data.features.columns import ids, labels, lists, numeric
+from jctr.data.features.config import MAX_TABLE_ROWS, Categorical, FeaturesConfig, IdSettings
+from jctr.data.features.encoding import Encoding
 from jctr.data.features.schema import Field, IdSpace, Number, Schema
-from jctr.data.features.vocabulary import Counts
+from jctr.data.features.vocabulary_counts import Chunk
 from jctr.data.io import cells
 from jctr.data.io.base import find_columns
 from jctr.data.io.block import Block
+from jctr.data.io.parsed import Parsed, Wanted
 from jctr.data.io.source import Source
-from jctr.errors import Error, show
+from jctr.errors import Error
 
 SAMPLE_ROWS = 1 << 20
 DEFAULT_HASH_ROWS = 100_000
-DEFAULT_MAX_LENGTH = 100
 
 
 class _Sample(NamedTuple):
     values: np.ndarray
     labels: Counter[str | None]
-    list_ids: np.ndarray
-    """How many ids each row holds in `Batch.lists`."""
-    longest: Counter[str]
-    """By sequence, the most ids in a row."""
+    lengths: np.ndarray
+    """By row and list column, how many ids it holds."""
 
 
 def fit_encoding(
@@ -46,46 +45,61 @@ def fit_encoding(
     dense, columns = features.dense or (), features.categorical or ()
     source.require(features.needed)
     _check_label_is_no_input(source, features)
-    lists, weighted = _list_columns(source, columns)
-    listed = {column.name for column in lists}
-    singles = [column for column in columns if column.name not in listed]
-    _check_crosses(features, lists)
-    _check_candidates(columns, lists)
-
-    sample = _sample(source.sample(SAMPLE_ROWS), features, lists)
-    classes = _classes(features, sample.labels)
-    fitted = {number.name: number for number in earlier.schema.numbers} if earlier else {}
-    numbers = [
-        fitted.get(c.name) or numeric.fit(c, sample.values[:, at]) for at, c in enumerate(dense)
+    listed, weighted = lists.among(source, columns)
+    listed.sort(key=lambda column: not column.ordered)
+    _check_crosses(features, listed)
+    _check_candidates(columns, listed)
+    many = [_draft(c.name, "list", [c.source], c.table_name, c.separator) for c in listed]
+    singles = [
+        _draft(column.name, "id", [column.source], column.table_name)
+        for column in columns
+        if column.name not in {field.name for field in many}
     ]
+    crosses = [_draft(c.name, "cross", c.columns, c.name) for c in features.crosses]
+    if not (dense or columns or crosses):
+        raise Error(
+            f"There is nothing to learn from in {source.files[0].name}. "
+            "List columns under features.dense or features.categorical."
+        )
+
+    counted = [f for f in (*singles, *many, *crosses) if rules[f.table].ids == "vocabulary"]
+    unsized = [
+        f for f in (*singles, *many) if rules[f.table].ids == "identity" and not rules[f.table].rows
+    ]
+    source.parsed.keep(_wanted(features, [*singles, *many]) if counted or unsized else None)
+    # A cross may hold a number's bucket, whose edges must be fitted first.
+    late = {f.table for f in crosses if {column.name for column in dense} & set(f.columns)}
+    found = _vocabularies(source, [f for f in counted if f.table not in late], (), features, rules)
+
+    sample = _sample(source.sample(SAMPLE_ROWS), features, listed)
+    classes = labels.fit(features.label, sample.labels)
+    fitted = {number.name: number for number in earlier.schema.numbers} if earlier else {}
+
+    def fit_number(at: int) -> Number:
+        return fitted.get(dense[at].name) or numeric.fit(dense[at], sample.values[:, at])
+
+    numbers = list(threads.map_parallel(fit_number, range(len(dense))))
+    found |= _vocabularies(
+        source, [f for f in counted if f.table in late], numbers, features, rules
+    )
     buckets = {
         n.name: IdSettings(ids="identity", rows=len(n.edges) + 1)
         for n in numbers
         if n.edges is not None
     }
     drafts = [
-        *(_draft(c.name, "id", [c.source], c.table_name) for c in singles),
+        *singles,
         *(_draft(name, "bucket", [name], name) for name in buckets),
-        *(_draft(cross.name, "cross", cross.columns, cross.name) for cross in features.crosses),
-        *(_sequence_draft(c, sample.longest[c.name]) for c in lists if c.ordered),
-        *(_list_draft(column) for column in lists if not column.ordered),
+        *crosses,
+        *map(lists.fit, many, listed, sample.lengths.max(axis=0).tolist()),
     ]
-    if not drafts and not numbers:
-        raise Error(
-            f"There is nothing to learn from in {source.files[0].name}. "
-            "List columns under features.dense or features.categorical."
-        )
-
-    rules = {**rules, **buckets}
-    counted = [field for field in drafts if rules[field.table].ids == "vocabulary"]
-    known = earlier.vocabularies if earlier else {}
-    counts = _count(source, counted, numbers, features.missing)
+    rules, known = {**rules, **buckets}, earlier.vocabularies if earlier else {}
     vocabularies = {
         name: vocabulary.extended(known.get(name), keys)[: rules[name].rows]
-        for name, keys in vocabulary_counts.vocabularies(counts, rules).items()
+        for name, keys in found.items()
     }
-    unsized = [f for f in drafts if rules[f.table].ids == "identity" and not rules[f.table].rows]
-    needed = _identity_rows(source, unsized, rules, features.missing)
+    # Held-out rows count here, as they must be scored.
+    needed = _identity_rows(source.whole(), unsized, rules, features.missing)
     for table in earlier.schema.tables if earlier else ():
         if table.ids == "identity" and table.name in needed:
             needed[table.name] = max(needed[table.name], table.id_rows)
@@ -96,7 +110,8 @@ def fit_encoding(
         **{name: 0 for name, rule in rules.items() if rule.ids == "dynamic"},
     }
     fields, tables = _lay_out(drafts, rules, id_rows)
-    label, steady = features.label, sample.list_ids.min() == sample.list_ids.max()
+    label, list_ids = features.label, sample.lengths[:, [not c.ordered for c in listed]].sum(axis=1)
+    steady = list_ids.min() == list_ids.max()
     schema = Schema(
         label=label.name,
         classes=classes,
@@ -107,41 +122,51 @@ def fit_encoding(
         fields=fields,
         tables=tables,
         weighted_lists=weighted or any(field.pooling == "mean" for field in fields),
-        list_ids_per_row=float(sample.list_ids.mean()) * (1 if steady else 1.25),
+        list_ids_per_row=float(list_ids.mean()) * (1 if steady else 1.25),
     )
     return Encoding(schema, vocabularies)
 
 
-def _draft(name: str, kind: Any, columns: Sequence[str], table: str) -> Field:
-    """A field that hasn't yet been given its missing and rare rows."""
-    return Field(name=name, kind=kind, columns=tuple(columns), table=table, missing_row=0)
-
-
-def _list_draft(column: Categorical) -> Field:
-    draft = _draft(column.name, "list", [column.source], column.table_name)
-    return draft.model_copy(update={"separator": column.separator, "pooling": column.pooling})
-
-
-def _sequence_draft(column: Categorical, longest: int) -> Field:
-    length = column.max_length or min(max(longest, 1), DEFAULT_MAX_LENGTH)
-    own = {"kind": "sequence", "candidate": column.candidate, "length": length, "longest": longest}
-    return _list_draft(column).model_copy(update=own)
-
-
-def _list_columns(source: Source, columns: Sequence[Categorical]) -> tuple[list[Categorical], bool]:
-    """The columns that hold lists, and whether any has weights. Those sum, and others average."""
-    if not columns:
-        return [], False
-    block = source.first_block(list({column.source: 0 for column in columns}))
-    kinds = {column.name: block.column(column.source).type for column in columns}
-    items = {name: kind.value_type for name, kind in kinds.items() if cells.is_list(kind)}
-    weighted = {name for name, kind in items.items() if kind == cells.WEIGHTED_ID}
-    lists = [
-        c.model_copy(update={"pooling": c.pooling or ("sum" if c.name in weighted else "mean")})
-        for c in columns
-        if c.separator or c.pooling or c.name in items
+def provisional(features: FeaturesConfig, rules: Mapping[str, IdSettings]) -> Encoding:
+    """An encoding of the right shape for columns of single values, made without reading a row."""
+    numbers = [numeric.fit(column, np.zeros(0)) for column in features.dense or ()]
+    drafts = [
+        *(_draft(c.name, "id", [c.source], c.table_name) for c in features.categorical or ()),
+        *(_draft(n.name, "bucket", [n.name], n.name) for n in numbers if n.edges is not None),
+        *(_draft(c.name, "cross", c.columns, c.name) for c in features.crosses),
     ]
-    return lists, bool(weighted)
+    fields, tables = _lay_out(drafts, rules, dict.fromkeys(rules, DEFAULT_HASH_ROWS))
+    named = {"label": features.label.name, "classes": None, "weight": None, "missing": ()}
+    return Encoding(
+        Schema.model_validate(named | {"numbers": numbers, "fields": fields, "tables": tables}), {}
+    )
+
+
+def _draft(
+    name: str, kind: Any, columns: Sequence[str], table: str, separator: str | None = None
+) -> Field:
+    """A field that hasn't yet been given its missing and rare rows."""
+    return Field(
+        name=name,
+        kind=kind,
+        columns=tuple(columns),
+        table=table,
+        separator=separator,
+        missing_row=0,
+    )
+
+
+def _wanted(features: FeaturesConfig, fields: Sequence[Field]) -> Wanted:
+    """What to keep of each chunk, so as to fit and encode it without parsing it again."""
+    label, numbers = features.label, tuple(column.name for column in features.dense or ())
+    plain = [field.columns[0] for field in fields if field.kind == "id"]
+    many = [field for field in fields if field.kind in ("list", "sequence")]
+    crossed = {name: 0 for cross in features.crosses for name in cross.columns}
+    plain += [name for name in crossed if name not in (*plain, *numbers)]
+    targets = label.name, *label.auxiliary
+    others = *targets, *filter(None, [features.weight]), *(field.columns[0] for field in many)
+    flags = targets if label.positive is None else ()
+    return Wanted(tuple(plain), numbers, others, flags, features.missing)
 
 
 def _check_label_is_no_input(source: Source, features: FeaturesConfig) -> None:
@@ -155,8 +180,8 @@ def _check_label_is_no_input(source: Source, features: FeaturesConfig) -> None:
         )
 
 
-def _check_crosses(features: FeaturesConfig, lists: Sequence[Categorical]) -> None:
-    unfit = {column.name for column in lists}
+def _check_crosses(features: FeaturesConfig, listed: Sequence[Categorical]) -> None:
+    unfit = {column.name for column in listed}
     unfit |= {column.name for column in features.dense or () if not column.bucketed}
     for cross in features.crosses:
         if found := unfit & set(cross.columns):
@@ -166,8 +191,8 @@ def _check_crosses(features: FeaturesConfig, lists: Sequence[Categorical]) -> No
             )
 
 
-def _check_candidates(columns: Sequence[Categorical], lists: Sequence[Categorical]) -> None:
-    names = {column.name for column in lists}
+def _check_candidates(columns: Sequence[Categorical], listed: Sequence[Categorical]) -> None:
+    names = {column.name for column in listed}
     for column in columns:
         if column.candidate and (column.name not in names or column.candidate in names):
             raise Error(
@@ -176,95 +201,71 @@ def _check_candidates(columns: Sequence[Categorical], lists: Sequence[Categorica
             )
 
 
-def _sample(source: Source, features: FeaturesConfig, lists: Sequence[Categorical]) -> _Sample:
+def _sample(source: Source, features: FeaturesConfig, listed: Sequence[Categorical]) -> _Sample:
     names = [column.name for column in features.dense or ()]
 
     def summarise(_: int, block: Block) -> _Sample:
-        seen = Counter[str | None]() if features.label.soft else _labels(block, features.label)
-        list_ids, longest = np.zeros(len(block), int), Counter[str]()
-        for column in lists:
-            found = block.read(column.source, cells.key_lists, column.separator, features.missing)
-            lengths = np.bincount(found.rows, minlength=len(block))
-            if column.ordered:
-                longest[column.name] = int(lengths.max(initial=0))
-            else:
-                list_ids += lengths
-        values = numeric.read(block, names, features.missing).astype(np.float64)
-        return _Sample(values, seen, list_ids, longest)
-
-    read = dict.fromkeys([features.label.name, *names, *(column.source for column in lists)])
-    parts = list(source.map(summarise, list(read)))
-    return _Sample(
-        np.concatenate([part.values for part in parts]),
-        sum((part.labels for part in parts), Counter()),
-        np.concatenate([part.list_ids for part in parts]),
-        functools.reduce(operator.or_, (part.longest for part in parts)),
-    )
-
-
-def _labels(block: Block, label: Label) -> Counter[str | None]:
-    if label.positive is None:  # a bad label is better found now than mid-run
-        block.read(label.name, labels.labels, None)
-    words, index = block.read(label.name, labels.spellings)
-    seen = Counter[str | None]()
-    for word, count in zip(words, np.bincount(index), strict=True):
-        seen[word] += int(count)
-    return seen
-
-
-def _classes(features: FeaturesConfig, seen: Counter[str | None]) -> tuple[str | None, str] | None:
-    """The negative and positive labels, if the config names the positive one."""
-    label = features.label
-    if label.positive is None:
-        if {"-1", "0", "1"} <= seen.keys():
-            raise Error(
-                f"Column {label.name!r} holds -1, 0 and 1, but a label has two values. Write every "
-                "negative one way, and remove any rows whose label is unknown."
-            )
-        return None
-    positive = labels.spelling(label.positive)
-    others = [word for word, _ in seen.most_common() if word not in (None, positive)]
-    if positive is None or (positive not in seen and len(others) > 1):
-        raise Error(
-            f"Column {label.name!r} doesn't hold {show(label.positive)}, but "
-            f"{', '.join(map(show, others[:5]))}. Set features.label.positive to one of those, "
-            "in quotes."
+        seen = labels.count(block, features.label)
+        lengths = np.array(
+            [lists.lengths(block, column, features.missing) for column in listed], int
         )
-    return others[0] if others else None, positive
+        found = numeric.read(block, names, features.missing)
+        return _Sample(found.spread(found.values), seen, lengths.reshape(-1, len(block)).T)
+
+    read = dict.fromkeys([features.label.name, *names, *(column.source for column in listed)])
+    values, seen, lengths = zip(*source.map(summarise, list(read)), strict=True)
+    return _Sample(
+        np.concatenate(values, dtype=float), sum(seen, Counter()), np.concatenate(lengths)
+    )
 
 
 def _present(
     block: Block, field: Field, numbers: Sequence[Number], missing: Sequence[str]
 ) -> tuple[np.ndarray, np.ndarray]:
     """The keys of a field that aren't missing, and the row that each is in."""
-    if field.kind in ("list", "sequence"):
+    if field.kind == "cross":
+        return ids.cross_keys(block, field, numbers, missing), np.arange(len(block))
+    if field.kind == "list":
         keys, _, rows = block.read(field.columns[0], cells.key_lists, field.separator, missing)
         return keys, rows
-    numbers = [number for number in numbers if number.name in field.columns]
-    values = numeric.read(block, [number.name for number in numbers], missing)
-    found = derived_keys(field.columns, block, values, numbers, missing)
-    return found.values[~found.missing], np.flatnonzero(~found.missing)
+    keys, absent = block.keys(field.columns, missing)
+    return keys[~absent], np.flatnonzero(~absent)
 
 
-def _count(
-    source: Source, fields: Sequence[Field], numbers: Sequence[Number], missing: Sequence[str]
-) -> Iterator[tuple[str, Counts]]:
-    """The vocabulary pass: for each chunk and field, its table and the counts of its keys."""
+def _vocabularies(
+    source: Source,
+    fields: Sequence[Field],
+    numbers: Sequence[Number],
+    features: FeaturesConfig,
+    rules: Mapping[str, IdSettings],
+) -> dict[str, np.ndarray]:
+    """A pass over every row that counts the keys of some fields."""
     if not fields:
-        return
+        return {}
 
-    def count(_: int, block: Block) -> list[Counts]:
-        return [Counts.of(_present(block, field, numbers, missing)[0]) for field in fields]
+    def count(_: int, block: Block) -> Chunk:
+        assert isinstance(block, Parsed)
+        spans = dict(
+            zip(block.wanted.ids, itertools.pairwise(block.ids.bounds.tolist()), strict=True)
+        )
+        plain = [(f.table, *spans[f.columns[0]]) for f in fields if f.kind == "id"]
+        others = (
+            Chunk.of(field.table, _present(block, field, numbers, features.missing)[0])
+            for field in fields
+            if field.kind != "id"
+        )
+        return Chunk.joined([Chunk(block.ids.values, block.counts(), plain), *others])
 
-    names = list(dict.fromkeys(column for field in fields for column in field.columns))
-    for counts in source.map(count, names):
-        yield from zip((field.table for field in fields), counts, strict=True)
+    names = list(dict.fromkeys(itertools.chain(*(field.columns for field in fields))))
+    with progress.counting("Counting ids", source.rows) as counted:
+        chunks = counted(source.map(count, names), source.sizes)
+        return vocabulary_counts.vocabularies(chunks, rules, source.parsed.spool.memory / 2)
 
 
 def _identity_rows(
     source: Source, fields: Sequence[Field], rules: Mapping[str, IdSettings], missing: Sequence[str]
 ) -> dict[str, int]:
-    """By table, one more than its largest id. Held-out rows count, as they must be scored."""
+    """By table, one more than its largest id."""
     if not fields:
         return {}
 
@@ -277,7 +278,7 @@ def _identity_rows(
         return int(keys.max(initial=0))
 
     sizes: dict[str, int] = defaultdict(int)
-    for found in Source.of(source.files).map(
+    for found in source.map(
         lambda _, block: [largest(block, field) for field in fields],
         list({field.columns[0]: 0 for field in fields}),
     ):

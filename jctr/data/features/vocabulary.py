@@ -1,4 +1,4 @@
-"""Counts ids, and finds the row of each key."""
+"""Finds the row of each key."""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Self
@@ -6,26 +6,17 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy import uint64
 
-from jctr._util import buffers
-from jctr._util.loops import compiled, inlined
+from jctr._util import buffers, threads
+from jctr._util.loops import compiled, inlined, prefetch
 from jctr.data.batch import NO_ROW
 from jctr.data.features.schema import Field, IdSpace
 from jctr.data.hashing import mix
-from jctr.data.io.cells import Keys
+from jctr.data.io.block import Distinct
 
+_AHEAD = 8
+"""How many keys early a slot is fetched, since most of a large table isn't in any cache."""
 _KINDS = _VOCABULARY, _HASH, _IDENTITY, _DYNAMIC = range(4)
 _KIND_OF = dict(zip(("vocabulary", "hash", "identity", "dynamic"), _KINDS, strict=True))
-
-
-class Counts(NamedTuple):
-    """Distinct keys, ascending, and how often each was seen."""
-
-    keys: np.ndarray
-    counts: np.ndarray
-
-    @classmethod
-    def of(cls, keys: np.ndarray) -> Self:
-        return cls(*np.unique(keys.astype(np.int64), return_counts=True))
 
 
 def extended(known: np.ndarray | None, keys: np.ndarray) -> np.ndarray:
@@ -33,19 +24,9 @@ def extended(known: np.ndarray | None, keys: np.ndarray) -> np.ndarray:
     return keys if known is None else np.concatenate([known, keys[~np.isin(keys, known)]])
 
 
-def merged(parts: Sequence[Counts]) -> Counts:
-    keys = np.concatenate([part.keys for part in parts])
-    order = np.argsort(keys, kind="stable")  # a merge, since each part is sorted
-    keys, counts = keys[order], np.concatenate([part.counts for part in parts])[order]
-    first = np.flatnonzero(np.concatenate([[True], keys[1:] != keys[:-1]])[: len(keys)])
-    return Counts(keys[first], np.add.reduceat(counts, first))
-
-
-def add(parts: list[Counts], fresh: Counts) -> list[Counts]:
-    """Adds a chunk's counts, merging only once that would double the first part."""
-    parts = [*parts, fresh]
-    due = sum(len(part.keys) for part in parts[1:]) > len(parts[0].keys) or len(parts) > 1000
-    return [merged(parts)] if due else parts
+def all_of(keys: np.ndarray) -> np.ndarray:
+    """The `spans` that take every key."""
+    return np.array([[0, len(keys)]])
 
 
 class RowFinder(NamedTuple):
@@ -54,7 +35,7 @@ class RowFinder(NamedTuple):
     rules: Mapping[str, tuple[int, int, int, int]]
     """By table: its kind, its rows for ids, its first id or slot, and how many slots it has."""
     slots: np.ndarray
-    """A (key, row) in each, side by side so that a probe reads one cache line."""
+    """A (key, row + 1) in each, side by side so that a probe reads one cache line."""
 
     @classmethod
     def build(cls, tables: Sequence[IdSpace], vocabularies: Mapping[str, np.ndarray]) -> Self:
@@ -64,21 +45,32 @@ class RowFinder(NamedTuple):
             first = start if size else table.first_id
             rules[table.name] = _KIND_OF[table.ids], table.id_rows, first, size
             start += size
-        slots = np.full((start, 2), NO_ROW, np.int64)
-        for name, keys in vocabularies.items():
-            _, _, start, size = rules[name]
-            _insert(slots[start : start + size], keys)
+        slots, names = np.zeros((start, 2), np.int64), list(vocabularies)
+
+        def fill(at: int) -> None:
+            (_, _, start, size), keys = (
+                rules[names[at]],
+                np.array(vocabularies[names[at]], np.int64),
+            )
+            add(slots[start : start + size], keys, np.arange(1, len(keys) + 1), all_of(keys))
+
+        list(threads.map_parallel(fill, range(len(names))))
         return cls(rules, slots)
 
-    def rows(self, keys: Keys, fields: Sequence[Field]) -> np.ndarray:
+    @property
+    def may_refuse(self) -> bool:
+        return any(kind == _IDENTITY for kind, *_ in self.rules.values())
+
+    def rows(self, keys: Distinct, fields: Sequence[Field]) -> np.ndarray:
         """The row of each key, a field to a column. An identity id out of range gets `NO_ROW`."""
         rules = [(*self.rules[f.table], f.missing_row, f.rare_row or 0) for f in fields]
         table = np.array(rules, np.int64).reshape(-1, 6)
         rows = buffers.empty(keys.values.shape, np.int32)
-        if (table[:, 0] == _IDENTITY).all() and not _any(keys.missing):
+        assert keys.missing is not None
+        if (table[:, 0] == _IDENTITY).all() and not len(keys.columns) and not _any(keys.missing):
             _identity_rows(*_flat(keys.values), *table[:, 1:3].T.copy(), rows)
         else:
-            _rows(*keys, table, self.slots, rows)
+            _rows(keys.values, keys.missing, keys.columns, table, self.slots, rows)
         return rows
 
 
@@ -112,25 +104,43 @@ def _identity_rows(
 def _probe(slots: np.ndarray, start: int, size: int, key: int) -> int:
     """The slot that holds `key`, or the empty one where it would go."""
     at = np.int64(mix(key) & uint64(size - 1))
-    while slots[start + at, 1] != NO_ROW and slots[start + at, 0] != key:
+    while slots[start + at, 1] and slots[start + at, 0] != key:
         at = (at + 1) & (size - 1)
     return start + int(at)
 
 
 @compiled
-def _insert(slots: np.ndarray, keys: np.ndarray) -> None:
-    for row, key in enumerate(keys):
-        at = _probe(slots, 0, len(slots), key)
-        slots[at, 0], slots[at, 1] = key, row
+def add(slots: np.ndarray, keys: np.ndarray, amounts: np.ndarray, spans: np.ndarray) -> int:
+    """Adds to each key's amount in a table of (key, amount), and gives how many keys are new.
+
+    `spans` are the starts and stops of the keys to take. There must be a power of two of slots, and
+    room to spare. An amount of 0 marks an empty one.
+    """
+    new = 0
+    for span in range(len(spans)):
+        for i in range(spans[span, 0], spans[span, 1]):
+            if i + _AHEAD < len(keys):
+                prefetch(slots, mix(keys[i + _AHEAD]) & uint64(len(slots) - 1))
+            if amounts[i]:
+                at = _probe(slots, np.int64(0), len(slots), keys[i])
+                new += slots[at, 1] == 0
+                slots[at, 0], slots[at, 1] = keys[i], slots[at, 1] + amounts[i]
+    return new
 
 
 @compiled
 def _rows(
-    keys: np.ndarray, missing: np.ndarray, rules: np.ndarray, slots: np.ndarray, rows: np.ndarray
+    keys: np.ndarray,
+    missing: np.ndarray,
+    columns: np.ndarray,
+    rules: np.ndarray,
+    slots: np.ndarray,
+    rows: np.ndarray,
 ) -> None:
     for i in range(keys.shape[0]):
-        for j in range(keys.shape[1]):
-            key, kind, id_rows = np.int64(keys[i, j]), rules[j, 0], rules[j, 1]
+        for at in range(keys.shape[1]):
+            j = columns[i] if len(columns) else at
+            key, kind, id_rows = np.int64(keys[i, at]), rules[j, 0], rules[j, 1]
             if kind == _IDENTITY:
                 row = key - rules[j, 2] if 0 <= key - rules[j, 2] < id_rows else NO_ROW
             elif kind == _DYNAMIC:
@@ -138,7 +148,10 @@ def _rows(
             elif kind == _HASH:
                 row = np.int64(mix(key) % uint64(id_rows))
             else:
-                row = slots[_probe(slots, rules[j, 2], rules[j, 3], key), 1]
+                if i + _AHEAD < len(keys):
+                    later = mix(keys[i + _AHEAD, at]) & uint64(rules[j, 3] - 1)
+                    prefetch(slots, uint64(rules[j, 2]) + later)
+                row = slots[_probe(slots, rules[j, 2], rules[j, 3], key), 1] - 1
                 row = rules[j, 5] if row == NO_ROW else row
             # Asking first would save less than the mispredicted branches cost.
-            rows[i, j] = rules[j, 4] if missing[i, j] else row
+            rows[i, at] = rules[j, 4] if missing[i, at] else row

@@ -1,7 +1,7 @@
 """Chooses vocabularies from exact counts, in memory that doesn't grow with the rare ids.
 
-Counts that outgrow `HELD_IDS` go to a temporary file as sorted runs. At the end the runs are added
-up a range of keys at a time, and only the ids that earn a row are kept.
+Counts that outgrow their memory go to a temporary file as sorted runs. At the end the runs are
+added up a range of keys at a time, and only the ids that earn a row are kept.
 """
 
 import itertools
@@ -9,18 +9,22 @@ import os
 import tempfile
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import IO, NamedTuple
+from concurrent.futures import ThreadPoolExecutor
+from typing import IO, NamedTuple, Self
 
 import numpy as np
 
+from jctr._util import buffers, threads
 from jctr.data.features import vocabulary
 from jctr.data.features.config import IdSettings
-from jctr.data.features.vocabulary import Counts
 from jctr.errors import Error
 
 HELD_IDS = 1 << 22
 PAGE_IDS = 1 << 10
+_GROUP_IDS = 1 << 22
 _PAIR_BYTES = 16
+_MOST_BYTES_AN_ID = 96
+"""While a table doubles."""
 
 
 class _Run(NamedTuple):
@@ -32,17 +36,77 @@ class _Run(NamedTuple):
     """The first key of each page."""
 
 
+class Counts(NamedTuple):
+    """Distinct keys, ascending, and how often each was seen."""
+
+    keys: np.ndarray
+    counts: np.ndarray
+
+    @classmethod
+    def of(cls, keys: np.ndarray) -> Self:
+        return cls(*np.unique(keys.astype(np.int64), return_counts=True))
+
+
+class _Counter:
+    """The counts of one table's keys, in a hash table that is at most two thirds full."""
+
+    def __init__(self) -> None:
+        self.slots, self.size = np.zeros((1, 2), np.int64), 0
+
+    def add(self, keys: np.ndarray, counts: np.ndarray, spans: np.ndarray) -> None:
+        if 3 * (most := self.size + int(np.diff(spans).sum())) > 2 * len(self.slots):
+            old, self.slots = self.slots, np.zeros((1 << (3 * most // 2).bit_length(), 2), np.int64)
+            for start in range(0, len(old), 1 << 20):
+                some = old[start : start + (1 << 20)].T.copy()
+                vocabulary.add(self.slots, *some, vocabulary.all_of(some[0]))
+        self.size += vocabulary.add(self.slots, keys, counts, spans)
+
+    def counts(self, least: int = 1) -> Counts:
+        kept = self.slots[self.slots[:, 1] >= least]
+        return Counts(*kept[np.argsort(kept[:, 0])].T)
+
+
+class Chunk(NamedTuple):
+    """The keys of all fields end to end, in any order and with repeats, and their counts."""
+
+    keys: np.ndarray
+    counts: np.ndarray
+    spans: Sequence[tuple[str, int, int]]
+    """For each field, its table and where its keys lie."""
+
+    @classmethod
+    def of(cls, table: str, keys: np.ndarray) -> Self:
+        return cls(*(found := Counts.of(keys)), [(table, 0, len(found.keys))])
+
+    @classmethod
+    def joined(cls, chunks: Sequence[Self]) -> Self:
+        if len(chunks) == 1:
+            return chunks[0]
+        starts = np.cumsum([0, *(len(chunk.keys) for chunk in chunks)]).tolist()
+        keys, counts = buffers.empty((2, starts.pop()), np.int64)
+        np.concatenate([chunk.keys for chunk in chunks], out=keys)
+        np.concatenate([chunk.counts for chunk in chunks], out=counts)
+        placed = zip(chunks, starts, strict=True)
+        return cls(keys, counts, [(t, at + a, at + b) for c, at in placed for t, a, b in c.spans])
+
+
 def vocabularies(
-    chunks: Iterable[tuple[str, Counts]], rules: Mapping[str, IdSettings]
+    chunks: Iterable[Chunk], rules: Mapping[str, IdSettings], memory: float = 0
 ) -> dict[str, np.ndarray]:
-    """By table, its ids from the most frequent down. `chunks` name the table of their counts."""
+    """By table, its ids from the most frequent down. The counts may take `memory` bytes."""
     try:
         with tempfile.SpooledTemporaryFile(max_size=1) as file:  # made only once it is written to
-            held, runs = _gather(chunks, file)
-            return {
-                name: _choose(_totals(file, runs[name], held.pop(name)), rules[name])
-                for name in list(held)
-            }
+            held, runs = _gather(chunks, file, max(HELD_IDS, memory / _MOST_BYTES_AN_ID))
+            names = list(held)
+
+            def choose(at: int) -> np.ndarray:
+                counter, rule = held.pop(names[at]), rules[names[at]]
+                if not (own := runs[names[at]]):
+                    return _choose([counter.counts(rule.min_count)], rule)
+                return _choose(_totals(file, [*own, _write(file, counter.counts())]), rule)
+
+            each = map if any(runs.values()) else threads.map_parallel  # the file has one position
+            return dict(zip(names, each(choose, range(len(names))), strict=True))
     except OSError as error:
         raise Error(
             f"The counts of the ids can't be kept in a temporary file: {error.strerror}. Set "
@@ -50,45 +114,64 @@ def vocabularies(
         ) from None
 
 
+def merged(parts: Sequence[Counts]) -> Counts:
+    keys = np.concatenate([part.keys for part in parts])
+    order = np.argsort(keys, kind="stable")  # a merge, since each part is sorted
+    keys, counts = keys[order], np.concatenate([part.counts for part in parts])[order]
+    first = np.flatnonzero(np.concatenate([[True], keys[1:] != keys[:-1]])[: len(keys)])
+    return Counts(keys[first], np.add.reduceat(counts, first))
+
+
 def _gather(
-    chunks: Iterable[tuple[str, Counts]], file: IO[bytes]
-) -> tuple[dict[str, list[Counts]], dict[str, list[_Run]]]:
-    held: dict[str, list[Counts]] = defaultdict(list)
+    chunks: Iterable[Chunk], file: IO[bytes], most: float
+) -> tuple[dict[str, _Counter], dict[str, list[_Run]]]:
+    held: dict[str, _Counter] = defaultdict(_Counter)
     runs: dict[str, list[_Run]] = defaultdict(list)
-    total = 0
-    for name, fresh in chunks:
-        total -= _size(held[name])
-        held[name] = vocabulary.add(held[name], fresh)
-        total += _size(held[name])
-        while total > HELD_IDS:
-            largest = max(held, key=lambda table: _size(held[table]))
-            total -= _size(held[largest])
-            runs[largest].append(_write(file, held[largest]))
-            held[largest] = []
+    with ThreadPoolExecutor(threads.cores(), "jctr-count") as pool:
+        for keys, counts, spans in _in_groups(chunks, min(most / 4, _GROUP_IDS)):
+            by_table = defaultdict(list)
+            for name, *span in spans:
+                by_table[name].append(span)
+            tasks = [
+                pool.submit(held[n].add, keys, counts, np.array(s)) for n, s in by_table.items()
+            ]
+            for task in tasks:
+                task.result()
+            while sum(counter.size for counter in held.values()) > most:
+                largest = max(held, key=lambda table: held[table].size)
+                runs[largest].append(_write(file, held[largest].counts()))
+                held[largest] = _Counter()
     return held, runs
+
+
+def _in_groups(chunks: Iterable[Chunk], ids: float) -> Iterator[Chunk]:
+    """Several chunks as one, in which a table is enough work to hand to a thread."""
+    group: list[Chunk] = []
+    for chunk in chunks:
+        group.append(chunk)
+        if sum(len(each.keys) for each in group) >= ids:
+            yield Chunk.joined(group)
+            group = []
+    if group:
+        yield Chunk.joined(group)
 
 
 def _size(parts: Sequence[Counts]) -> int:
     return sum(len(part.keys) for part in parts)
 
 
-def _write(file: IO[bytes], parts: Sequence[Counts]) -> _Run:
-    counts = vocabulary.merged(parts)
+def _write(file: IO[bytes], counts: Counts) -> _Run:
     run = _Run(file.seek(0, os.SEEK_END), len(counts.keys), counts.keys[::PAGE_IDS].copy())
     file.write(np.stack(counts, axis=1).data)
     return run
 
 
-def _totals(file: IO[bytes], runs: list[_Run], held: list[Counts]) -> Iterator[Counts]:
+def _totals(file: IO[bytes], runs: list[_Run]) -> Iterator[Counts]:
     """Every key's whole count, in ascending ranges that each take about `HELD_IDS` / 4 pairs."""
-    if not runs:
-        yield vocabulary.merged(held)
-        return
-    runs = [*runs, _write(file, held)] if held else runs
     firsts = np.sort(np.concatenate([run.firsts for run in runs]))
     starts = np.unique(firsts[:: HELD_IDS // PAGE_IDS // 4]).tolist()
     for low, high in itertools.pairwise([*starts, 2**63]):
-        yield vocabulary.merged([_read(file, run, low, high - 1) for run in runs])
+        yield merged([_read(file, run, low, high - 1) for run in runs])
 
 
 def _read(file: IO[bytes], run: _Run, lowest: int, highest: int) -> Counts:

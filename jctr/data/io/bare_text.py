@@ -14,7 +14,7 @@ import pyarrow as pa
 from numpy import uint32, uint64
 
 from jctr._util import buffers
-from jctr._util.loops import compiled, inlined, word_at
+from jctr._util.loops import compiled, inlined, lowest_bit, matches, word_at
 from jctr.data.io import cells
 from jctr.data.io.block import Block
 from jctr.data.io.lines import Lines
@@ -51,7 +51,7 @@ class _Cells(Block):
     def numbers(self, names: Sequence[str], missing: Sequence[str]) -> np.ndarray:
         if cells.sentinels(*missing):
             return super().numbers(names, missing)
-        values = buffers.empty((len(self), len(names)), np.float64)
+        values = buffers.empty((len(names), len(self)), np.float64).T
         for at in np.flatnonzero(_read_numbers(*self._cells(names), values)).tolist():
             values[:, at] = self.read(names[at], cells.numbers, missing)
         return values
@@ -59,8 +59,8 @@ class _Cells(Block):
     def keys(self, names: Sequence[str], missing: Sequence[str]) -> cells.Keys:
         if cells.sentinels(*missing):
             return super().keys(names, missing)
-        shape = len(self), len(names)
-        found = cells.Keys(buffers.empty(shape, np.int64), buffers.empty(shape, bool))
+        shape = len(names), len(self)
+        found = cells.Keys(buffers.empty(shape, np.int64).T, buffers.empty(shape, bool).T)
         _read_keys(*self._cells(names), *_keys_of_missing(*missing), *found)
         return found
 
@@ -73,7 +73,7 @@ def parse(
     chunk: Lines, delimiter: str, shape: tuple[int, int], positions: dict[str, int]
 ) -> Block | None:
     """None unless the chunk is so many rows and columns of bare cells, in lines that end in LF."""
-    data, (rows, columns) = np.frombuffer(chunk.data, np.uint8), shape
+    data, (rows, columns) = np.frombuffer(chunk.buffer, np.uint8), shape
     separator = delimiter.encode()[0]
     if not delimiter.isascii() or _census(data, separator) != (rows, rows * (columns - 1), 0):
         return None
@@ -108,15 +108,18 @@ def _census(data: np.ndarray, separator: int) -> tuple[uint32, uint32, uint32]:
 @compiled
 def _split(data: np.ndarray, separator: int, columns: int, starts: np.ndarray) -> bool:
     """Fills `starts`, and says whether every line has that many columns."""
-    ends_cell = np.zeros(256, np.uint8)
-    ends_cell[_LINE_FEED] = ends_cell[separator] = 1
-    starts[0], cell = 0, uint64(1)
-    for at in range(len(data)):  # with no branch, since the length of a cell can't be predicted
+    starts[0], cell, whole = 0, uint64(1), len(data) // 64 * 64
+    for at in range(0, whole, 64):
+        ends = matches(data, at, separator) | matches(data, at, _LINE_FEED)
+        while ends:
+            starts[cell] = at + 1 + lowest_bit(ends)
+            cell, ends = cell + uint64(1), ends & (ends - uint64(1))
+    for at in range(whole, len(data)):
         starts[cell] = at + 1
-        cell += uint64(ends_cell[data[at]])
-    even = starts[-2] == len(data)
-    for start in starts[columns:-1:columns]:
-        even &= data[start - 1] == _LINE_FEED
+        cell += uint64((data[at] == separator) | (data[at] == _LINE_FEED))
+    even = starts[len(starts) - 2] == len(data)
+    for at in range(columns, len(starts) - 1, columns):
+        even &= data[starts[at] - 1] == _LINE_FEED
     return even
 
 
@@ -167,10 +170,16 @@ def _read_keys(
             cell = firsts[row] + columns[at]
             start, stop = np.int64(starts[cell]), np.int64(starts[cell + uint64(1)]) - 1
             key, absent = uint64(0), start == stop
+            if stop - start < 8 and start + 8 <= len(data):
+                is_count, count = _count(data, start, stop)
+                if is_count & ((data[uint64(start)] != ord("0")) | (stop - start == 1)):
+                    keys[row, at], missing[row, at] = count, absent
+                    continue
             if not absent:
                 key = cells.key_of(data, start, stop)
-                if sieve[key & uint64(_SIEVE)] and key in marks:
-                    absent = not cells.integer(data, start, stop)[0]
+                if sieve[key & uint64(_SIEVE)] and not cells.integer(data, start, stop)[0]:
+                    for mark in marks:
+                        absent |= key == mark
             keys[row, at], missing[row, at] = key, absent
 
 

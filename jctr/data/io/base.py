@@ -6,12 +6,14 @@ import functools
 import hashlib
 import unicodedata
 from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.fs
+import xxhash
 
-from jctr._util import buffers
+from jctr._util import buffers, threads
 from jctr.data.features.config import MAX_COLUMNS, Categorical, Dense
 from jctr.data.io import cells
 from jctr.data.io.block import Block
@@ -48,6 +50,8 @@ class File:
     """The roles of the columns, if the format states them."""
     empty_columns: tuple[str, ...] = ()
     """Columns that a sparse file never mentions, and which read as empty."""
+    whole_digest: Callable[[], str] | None = None
+    """Of every byte, for the formats that must be read through anyway."""
 
     def __post_init__(self) -> None:
         check_width(self.name, len(self.columns))
@@ -179,6 +183,11 @@ def open_stream(path: str) -> pa.NativeFile:
     return system.open_input_stream(inner)
 
 
+def digests(path: str) -> dict[str, Any]:
+    """A `File`'s `fingerprint` and `whole_digest`."""
+    return {kind.__name__: functools.partial(kind, path) for kind in (fingerprint, whole_digest)}
+
+
 def fingerprint(path: str) -> str:
     """A digest of a file's size and of up to 16 MiB of its bytes, taken evenly across it."""
     samples, sample_bytes = 256, 1 << 16
@@ -188,3 +197,15 @@ def fingerprint(path: str) -> str:
         for offset in range(0, size, max(sample_bytes, size // samples)):
             digest.update(file.read_at(sample_bytes, offset))
     return digest.hexdigest()
+
+
+def whole_digest(path: str) -> str:
+    """Stored runs hold these, so the size of the pieces that are hashed side by side must stay."""
+    with reading(path), open_seekable(path) as file:
+        size, step = file.size(), 8 << 20
+
+    def digest(offset: int) -> bytes:
+        read_into(piece := buffers.empty((min(step, size - offset),), np.uint8), path, offset)
+        return xxhash.xxh3_128_digest(piece.data)
+
+    return xxhash.xxh3_128_hexdigest(b"".join(threads.map_parallel(digest, range(0, size, step))))

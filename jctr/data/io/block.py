@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Sequence
-from typing import Any, Self, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -12,6 +12,21 @@ from jctr.data.io import cells
 from jctr.errors import Error, show
 
 T = TypeVar("T")
+_NO_COLUMNS = np.zeros(0, np.uint16)
+
+
+class Distinct(NamedTuple):
+    """The cells of some columns, with repeats left out if the block knows of them.
+
+    An encoder maps each value by its column's rule, and `spread` gives each cell its result.
+    """
+
+    values: np.ndarray
+    """A matrix with the cells of each row, or else with one value in each of its rows."""
+    missing: np.ndarray | None = None
+    columns: np.ndarray = _NO_COLUMNS
+    """In the second case, each value's column."""
+    spread: Callable[[np.ndarray], np.ndarray] = np.asarray
 
 
 @dataclasses.dataclass(frozen=True)
@@ -61,6 +76,18 @@ class Block:
         for at, name in enumerate(names):
             values[at], absent[at] = self.read(name, cells.keys, missing)
         return cells.Keys(values.T, absent.T)
+
+    def distinct_numbers(self, names: Sequence[str], missing: Sequence[str]) -> Distinct:
+        return Distinct(self.numbers(names, missing))
+
+    def distinct_keys(self, names: Sequence[str], missing: Sequence[str]) -> Distinct:
+        return Distinct(*self.keys(names, missing))
+
+    def refuse(self, bad: np.ndarray, names: Sequence[str], problem: str) -> None:
+        """Raises for the first cell that a [rows, names] matrix marks."""
+        if bad.any():
+            row, column = np.argwhere(bad)[0]
+            raise self.error(row, names[column], problem)
 
     def error(self, row: int, name: str, problem: str) -> Error:
         """An error that gives a cell's place and value, followed by `problem`."""

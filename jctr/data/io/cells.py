@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy import uint64
 
-from jctr._util.loops import compiled, inlined, word_at
+from jctr._util.loops import compiled, inlined, read_only, word_at
 from jctr.data.features.config import MAX_LIST_IDS
 from jctr.data.hashing import xxh64
 
@@ -197,7 +197,7 @@ def _keys_of_floats(column: pa.Array) -> Keys:
 def _keys_of_words(words: pa.Array) -> Keys:
     _, offsets, data = words.buffers()
     bounds = np.frombuffer(offsets, np.int64)[words.offset :][: len(words) + 1]
-    return Keys(_keys_of_text(np.frombuffer(data or b"", np.uint8), bounds), _nulls(words))
+    return Keys(_keys_of_text(read_only(data or b""), bounds), _nulls(words))
 
 
 @compiled

@@ -11,7 +11,7 @@ import numpy as np
 from numpy import uint32
 
 from jctr._util import buffers, threads
-from jctr._util.loops import compiled
+from jctr._util.loops import compiled, read_only
 from jctr.data.io import base
 from jctr.data.io.block import Block
 from jctr.errors import Error
@@ -21,6 +21,7 @@ MAX_LINE_BYTES = 16 << 20
 _TAIL_BYTES = 64 << 10
 COMPRESSED = (".gz", ".bz2", ".zst", ".lz4")
 _BREAK = re.compile(rb"[\r\n]")
+_LINE_END = re.compile(rb"\r\n?|\n")
 _ROW_OR_BREAK = re.compile(rb"([^\r\n]+)|\r\n?|\n")
 _ONLY_SPACES = re.compile(rb"(?<![^\r\n]) +(?![^\r\n])")
 
@@ -30,13 +31,17 @@ class Lines:
     """Some whole lines of a file. Each that isn't empty is a row."""
 
     path: str
-    data: bytes
+    buffer: bytes | memoryview
     first_line: int
+
+    @functools.cached_property
+    def data(self) -> bytes:
+        return bytes(self.buffer)
 
     def numbered(self) -> Iterator[tuple[int, bytes]]:
         """Each row with its line number. Slow: for headers and error messages."""
         number = self.first_line
-        for match in _ROW_OR_BREAK.finditer(self.data):
+        for match in _ROW_OR_BREAK.finditer(self.buffer):
             if row := match[1]:
                 yield number, row
             else:
@@ -65,7 +70,7 @@ class _Span:
     indented: bool
     """Whether any line starts with a space, and so may be blank without being empty."""
 
-    def lines(self, path: str, data: bytes) -> Lines:
+    def lines(self, path: str, data: bytes | memoryview) -> Lines:
         return Lines(path, _ONLY_SPACES.sub(b"", data) if self.indented else data, self.first_line)
 
 
@@ -91,8 +96,10 @@ def index(path: str, skip_lines: int, parse: ParseLines) -> tuple[base.Part, ...
     spans = [span for span in _spans(path, skip_lines) if span.rows]
 
     def parse_at(span: _Span, names: Sequence[str]) -> Block:
+        data = buffers.empty((span.size,), np.uint8).data
         with base.reading(path), base.open_seekable(path) as file:
-            data = file.read_at(span.size, span.offset)
+            file.seek(min(span.offset, file.size()))
+            data = data[: file.readinto(data)].toreadonly()
         return parse(span.lines(path, data), span.rows, names)
 
     def read_in_order(chunks: Sequence[int], names: Sequence[str]) -> Iterator[base.Parse]:
@@ -127,7 +134,7 @@ def _spans(path: str, skip_lines: int) -> Iterator[_Span]:
 
     def measured(start: int, stop: int) -> _Span:
         base.read_into(data := buffers.empty((stop - start,), np.uint8), path, start)
-        return _measure(path, data, start, 0)
+        return _measure(path, read_only(data), start, 0)
 
     tasks = (functools.partial(measured, *bounds) for bounds in itertools.pairwise(cuts))
     line = first.first_line + first.breaks
@@ -160,14 +167,13 @@ def _scan(path: str, skip_lines: int) -> Iterator[tuple[Lines, _Span]]:
                     f"{path}, line {line}: longer than {MAX_LINE_BYTES >> 20} MiB. "
                     "Check that this is a text file with one row a line."
                 )
-            data, rest = data[:end], data[end:]
-            if offset == 0:
-                data = data.removeprefix(codecs.BOM_UTF8)
-            if line <= skip_lines:
-                skipped = data.splitlines(keepends=True)[: skip_lines - line + 1]
-                data, line = data[sum(map(len, skipped)) :], line + len(skipped)
-            span = _measure(path, np.frombuffer(data, np.uint8), offset + end - len(data), line)
-            yield span.lines(path, data), span
+            start = len(codecs.BOM_UTF8) if offset == 0 and data.startswith(codecs.BOM_UTF8) else 0
+            while line <= skip_lines and start < end:
+                found = _LINE_END.search(data, start, end)
+                start, line = found.end() if found else end, line + 1
+            whole, rest = memoryview(data)[min(start, end) : end], data[end:]
+            span = _measure(path, read_only(whole), offset + end - len(whole), line)
+            yield span.lines(path, whole), span
             offset, line = offset + end, line + span.breaks
 
 

@@ -1,5 +1,6 @@
 """Finds the files that a user names, and opens each with the reader for its format."""
 
+import functools
 import glob
 import os
 from pathlib import Path, PurePosixPath
@@ -7,6 +8,7 @@ from typing import Any
 
 import pyarrow.fs
 
+from jctr._util import threads
 from jctr.data.config import DataConfig
 from jctr.data.io import base, in_memory, libsvm, lines, parquet, text
 from jctr.data.io.hugectr import file_list, norm, norm_index, parquet_set, raw
@@ -37,7 +39,13 @@ def open_files(data: Any, name: str, config: DataConfig, label: str) -> list[bas
             groups[-1][1].extend(paths)
         else:
             groups.append((form, paths))
-    return [file for form, paths in groups for file in _open(form, paths, name, config, label)]
+    tasks = [functools.partial(_open, form, paths, name, config, label) for form, paths in groups]
+    if len(tasks) == 1:
+        return tasks[0]()
+    # A compressed file is read through on one core, and any other on all.
+    together = threads.cores() if groups[0][1][0].endswith(lines.COMPRESSED) else 4
+    opened = threads.run_ahead(tasks, threads=together, ahead=together)
+    return [file for files in opened for file in files]
 
 
 def format_of(path: str) -> str:

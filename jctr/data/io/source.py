@@ -5,7 +5,7 @@ import functools
 import hashlib
 import itertools
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from typing import Any, Self, TypeVar
+from typing import Any, Literal, Self, TypeVar
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from jctr._util import threads
 from jctr.data.config import DataConfig, Holdout
 from jctr.data.io import base, readers
 from jctr.data.io.block import Block
+from jctr.data.io.parsed import ParsedChunks
 
 T = TypeVar("T")
 
@@ -28,16 +29,27 @@ class Chunk:
     rows: int
     marked: np.ndarray | None = None
     """The held-out rows of the chunk, if it has any."""
-    keep_marked: bool = False
+    keep: Literal["marked", "unmarked", "marked last"] = "unmarked"
+
+    @property
+    def key(self) -> tuple[int, int]:
+        return id(self.part), self.number
+
+    def read(self, names: Sequence[str]) -> Block:
+        """All its rows, held out or not."""
+        (parse,) = self.part.read([self.number], names)
+        return parse()
 
     def select(self, block: Block) -> Block:
         if self.marked is None:
             return block
-        rest = functools.partial(np.delete, np.arange(len(block)))
-        return block.take(self.marked if self.keep_marked else rest(self.marked))
+        if self.keep == "marked":
+            return block.take(self.marked)
+        rest = np.delete(np.arange(len(block)), self.marked)
+        return block.take(rest if self.keep == "unmarked" else np.append(rest, self.marked))
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, eq=False)
 class Source:
     """Files that have been indexed, and can be read a chunk at a time."""
 
@@ -45,6 +57,8 @@ class Source:
     chunks: tuple[Chunk, ...]
     cores: int = dataclasses.field(default_factory=threads.cores)
     """How many threads read it."""
+    parsed: ParsedChunks = dataclasses.field(default_factory=ParsedChunks)
+    """Shared by all the sources that are cut from the same files."""
 
     @classmethod
     def open(cls, data: Any, name: str, config: DataConfig, label: str) -> Self:
@@ -57,7 +71,7 @@ class Source:
         chunks = [Chunk(part, *chunk) for part in parts for chunk in enumerate(part.rows)]
         return cls(tuple(files), tuple(chunks))
 
-    @property
+    @functools.cached_property
     def rows(self) -> int:
         return sum(chunk.rows for chunk in self.chunks)
 
@@ -71,21 +85,29 @@ class Source:
         return block
 
     def fingerprint(self) -> str:
-        return hashlib.sha256(" ".join(f.fingerprint() for f in self.files).encode()).hexdigest()
+        return _digest([file.fingerprint for file in self.files])
 
-    def shuffled(self, rng: np.random.Generator) -> Self:
-        """The same chunks with their parts in a random order."""
-        parts = [list(chunks) for chunks in _by_part(self.chunks)]
-        order = rng.permutation(len(parts))
-        return dataclasses.replace(self, chunks=tuple(c for at in order for c in parts[at]))
+    def whole_digest(self) -> str:
+        return _digest([file.whole_digest for file in self.files if file.whole_digest])
+
+    def whole(self) -> Self:
+        """With the rows that were held out."""
+        return dataclasses.replace(self, chunks=self.of(self.files).chunks)
+
+    def with_held_out(self) -> Self:
+        """These chunks, in each of which any rows that were held out follow the others."""
+        chunks = (dataclasses.replace(chunk, keep="marked last") for chunk in self.chunks)
+        return dataclasses.replace(self, chunks=tuple(chunks))
+
+    def spread(self, count: int) -> Self:
+        """At most `count` of the chunks, evenly spaced, since the rows may be sorted."""
+        every = max(len(self.chunks) / count, 1)
+        places = np.arange(every / 2, len(self.chunks), every).astype(int)
+        return dataclasses.replace(self, chunks=tuple(self.chunks[at] for at in places))
 
     def sample(self, rows: int) -> Self:
         """Whole chunks from all over the files, holding about `rows` rows."""
-        if self.rows <= rows:
-            return self
-        chunks = self.shuffled(np.random.default_rng(0)).chunks
-        count = np.searchsorted(np.cumsum([chunk.rows for chunk in chunks]), rows) + 1
-        return dataclasses.replace(self, chunks=chunks[:count])
+        return self.spread(-(-rows * len(self.chunks) // self.rows)) if self.rows > rows else self
 
     def split(self, holdout: Holdout) -> tuple[Self, Self]:
         """The rows to train on and those held out, which depend only on how many rows there are."""
@@ -99,7 +121,7 @@ class Source:
             low, high = np.searchsorted(held, [start, start + chunk.rows])
             marked, start = held[low:high] - start, start + chunk.rows
             if len(marked):
-                valid.append(Chunk(chunk.part, chunk.number, len(marked), marked, True))
+                valid.append(Chunk(chunk.part, chunk.number, len(marked), marked, "marked"))
                 chunk = Chunk(chunk.part, chunk.number, chunk.rows - len(marked), marked)
             if chunk.rows:
                 train.append(chunk)
@@ -114,30 +136,45 @@ class Source:
         names: Sequence[str],
         *,
         only: Iterable[int] | None = None,
-        ahead: int = 0,
-        shortcut: Callable[[int], Callable[[], T] | None] = lambda _: None,
+        last_use: bool = False,
     ) -> Generator[T, None, None]:
         """`work(number, block)` for each chunk in order, on all cores. `only` picks chunks.
 
-        Where `shortcut` has a way to a chunk's result, that chunk isn't read.
+        A chunk that has been kept as it was parsed isn't read again. `last_use` then frees it.
         """
+        parsed, keeping = self.parsed, self.parsed.covers(names)
+        read = parsed.wanted.names if parsed.wanted and keeping else names
 
-        def run(number: int, parse: base.Parse) -> T:
-            return work(number, self.chunks[number].select(parse()))
+        def run(number: int, parse: base.Parse | None) -> T:
+            chunk = self.chunks[number]
+            again = functools.partial(chunk.read, read)
+            if parse is None:
+                block: Block = parsed.get(chunk.key, again)
+            else:
+                block = (
+                    parsed.add(chunk.key, parse(), again) if keeping and not last_use else parse()
+                )
+            if last_use:
+                parsed.forget(chunk.key)
+            return work(number, chunk.select(block))
 
         def tasks() -> Iterator[Callable[[], T]]:
             numbers = range(len(self.chunks)) if only is None else only
             for _, group in itertools.groupby(numbers, lambda n: id(self.chunks[n].part)):
-                wanted = {number: shortcut(number) for number in group}
-                part = self.chunks[next(iter(wanted))].part
-                unknown = [self.chunks[n].number for n, known in wanted.items() if not known]
-                parses = part.read(unknown, names) if unknown else iter(())
-                for number, known in wanted.items():
-                    yield known or functools.partial(run, number, next(parses))
+                kept = {n: keeping and self.chunks[n].key in parsed for n in group}
+                unread = [self.chunks[n].number for n in kept if not kept[n]]
+                parses = self.chunks[min(kept)].part.read(unread, read) if unread else iter(())
+                for number in kept:
+                    yield functools.partial(run, number, None if kept[number] else next(parses))
                 next(parses, None)  # a reader makes its last checks as it ends
 
-        return threads.run_ahead(tasks(), threads=self.cores, ahead=max(ahead, self.cores + 1))
+        return threads.run_ahead(tasks(), threads=self.cores, ahead=2 * self.cores)
+
+    @property
+    def sizes(self) -> list[int]:
+        return [chunk.rows for chunk in self.chunks]
 
 
-def _by_part(chunks: Iterable[Chunk]) -> Iterator[Iterator[Chunk]]:
-    return (group for _, group in itertools.groupby(chunks, lambda chunk: id(chunk.part)))
+def _digest(parts: Sequence[Callable[[], str]]) -> str:
+    digests = threads.run_ahead(parts, threads=4, ahead=4)
+    return hashlib.sha256(" ".join(digests).encode()).hexdigest()

@@ -3,23 +3,37 @@
 import contextlib
 import dataclasses
 import functools
+import itertools
 import math
 from collections.abc import Callable, Generator, Iterator, Mapping
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
-from jctr._util import threads
-from jctr.data.batch import Batch, Runs, Shuffled, concatenated, cut_lists, join, shuffled, stacked
+from jctr._util import progress, threads
+from jctr.data.batch import (
+    Batch,
+    Runs,
+    Shuffled,
+    arrays,
+    concatenated,
+    cut_lists,
+    join,
+    sliced,
+    stacked,
+    with_arrays,
+)
 from jctr.data.features.encoding import Encoding
 from jctr.data.io.block import Block
 from jctr.data.io.source import Source
-from jctr.data.loader.cache import Cache
-from jctr.data.loader.epoch_plan import WINDOW_ROWS, EpochPlan, block_rows
+from jctr.data.loader import shuffling
+from jctr.data.loader.epoch_plan import EpochPlan
+from jctr.data.spool import Spool
 from jctr.errors import Error, suggest
 
 T = TypeVar("T")
 _Rows = Batch | Shuffled
+_DISK_SHARE = 0.8
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
@@ -38,18 +52,58 @@ class Dataset:
     """How many devices share a batch, which is padded to a multiple of this."""
     own_devices: range = range(1)
     """Those of them that this process feeds."""
-    cache: Cache | None = dataclasses.field(default=None, repr=False)
-    """That of the training split."""
-    _kept: dict[str, Batch] = dataclasses.field(default_factory=dict, init=False, repr=False)
+    spool: Spool = dataclasses.field(default_factory=Spool, repr=False)
+    """Where encoded rows are kept on the host."""
+    resident: Mapping[str, Any] = dataclasses.field(default_factory=dict, repr=False)
+    """The splits that training has put on the devices."""
+    kept: dict[Any, list[Batch]] = dataclasses.field(default_factory=dict, repr=False)
+    """Encoded rows, which every view of the same data shares."""
+    set_aside: dict[Any, Batch] = dataclasses.field(default_factory=dict, repr=False)
+    """By chunk, held-out rows that have been encoded, but not yet asked for."""
 
     def batches(self, split: str, *, epoch: int = 0, start: int = 0) -> Iterator[Batch]:
         """The batches of one pass over a split, as NumPy arrays, from batch number `start` on."""
         return self.map(lambda batch: batch, split, epoch=epoch, start=start)
 
+    def is_large(self, split: str) -> bool:
+        return self.rows(split) > shuffling.WINDOW_ROWS
+
+    def keep(self, split: str) -> None:
+        """Encodes a split once and for all, which also meets any bad cell in it.
+
+        One that finds no room is encoded anew for each pass, unless it is to be shuffled.
+        """
+        if (key := self._key(split)) in self.kept:
+            return
+        if not self.is_large(split):
+            self.kept[key] = [concatenated(self._encoded(split))]
+            return
+        source, file = self._source(split), self.spool.file(_DISK_SHARE)
+        shards: list[Batch] | None = []
+        with progress.counting(f"Encoding the {split} data", source.rows) as counted:
+            chunks = counted(self._encoded(split, last_use=split == "train"), source.sizes)
+            for shard in shuffling.shards(chunks, source.cores) if self.mixes(split) else chunks:
+                if shards is not None and (held := self.spool.keep(arrays(shard), file)):
+                    shards.append(with_arrays(shard, held))
+                elif self.mixes(split):
+                    raise self._no_room(split)
+                else:
+                    shards = None
+        if shards is not None:
+            self.kept[key] = shards
+
+    def encoded_bytes(self, split: str) -> int:
+        """About how many a split takes."""
+        like = self.encoding.no_rows()
+        row = sum(a.itemsize * math.prod(a.shape[1:]) for a in arrays(like._replace(lists=None)))
+        return int(self.rows(split) * (row + 8 * self.encoding.schema.list_ids_per_row))
+
     def fullest_batch(self, split: str) -> Batch:
-        """Every device's share of the first batch that is full, if any is."""
-        start = int(self._mixes(split) and self.steps(split) > 1)
-        whole = dataclasses.replace(self, own_devices=range(self.devices))
+        """Every device's share of the first batch that is full, if any is, of a sample."""
+        some = self._source(split).sample(max(shuffling.WINDOW_ROWS, 2 * self.batch_size))
+        whole = dataclasses.replace(self, splits={split: some}, own_devices=range(self.devices))
+        whole = dataclasses.replace(whole, kept={}) if self.is_large(split) else whole
+        start = int(self.mixes(split) and self.steps(split) > 1)
         with contextlib.closing(whole.map(lambda batch: batch, split, start=start)) as batches:
             return next(batches)
 
@@ -92,7 +146,7 @@ class Dataset:
     def _columns(self) -> list[str]:
         return self.encoding.schema.columns(labelled=self.labelled)
 
-    def _mixes(self, split: str) -> bool:
+    def mixes(self, split: str) -> bool:
         return split == "train" and self.seed is not None
 
     def _source(self, split: str) -> Source:
@@ -108,18 +162,18 @@ class Dataset:
         shard_rows, shards = -(-self.batch_size // self.devices), len(self.own_devices)
         share = range(self.own_devices.start * shard_rows, self.own_devices.stop * shard_rows)
         list_ids = math.ceil(self.encoding.schema.list_ids_per_row * shard_rows / 64) or 1
-        nothing = self.encoding.no_rows()
 
         def assemble(sources: dict[int, _Rows], runs: Runs, count: int) -> T:
-            batch = join(sources or {0: nothing}, runs, count * len(share))
+            batch = join(sources or {0: self.encoding.no_rows()}, runs, count * len(share))
             if batch.lists is not None:
                 batch = batch._replace(lists=cut_lists(batch.lists, shards, 64 * list_ids))
             if batch.wide_keys is not None:
                 batch = batch._replace(repeated=np.full(count * len(share), epoch > 0))
             return finish(stacked(batch, count) if count > 1 else batch)
 
-        plan, chunks = self._open(split, epoch, start, share)
+        plan, chunks = self._open(split, epoch, start)
         held: dict[int, _Rows] = {}
+        numbered = enumerate(chunks, plan.first_chunk(start))
         with contextlib.closing(chunks):
             for numbers in plan.groups(start, together if len(share) == self.batch_size else 1):
                 runs = plan.runs(numbers, share)
@@ -127,56 +181,86 @@ class Dataset:
                 held = {chunk: rows for chunk, rows in held.items() if chunk >= first}
                 wanted = set(runs[:, 0].tolist())
                 while not wanted <= held.keys():
-                    held.update([next(chunks)])
+                    held.update([next(numbered)])
                 sources = {chunk: held[chunk] for chunk in wanted}
                 yield functools.partial(assemble, sources, runs, len(numbers))
 
     def _open(
-        self, split: str, epoch: int, start: int, share: range
-    ) -> tuple[EpochPlan, Generator[tuple[int, _Rows], None, None]]:
-        """An epoch's plan, and the chunks that it needs, numbered, encoded and shuffled."""
-        source, mixed = self.splits[split], self._mixes(split)
-        block = block_rows(source.rows, self.batch_size)
-
-        def generator(*stream: int) -> np.random.Generator:
-            return np.random.default_rng([self.seed or 0, epoch, *stream])
-
-        def ordered(number: int, rows: Batch) -> tuple[int, _Rows]:
-            return number, shuffled(rows, generator(1, number), block) if mixed else rows
-
-        if source.rows <= WINDOW_ROWS:
-            plan = EpochPlan.of([source.rows], self.batch_size, mixed=mixed)
-            return plan, (ordered(0, rows) for rows in [self._whole(split)])
-        source = source.shuffled(generator(0)) if mixed else source
-        plan = EpochPlan.of([c.rows for c in source.chunks], self.batch_size, mixed=mixed)
-        # Beyond the next window, so that its slowest chunk doesn't leave the other cores idle.
-        ahead = max(map(len, plan.windows)) + source.cores
-        cache = self.cache if split == "train" else None
-
-        def encoded(number: int, block: Block) -> tuple[int, _Rows]:
-            rows = self._encode(number, block)
-            if cache:
-                cache.write(source.chunks[number], rows)
-            return ordered(number, rows)
-
-        def cached(number: int) -> Callable[[], tuple[int, _Rows]] | None:
-            if cache is None or not cache.has(chunk := source.chunks[number]):
-                return None
-            return lambda: ordered(number, cache.read(chunk))
-
-        return plan, source.map(
-            encoded,
-            self._columns,
-            only=plan.chunks(start, share),
-            ahead=ahead * len(self.own_devices) // self.devices + 1,
-            shortcut=cached,
+        self, split: str, epoch: int, start: int
+    ) -> tuple[EpochPlan, Generator[_Rows, None, None]]:
+        """An epoch's plan, and its chunks from the first that batch `start` needs."""
+        if (mixed := self.mixes(split)) or not self.is_large(split):
+            self.keep(split)
+        if (shards := self.kept.get(self._key(split))) is None:
+            plan = EpochPlan.of(self.splits[split].sizes, self.batch_size, mixed=False)
+            return plan, self._encoded(split, plan.first_chunk(start))
+        if mixed:
+            windows = shuffling.Windows(shards, self.seed or 0, epoch)
+            plan = EpochPlan.of(windows.sizes, self.batch_size, mixed=True)
+            return plan, windows.read(plan.first_chunk(start))
+        plan = EpochPlan.of([len(rows.weights) for rows in shards], self.batch_size, mixed=False)
+        return plan, (
+            sliced(rows, 0, len(rows.weights)) for rows in shards[plan.first_chunk(start) :]
         )
 
-    def _whole(self, split: str) -> Batch:
-        """A split that fits in one window. It is encoded once and kept."""
-        if split not in self._kept:
-            self._kept[split] = concatenated(self.splits[split].map(self._encode, self._columns))
-        return self._kept[split]
+    def _key(self, split: str) -> tuple[object, ...]:
+        in_shards = self.mixes(split) and self.is_large(split)
+        return self._source(split), self.encoding, self.labelled, in_shards
 
-    def _encode(self, _: int, block: Block) -> Batch:
-        return self.encoding.encode(block, labelled=self.labelled)
+    def _encoded(
+        self, split: str, first: int = 0, *, last_use: bool = False
+    ) -> Generator[Batch, None, None]:
+        """Rows that are held out are encoded with their neighbours, and set aside."""
+        source, _ = self.splits[split], self.encoding.finder  # built once, not by every thread
+        numbers, aside = range(first, len(source.chunks)), self.set_aside
+
+        def encode(number: int, block: Block) -> Batch:
+            chunk, rows = source.chunks[number], self.encoding.encode(block, labelled=self.labelled)
+            if len(block) == chunk.rows:
+                return rows
+            held = sliced(rows, chunk.rows, len(block))
+            aside[chunk.key] = with_arrays(held, map(np.copy, arrays(held)))
+            return sliced(rows, 0, chunk.rows)
+
+        if split == "train":
+            valid = self.splits.get("valid")
+            waiting = (
+                valid and valid.parsed is source.parsed and self._key("valid") not in self.kept
+            )
+            read = source.with_held_out() if waiting else source
+            yield from read.map(encode, self._columns, only=numbers, last_use=last_use)
+            return
+        ready = {n: aside.pop(key) for n in numbers if (key := source.chunks[n].key) in aside}
+        others = source.map(encode, self._columns, only=[n for n in numbers if n not in ready])
+        with contextlib.closing(others):
+            yield from (ready.pop(n) if n in ready else next(others) for n in numbers)
+
+    def _no_room(self, split: str) -> Error:
+        disk = (
+            f"a disk with more room than {self.spool.folder}" if self.spool.folder else "a folder"
+        )
+        return Error(
+            f"To be shuffled, the training data is kept encoded, in about "
+            f"{self.encoded_bytes(split) / 2**30:,.1f} GiB, and there is no room for that. Raise "
+            f"data.host_gib, or set data.cache to {disk}. If the rows are in a random order "
+            "already, train.shuffle=false needs no room."
+        )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
+class RowNumbers(Dataset):
+    """The same batches, but each row has only its number in the split, as its one key."""
+
+    @classmethod
+    def of(cls, data: Dataset, kept: dict[Any, list[Batch]]) -> "RowNumbers":
+        same = {field.name: getattr(data, field.name) for field in dataclasses.fields(cls)}
+        same.update(kept=kept, spool=Spool())
+        return cls(**same)
+
+    def _encoded(
+        self, split: str, first: int = 0, *, last_use: bool = False
+    ) -> Generator[Batch, None, None]:
+        bounds = np.cumsum([0, *self.splits[split].sizes])
+        for start, stop in itertools.pairwise(bounds[first:]):
+            nothing = np.empty((stop - start, 0), np.float32)
+            yield Batch(np.arange(start, stop, dtype=np.int32)[:, None], nothing, nothing, nothing)

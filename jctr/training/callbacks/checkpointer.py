@@ -5,11 +5,13 @@ import contextlib
 import dataclasses
 import time
 from collections.abc import Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from pathlib import Path
 
+import jax
 import numpy as np
 
+from jctr._util import threads
 from jctr._util.console import is_primary, note
 from jctr.checkpoint.storage import Arrays
 from jctr.data.features.encoding import Encoding
@@ -20,40 +22,57 @@ from jctr.training import growth, interval
 from jctr.training.callbacks import interrupts
 from jctr.training.callbacks.base import LoopCallback, Position
 from jctr.training.config import TrainConfig
+from jctr.training.devices import memory
 from jctr.training.state import Info, Spec, State
 from jctr.training.storage import checkpoints, snapshot
 from jctr.training.storage.checkpoints import Manifest
 from jctr.training.storage.progress import Progress
 
 CHECKPOINT_SECONDS = 600
+_SMALL_BYTES = 64 << 20
+_BYTES_A_SECOND = 25e6
+"""About a twentieth of the pace at which a checkpoint is made."""
 
 
 class Checkpointer(LoopCallback, abc.ABC):
+    _copy: Position | None = None
+    """The best so far, if it is kept on the devices."""
+
     @abc.abstractmethod
     def load(self, spec: Spec, step: int) -> tuple[Spec, State]: ...
 
     def best(self, end: Position) -> Position:
         """The end of a run, with the model that it keeps. This donates."""
+        copy, self._copy = self._copy, None
         if end.kept_step == end.progress.step:
             return end
         growth.release(end.state)
+        if copy and copy.progress.step == end.kept_step:
+            return copy._replace(progress=end.progress)
         return Position(*self.load(end.spec, end.kept_step), end.progress)
+
+    def _copy_if_room(self, at: Position) -> bool:
+        self._copy = None  # freed first, so that there are never two
+        if state := memory.copied(at.state):
+            self._copy = at._replace(state=state)
+        return state is not None
 
 
 class InMemory(Checkpointer):
-    """Holds a host copy of the best state, and nothing else."""
+    """Holds a copy of the best state, and nothing else."""
 
-    _best: Arrays | None = None
+    _on_host: Arrays | None = None
 
     def after_pause(self, at: Position) -> Position:
         if at.progress.improved and not at.ending:
-            self._best = None  # freed first, so that there are never two
-            self._best = snapshot.take(at.spec, at.state)
+            self._on_host = None
+            if not self._copy_if_room(at):
+                self._on_host = snapshot.take(at.spec, at.state)
         return at
 
     def load(self, spec: Spec, step: int) -> tuple[Spec, State]:
-        assert self._best is not None
-        return snapshot.restore(spec, self._best, "The best model")
+        assert self._on_host is not None
+        return snapshot.restore(spec, self._on_host, "The best model")
 
 
 @dataclasses.dataclass
@@ -68,17 +87,19 @@ class OnDisk(Checkpointer):
 
     @contextlib.contextmanager
     def following(self, start: Position, data: Dataset) -> Iterator[None]:
-        self._saved_at = time.monotonic()
+        self._saved_at, self._saved_step = time.monotonic(), start.progress.step
         try:
             with interrupts.deferred() as self._signals:
                 yield
         except interval.Halt as halt:
+            self._save_copy()
             self._wait()
             if not (saved := checkpoints.steps(self.folder / "checkpoints")):
                 raise
             last = f"The last good checkpoint, of step {saved[-1]:,}, is in {self.folder}."
             raise Error(f"{halt} {last}") from None
         finally:
+            self._save_copy()  # whatever ends a run, its best model is kept
             self._wait()
 
     def next_pause(self, progress: Progress) -> int | None:
@@ -92,7 +113,11 @@ class OnDisk(Checkpointer):
         if self._writing and self._writing.done():
             self._wait()
         signal = interrupts.agreed(self._signals)
-        if signal or at.ending or at.progress.improved or self._due(at.progress):
+        if at.progress.improved:
+            self._copy = None
+        due = signal or at.ending or self._due(at)
+        if due or (at.progress.improved and not (self._too_soon(at) and self._copy_if_room(at))):
+            self._save_copy()
             self._save(at)
         if signal or at.ending:
             self._wait()  # here, where signals are still held back
@@ -108,12 +133,25 @@ class OnDisk(Checkpointer):
         barrier()  # the process that wrote it has finished
         return checkpoints.read_state(self.folder / "checkpoints" / str(step), spec)
 
-    def _due(self, progress: Progress) -> bool:
+    def _too_soon(self, at: Position) -> bool:
+        """Whether saving a large state again would take a noticeable share of the run's time."""
+        size, since = memory.bytes_of(at.state), time.monotonic() - self._saved_at
+        soon = since < min(size / _BYTES_A_SECOND, CHECKPOINT_SECONDS)
+        return jax.process_count() == 1 and size > _SMALL_BYTES and soon
+
+    def _due(self, at: Position) -> bool:
+        progress = at.progress
         if self.config.checkpoint_every:
             return progress.done % self.config.checkpoint_every == 0
         evaluated = bool(progress.history) and progress.history[-1]["step"] == progress.step
         overdue = time.monotonic() - self._saved_at >= CHECKPOINT_SECONDS
-        return evaluated or bool(from_all_processes(np.array(overdue))[0])
+        return (evaluated and not self._too_soon(at)) or bool(
+            from_all_processes(np.array(overdue))[0]
+        )
+
+    def _save_copy(self) -> None:
+        if self._copy and self._copy.progress.step > self._saved_step:
+            self._save(self._copy)
 
     def _save(self, at: Position) -> None:
         """Copies the state to the host, and writes that copy while training goes on."""
@@ -123,10 +161,10 @@ class OnDisk(Checkpointer):
         if is_primary():
             now = {"progress": at.progress, "kept_step": at.kept_step}
             manifest, folder = self.manifest.model_copy(update=now), self.folder / "checkpoints"
-            writer = ThreadPoolExecutor(1, "jctr-checkpoint")
-            self._writing = writer.submit(checkpoints.save, folder, manifest, self.encoding, arrays)
-            writer.shutdown(wait=False)
-        self._saved_at = time.monotonic()
+            self._writing = threads.in_background(
+                checkpoints.save, folder, manifest, self.encoding, arrays
+            )
+        self._saved_at, self._saved_step = time.monotonic(), at.progress.step
 
     def _wait(self) -> None:
         """Returns once this process's last save is on disk, or raises its error."""

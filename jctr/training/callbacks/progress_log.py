@@ -8,10 +8,8 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
-import rich.console
-import rich.progress
-
-from jctr._util.console import note, shows_notes
+from jctr._util import progress
+from jctr._util.console import note
 from jctr.data.loader.dataset import Dataset
 from jctr.training.callbacks.base import LoopCallback, Position
 from jctr.training.config import TrainConfig
@@ -29,8 +27,6 @@ _LABELS = {
     "average_loss": "average loss",
 }
 _NOTABLE_WAIT = 0.2
-_LOG_SECONDS = 15
-"""Away from a terminal, the time between lines that stand in for the bar."""
 
 
 @dataclasses.dataclass
@@ -44,28 +40,27 @@ class ProgressLog(LoopCallback):
         self, start: Position, data: Dataset
     ) -> contextlib.AbstractContextManager[object]:
         self._first, self._last = start.progress.step, last_step(self.config, data, start.progress)
-        console = rich.console.Console(stderr=True, force_jupyter=False)
-        self._live = console.is_terminal and shows_notes()
-        columns = rich.progress.BarColumn(20), rich.progress.TextColumn("{task.description}")
-        self._bar = rich.progress.Progress(*columns, console=console, transient=True)
-        self._task = self._bar.add_task("compiling", total=self._last, completed=self._first)
-        return self._bar if self._live else contextlib.nullcontext()
+        self._latest: tuple[int, Any, float] | None = None
+        self._batch_size = data.batch_size
+        return progress.showing(self._status)
 
     def on_step(self, step: int, info: Info) -> bool:
-        now = time.monotonic()
         if step == self._first + 1:  # the first step includes compiling
-            self._started = self._shown = now
-        elif now - self._shown >= (0.2 if self._live else _LOG_SECONDS):
-            self._shown, pace = now, (now - self._started) / (step - self._first - 1)
-            left = datetime.timedelta(seconds=round(pace * (self._last - step)))
-            status = (
-                f"step {step:,}/{self._last:,}  loss {info.loss:.4f}  "
-                f"{self.config.batch_size / pace:,.0f} samples/s  at most {left} left"
-            )
-            self._bar.update(self._task, completed=step, description=status)
-            if not self._live:
-                note(status)
+            self._started = time.monotonic()
+        else:
+            self._latest = step, info.loss, time.monotonic()
         return False
+
+    def _status(self) -> tuple[float, str]:
+        if self._latest is None:
+            return self._first / self._last, "compiling"
+        step, loss, now = self._latest
+        pace = max(now - self._started, 1e-9) / (step - self._first - 1)
+        left = datetime.timedelta(seconds=round(pace * (self._last - step)))
+        return step / self._last, (
+            f"step {step:,}/{self._last:,}  loss {loss:.4f}  "
+            f"{self._batch_size / pace:,.0f} samples/s  at most {left} left"
+        )
 
     def on_evaluation(self, at: Position, *, planned: bool) -> Position:
         shown = "auc", "logloss", "average_loss", self.config.monitor, *self.own_metrics

@@ -1,5 +1,7 @@
 """How far a run has come, and what its evaluations have decided."""
 
+import math
+from fractions import Fraction
 from typing import Any
 
 from jctr._util.settings import Settings
@@ -35,6 +37,6 @@ class Progress(Settings):
         """Whether this very step is the best so far."""
         return self.best is not None and self.best.step == self.step
 
-    def next_multiple(self, interval: int) -> int:
+    def next_multiple(self, interval: int | Fraction) -> int:
         """The next step that ends one of this run's intervals of that many steps."""
-        return self.start + interval * (self.done // interval + 1)
+        return self.start + math.ceil(interval * (self.done // interval + 1))

@@ -19,10 +19,9 @@ from jctr.embedding.layout import Placed
 from jctr.embedding.optimizers import SparseOptimizer
 from jctr.errors import Error
 from jctr.routing.mesh import replicated
-from jctr.training import memory
+from jctr.training.devices import generic, memory
 from jctr.training.optimizer import OptimizerConfig
 from jctr.training.state import Spec, State
-from jctr.training.step import init
 
 Snapshot = dict[tuple[str, ...], np.ndarray]
 Shapes = dict[tuple[str, ...], tuple[int, ...]]
@@ -122,7 +121,7 @@ def _require(arrays: Arrays, path: tuple[str, ...], shape: tuple[int, ...], orig
 
 
 def _blank(spec: Spec) -> State:
-    return _replicated(init.eval_shape(spec, jax.random.key(0)))
+    return _replicated(generic.blank(spec))
 
 
 def _replicated(state: State) -> State:

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from jctr.data.features import vocabulary_counts
 from jctr.data.features.config import IdSettings
-from jctr.data.features.vocabulary import Counts
+from jctr.data.features.vocabulary_counts import Chunk
 from tests.data.helpers import refusal
 
 ids = st.integers(-20, 20) | st.sampled_from([-(2**63), 2**63 - 1, 2**53 + 1])
@@ -32,7 +32,7 @@ def test_vocabularies_are_exact_however_little_is_held(chunks, held, min_count, 
         patch.setattr(vocabulary_counts, "HELD_IDS", held)
         patch.setattr(vocabulary_counts, "PAGE_IDS", 2)
         got = vocabulary_counts.vocabularies(
-            ((name, Counts.of(np.array(keys, np.int64))) for name, keys in chunks),
+            (Chunk.of(name, np.array(keys, np.int64)) for name, keys in chunks),
             dict.fromkeys("ab", IdSettings(min_count=min_count, rows=rows)),
         )
     assert {name: keys.tolist() for name, keys in got.items()} == want
@@ -40,12 +40,13 @@ def test_vocabularies_are_exact_however_little_is_held(chunks, held, min_count, 
 
 def rare_ids(chunks):
     rng = np.random.default_rng(0)
-    return (("a", Counts.of(np.append(rng.integers(2**62, size=5000), 7))) for _ in range(chunks))
+    return (Chunk.of("a", np.append(rng.integers(2**62, size=5000), 7)) for _ in range(chunks))
 
 
 @pytest.mark.parametrize("rule", [IdSettings(), IdSettings(min_count=1, rows=1)])
 def test_rare_ids_are_not_all_held_at_once(monkeypatch, rule):
     monkeypatch.setattr(vocabulary_counts, "HELD_IDS", 1 << 15)
+    vocabulary_counts.vocabularies(rare_ids(1), {"a": rule})  # compiles
     tracemalloc.start()
     got = vocabulary_counts.vocabularies(rare_ids(200), {"a": rule})
     _, peak = tracemalloc.get_traced_memory()

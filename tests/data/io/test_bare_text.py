@@ -5,7 +5,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from jctr.data.features import labels
+from jctr.data.features.columns import labels
 from jctr.data.io import bare_text, lines, text
 from jctr.errors import Error
 

@@ -6,10 +6,10 @@ import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet as pq
 import pytest
+from scipy import stats
 
 from jctr._util import threads
-from jctr.data.features.encoding import Encoding
-from jctr.data.loader import epoch_plan
+from jctr.data.spool import Spool, Spooled
 from tests.data.helpers import assert_same, bags, dataset, fitted, identity, plain, refusal, source
 
 ROWS = 700
@@ -87,26 +87,44 @@ def test_an_epoch_holds_every_row_once_and_whole(shuffled):
     assert lists == [*map(tags, n[:28]), *[[]] * 20, *map(tags, n[28:])]
 
 
-@pytest.mark.parametrize("block", [3, 8])
-def test_large_batches_of_a_long_file_move_neighbours_together(small_chunks, monkeypatch, block):
-    monkeypatch.setattr(epoch_plan, "_BLOCKS_IN_A_BATCH", 48 // block)
-    data = prepared(table(), seed=3)
-    batches, n = list(data.batches("train")), order(data)
+@pytest.mark.parametrize("form", ["csv", "csv.gz", "parquet"])
+def test_any_part_of_an_epoch_is_a_fair_sample_of_a_sorted_file(small_chunks, tmp_path, form):
+    rows, path = table(5000), tmp_path / f"a.{form}"
+    if form == "parquet":
+        pq.write_table(rows, path)  # as one row group
+    else:
+        with pa.output_stream(str(path)) as stream:
+            pyarrow.csv.write_csv(rows, stream)
+    data = prepared(path, seed=0)
+    first, second = (np.array(order(data, epoch=epoch)) for epoch in range(2))
+    for part in *np.split(first, 20), *np.split(second, 20):
+        assert stats.kstest(part, "uniform", (0, 5000)).pvalue > 0.01
+    # Neither neighbours in the file, nor those of the last epoch, stay together.
+    for before in np.arange(5000), first:
+        places = np.argsort(second)[before]
+        assert np.mean(np.abs(np.diff(places)) < 250) < 0.2  # 0.1 by chance
 
-    assert sorted(n) == list(range(ROWS)) and n != order(data, epoch=1)
-    assert 0.4 < np.mean(np.diff(n) == 1) < 1 - 0.9 / block  # single rows give under 0.2
-    for batch in batches:
-        rows = batch.keys[batch.weights > 0, 0]
-        assert_same(batch.dense[: len(rows), 0], -rows)
-        assert [[key for key, _ in bag] for (bag,) in bags(batch)][: len(rows)] == [
-            *map(tags, rows)
-        ]
-    assert_same(list(data.batches("train", start=5)), batches[5:])
+
+@pytest.mark.parametrize("seed", [None, 3])
+@pytest.mark.parametrize("memory", [0, 9000])
+def test_rows_kept_on_disk_give_the_same_batches(small_chunks, tmp_path, memory, seed):
+    want = list(prepared(table(), seed=seed).batches("train", epoch=1))
+    data = prepared(table(), seed=seed, spool=Spool(memory, tmp_path))
+    data.keep("train")
+    on_disk = [
+        isinstance(shard.keys, Spooled) for (shards,) in [data.kept.values()] for shard in shards
+    ]
+    assert any(on_disk) and all(on_disk) == (memory == 0)
+    assert_same(list(data.batches("train", epoch=1)), want)
+    assert not any(tmp_path.iterdir())
 
 
-def test_small_batches_and_short_files_move_rows_singly():
-    cases = (10**9, 1000), (2**20, 65_536), (10**9, 4096), (10**9, 10**6)
-    assert [epoch_plan.block_rows(*case) for case in cases] == [1, 1, 8, 64]
+def test_with_no_room_rows_stream_in_order_but_cannot_be_shuffled(small_chunks):
+    data = prepared(table(), spool=Spool(9000))
+    data.keep("train")
+    assert (data.kept, order(data)) == ({}, list(range(ROWS)))
+    message = refusal(order, dataclasses.replace(data, seed=0))
+    assert "there is no room for that. Raise data.host_gib" in message
 
 
 def test_starting_late_equals_skipping_whatever_the_threads(shuffled, monkeypatch):
@@ -130,20 +148,6 @@ def test_the_shares_of_processes_make_up_the_global_batch(shuffled):
         assert_same([array[:50] for array in arrays], list(want[:4]))
         assert arrays[3][50:].tolist() == [0] * 4
         assert [row for part in parts for row in bags(part, 2)] == bags(want) + [[[]]] * 4
-
-
-def test_a_process_parses_little_more_than_its_share(small_chunks, monkeypatch):
-    data, parsed, encode = numbered(1600, 100, seed=0, devices=4), [], Encoding.encode
-
-    def counting(self, block, **options):
-        parsed.append(len(block))
-        return encode(self, block, **options)
-
-    monkeypatch.setattr(Encoding, "encode", counting)
-    for device in range(4):
-        parsed.clear()
-        assert len(order(dataclasses.replace(data, own_devices=range(device, device + 1)))) == 400
-        assert 400 <= sum(parsed) < 700
 
 
 @pytest.mark.parametrize("rows", [200, ROWS])

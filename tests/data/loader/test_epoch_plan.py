@@ -1,9 +1,6 @@
-from unittest import mock
-
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jctr.data.loader import epoch_plan
 from jctr.data.loader.epoch_plan import EpochPlan
 
 
@@ -13,12 +10,11 @@ def rows(runs):
 
 @given(st.lists(st.integers(1, 30), min_size=1), st.integers(1, 70), st.booleans(), st.data())
 def test_batches_and_their_shares_hold_every_row_once(sizes, batch_size, mixed, data):
-    with mock.patch.multiple(epoch_plan, WINDOW_ROWS=50, WINDOW_CHUNKS=5):
-        plan = EpochPlan.of(sizes, batch_size, mixed=mixed)
+    plan = EpochPlan.of(sizes, batch_size, mixed=mixed)
     batches = [rows(plan.runs(range(n, n + 1), range(batch_size))) for n in range(len(plan))]
     drawn = [row for batch in batches for row in batch]
     in_order = [(chunk, row) for chunk, size in enumerate(sizes) for row in range(size)]
-    assert (sorted(drawn) if mixed else drawn) == in_order
+    assert drawn == in_order
     assert all(len(batch) == batch_size for batch in (batches[1:] if mixed else batches[:-1]))
 
     first, low = (data.draw(st.integers(0, count - 1)) for count in (len(plan), batch_size))
@@ -26,6 +22,4 @@ def test_batches_and_their_shares_hold_every_row_once(sizes, batch_size, mixed, 
     own = [rows(plan.runs(range(n, n + 1), share)) for n in range(first, len(plan))]
     assert own == [batch[share.start : share.stop] for batch in batches[first:]]
     assert rows(plan.runs(range(first, len(plan)), share)) == [row for b in own for row in b]
-    read = list(plan.chunks(first, share))
-    assert read == sorted(set(read))
-    assert set(read) >= {chunk for batch in own for chunk, _ in batch}
+    assert plan.first_chunk(first) == batches[first][0][0]

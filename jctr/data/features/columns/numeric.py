@@ -1,5 +1,6 @@
-"""Fits and applies the transforms of numeric columns."""
+"""Numbers: a transform for each dense input, and buckets."""
 
+import functools
 from collections.abc import Sequence
 
 import numpy as np
@@ -9,7 +10,7 @@ from jctr._util import buffers
 from jctr._util.loops import compiled
 from jctr.data.features.config import MAX_MAGNITUDE, Dense
 from jctr.data.features.schema import Number
-from jctr.data.io.block import Block
+from jctr.data.io.block import Block, Distinct
 
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
 _FLOAT32_TINY = float(np.finfo(np.float32).tiny)
@@ -19,14 +20,13 @@ _LOGS = np.log1p(np.arange(4096.0))
 """Most numbers in a click log are small counts, whose logarithms are quicker to look up."""
 
 
-def read(block: Block, names: Sequence[str], missing: Sequence[str]) -> np.ndarray:
-    """The named columns as a matrix of values that float32 can hold, or NaN."""
-    values = block.numbers(names, missing)
-    if values.dtype.kind == "f" and _exceeds(values, _FLOAT32_MAX):
-        row, column = np.argwhere(np.abs(values) > _FLOAT32_MAX)[0]
+def read(block: Block, names: Sequence[str], missing: Sequence[str]) -> Distinct:
+    """The named columns as values that float32 can hold, or NaN."""
+    found = block.distinct_numbers(names, missing)
+    if found.values.dtype.kind == "f" and _exceeds(found.values, _FLOAT32_MAX):
         problem = "is infinite or beyond float32. Replace it, or leave it empty to mean missing."
-        raise block.error(row, names[column], problem)
-    return values
+        block.refuse(found.spread(np.abs(found.values) > _FLOAT32_MAX), names, problem)
+    return found
 
 
 def fit(column: Dense, sample: np.ndarray) -> Number:
@@ -56,31 +56,55 @@ def _edges(values: np.ndarray, buckets: int) -> tuple[float, ...]:
     return tuple(distinct[at[(at > 0) & (at < len(distinct))]].tolist())
 
 
-def dense(block: Block, values: np.ndarray, numbers: Sequence[Number]) -> np.ndarray:
-    """The dense inputs among `numbers`, whose raw values are the columns of `values`."""
-    plan = [(at, n.log, n.shift, n.scale) for at, n in enumerate(numbers) if n.dense]
-    inputs = buffers.empty((len(values), len(plan)), np.float32)
+def encode(block: Block, found: Distinct, numbers: Sequence[Number]) -> np.ndarray:
+    """The dense inputs among `numbers`, whose raw values were `found`."""
+    values, plan = found.values, [(n.log, n.shift, n.scale) for n in numbers]
+    if not (chosen := [at for at, number in enumerate(numbers) if number.dense]):
+        return empty(numbers, len(block))
+    inputs, plain = buffers.empty(values.shape, np.float32), len(set(plan)) == 1
     # Binary formats have one of two plain transforms, which take a fifth of the time on their own.
-    if values.dtype.kind == "i" and plan == [(at, True, 0, 1) for at in range(values.shape[1])]:
+    if plain and values.dtype.kind == "i" and plan[0] == (True, 0, 1):
         _logs_of_counts(values, inputs)
-        return inputs
-    if values.dtype == "f4" and plan == [(at, False, 0, 1) for at in range(values.shape[1])]:
+    elif plain and values.dtype == "f4" and plan[0] == (False, 0, 1):
         _zero_if_missing(values.ravel(), inputs.ravel())
     else:
-        _transform(values, np.array(plan, np.float64).reshape(-1, 4), inputs)
-    if _exceeds(inputs, MAX_MAGNITUDE):
-        row, column = np.argwhere(np.abs(inputs) > MAX_MAGNITUDE)[0]
+        _transform(values, found.columns, np.array(plan, np.float64), inputs)
+    large, inputs = _exceeds(inputs, MAX_MAGNITUDE), _only(found.spread(inputs), chosen)
+    if large:
         problem = (
             "is too far from the usual values: the model would get an input beyond 2^31. "
             "Correct it, or train with `transform: log`."
         )
-        raise block.error(row, numbers[plan[column][0]].name, problem)
+        block.refuse(np.abs(inputs) > MAX_MAGNITUDE, [numbers[at].name for at in chosen], problem)
     return inputs
 
 
-def buckets(values: np.ndarray, number: Number) -> np.ndarray:
-    """The bucket of each value. Edges are compared in float32, which every format can store."""
-    return np.searchsorted(np.array(number.edges, np.float32), values.astype(np.float32), "right")
+def empty(numbers: Sequence[Number], rows: int = 0) -> np.ndarray:
+    return np.zeros((rows, sum(number.dense for number in numbers)), np.float32)
+
+
+def buckets(found: Distinct, numbers: Sequence[Number]) -> np.ndarray:
+    """For those of `numbers` that have buckets, each row's. One more is for missing values.
+
+    Edges are compared in float32, which every format can store.
+    """
+    edges, counts = _padded(*(number.edges or () for number in numbers))
+    result = buffers.empty(found.values.shape, np.int32)
+    _bisect(found.values, found.columns, edges, counts, result)
+    return _only(found.spread(result), [at for at, n in enumerate(numbers) if n.edges is not None])
+
+
+@functools.lru_cache(maxsize=16)
+def _padded(*edges: tuple[float, ...]) -> tuple[np.ndarray, np.ndarray]:
+    counts = np.array([len(own) for own in edges], np.int32)
+    padded = np.full((len(edges), 1 << int(counts.max()).bit_length()), np.inf, np.float32)
+    for row, own in zip(padded, edges, strict=True):
+        row[: len(own)] = own
+    return padded, counts
+
+
+def _only(matrix: np.ndarray, columns: list[int]) -> np.ndarray:
+    return matrix if len(columns) == matrix.shape[1] else matrix.take(columns, axis=1)
 
 
 def _exceeds(values: np.ndarray, limit: float) -> bool:
@@ -111,14 +135,35 @@ def _logs_of_counts(values: np.ndarray, result: np.ndarray) -> None:
 
 
 @compiled
-def _transform(values: np.ndarray, plan: np.ndarray, result: np.ndarray) -> None:
-    columns = plan[:, 0].astype(np.uint32)
+def _transform(
+    values: np.ndarray, columns: np.ndarray, plan: np.ndarray, result: np.ndarray
+) -> None:
     for row in range(len(values)):
-        for at in range(len(plan)):
-            x: float = np.float64(values[row, columns[at]])
+        for at in range(values.shape[1]):
+            own = columns[row] if len(columns) else at
+            x: float = np.float64(values[row, at])
             missing = np.isnan(x)
             x = 0.0 if missing else x  # which is as quick as any count, and predictable
-            if plan[at, 1]:
+            if plan[own, 0]:
                 counted = 0 <= x < len(_LOGS) and np.int64(x) == x
                 x = _LOGS[np.int64(x)] if counted else np.copysign(np.log1p(abs(x)), x)
-            result[row, at] = 0.0 if missing else (x - plan[at, 2]) / plan[at, 3]
+            result[row, at] = 0.0 if missing else (x - plan[own, 1]) / plan[own, 2]
+
+
+@compiled
+def _bisect(
+    values: np.ndarray,
+    columns: np.ndarray,
+    edges: np.ndarray,
+    counts: np.ndarray,
+    result: np.ndarray,
+) -> None:
+    """With no branch on a value, which couldn't be predicted."""
+    for row in range(len(values)):
+        for at in range(values.shape[1]):
+            own, x = columns[row] if len(columns) else at, np.float32(values[row, at])
+            bucket, step = 0, edges.shape[1] >> 1
+            while step:
+                bucket += step * (edges[own, uint64(bucket + step - 1)] <= x)
+                step >>= 1
+            result[row, at] = min(bucket, counts[own]) if x == x else counts[own] + 1

@@ -31,13 +31,17 @@ def device_batches(
     inspect: Callable[[Batch], Any] = lambda _: None,
 ) -> Generator[tuple[Batch, Any], None, None]:
     """Each batch on the devices, beside what `inspect` made of this process's rows on the host."""
+    place = {"epoch": epoch, "start": start, "together": together, "epochs": epochs}
+    if name in data.resident:
+        yield from data.resident[name].batches(mesh, data, name, **place)
+        return
     # Processes must agree on the room for lists, and may only talk from this thread.
     in_turn = jax.process_count() > 1 and bool(data.encoding.schema.fields_of("list"))
 
     def finish(batch: Batch) -> tuple[Batch, Any]:
         return batch if in_turn else _put(mesh, batch), inspect(batch)
 
-    batches = data.map(finish, name, epoch=epoch, start=start, together=together, epochs=epochs)
+    batches = data.map(finish, name, **place)
     with contextlib.closing(batches):
         for batch, findings in batches:
             yield _put(mesh, _agree_on_room(mesh, batch)) if in_turn else batch, findings
@@ -53,13 +57,16 @@ def fetch_behind(results: Iterable[T], lag: int = STEPS_IN_FLIGHT) -> Iterator[T
     yield from jax.device_get(list(pending))
 
 
+def by_rows(mesh: Mesh, *, stacked: bool) -> NamedSharding:
+    return NamedSharding(mesh, PartitionSpec(*[None] * stacked, *SHARDED))
+
+
 def _put(mesh: Mesh, batch: Batch) -> Batch:
     if jax.process_count() > 1:
         return jax.make_array_from_process_local_data(sharded(mesh), batch)
     if mesh.size == 1 and mesh.devices.flat[0].platform == "cpu":
         return batch  # it is where it belongs, and `jit` takes it for far less than `device_put`
-    rows = PartitionSpec(*[None] * (batch.weights.ndim - 1), *SHARDED)
-    return jax.device_put(batch, NamedSharding(mesh, rows))
+    return jax.device_put(batch, by_rows(mesh, stacked=batch.weights.ndim > 1))
 
 
 def _agree_on_room(mesh: Mesh, batch: Batch) -> Batch:

@@ -7,8 +7,8 @@ import jax
 
 from jctr.embedding.layout import Stack
 from jctr.errors import Error
-from jctr.training.state import Spec
-from jctr.training.step import init
+from jctr.training.devices import generic
+from jctr.training.state import Spec, State
 
 
 class Needs(NamedTuple):
@@ -30,17 +30,17 @@ class Needs(NamedTuple):
 
 
 def needs(spec: Spec, batch_size: int) -> Needs:
-    layout, state = spec.layout, init.eval_shape(spec, jax.random.key(0))
+    layout, state = spec.layout, generic.blank(spec)
     samples = -(-batch_size // layout.mesh.size)
     weights = sum(stack.shard_rows * stack.row_bytes["weights"] for stack in layout.stacks)
     dense = state.params, state.params, state.average, state.optimizer, state.collections
     keys = state.ids and (
-        _bytes(state.ids.directories) // layout.mesh.size + 4 * layout.sketch_size
+        bytes_of(state.ids.directories) // layout.mesh.size + 4 * layout.sketch_size
     )
     return Needs(
         tables=weights + (keys or 0),
         table_optimizers=sum(map(stack_bytes, layout.stacks)) - weights,
-        dense=_bytes(dense),
+        dense=bytes_of(dense),
         batch=sum(
             2 * 4 * s.like.dim * (samples * len(s.readers) + s.shards * sum(s.capacities))
             for s in layout.stacks
@@ -87,6 +87,16 @@ def check(spec: Spec, batch_size: int) -> Needs:
     )
 
 
+def copied(state: State) -> State | None:
+    """A copy on the devices, if they have ample room for one."""
+    if jax.process_count() > 1:  # they would have to agree
+        return None
+    stats = state.step.addressable_shards[0].device.memory_stats()
+    if stats and 2 * bytes_of(state) > stats["bytes_limit"] - stats["bytes_in_use"]:
+        return None
+    return jax.device_put(state, may_alias=False)
+
+
 def show_bytes(count: float) -> str:
     for unit in ("B", "KiB", "MiB", "GiB"):
         if count < 1024:
@@ -95,7 +105,7 @@ def show_bytes(count: float) -> str:
     return f"{count:,.1f} TiB"
 
 
-def _bytes(tree: Any) -> int:
+def bytes_of(tree: Any) -> int:
     return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))
 
 

@@ -3,7 +3,8 @@ import numpy as np
 import pytest
 
 import jctr
-from jctr.training import dispatch, interval
+from jctr.training import interval
+from jctr.training.devices import dispatch
 from jctr.training.storage import snapshot
 from tests import helpers
 

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 from jctr.data.batch import Batch
 from jctr.data.loader.dataset import Dataset
 from jctr.errors import Error
-from jctr.training import feed
+from jctr.training.devices import feed, generic
 from jctr.training.state import Info, Spec, State
 from jctr.training.step import each_step, train_step
 
@@ -59,16 +59,24 @@ def train_steps(spec: Spec, state: State, batches: Batch) -> tuple[State, Info]:
 
 def in_place(spec: Spec, state: State, batch: Batch) -> tuple[State, Info]:
     """A step for a batch, or for each of a stack. This donates."""
-    alone, layout = batch.weights.ndim == 1, spec.layout
-    one_graph = not alone and layout.kernel_capability is not None and layout.mesh.size == 1
-    step = _donating(train_step if alone else each_step, spec.capability is not None, one_graph)
-    return step(spec, state, batch)
+    program, starts = generic.of(spec)
+    return stepper(spec, stacked=batch.weights.ndim > 1)(program, state, batch, starts)
+
+
+def stepper(spec: Spec, *, stacked: bool) -> Any:
+    one_graph = stacked and spec.layout.kernel_capability is not None and spec.layout.mesh.size == 1
+    return _donating(each_step if stacked else train_step, spec.capability is not None, one_graph)
 
 
 @functools.cache
 def _donating(step: Callable[..., Any], on_gpu: bool, one_graph: bool) -> Any:
     options = _GPU_OPTIONS | (_ONE_GRAPH if one_graph else {}) if on_gpu else None
+    step = generic.taking_starts(step)
     return jax.jit(step, static_argnums=0, donate_argnums=1, compiler_options=options)
+
+
+def takes_groups(steps: int) -> bool:
+    return steps >= _LONG_RUN
 
 
 def batches_together(spec: Spec, batch_size: int) -> int:
@@ -94,7 +102,7 @@ class BatchIterator(contextlib.AbstractContextManager["BatchIterator"]):
             together=self.together,
             epochs=epochs,
         )
-        self._whole = steps.stop >= _LONG_RUN
+        self._whole = takes_groups(steps.stop)
         self._spare: collections.deque[Batch] = collections.deque()
 
     def __exit__(self, *_: object) -> None:

@@ -1,0 +1,73 @@
+"""Gets a run's rows to where training reads them, and has its programs compiled meanwhile."""
+
+import contextlib
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import flax.linen as nn
+import jax
+
+from jctr._util import buffers, console
+from jctr.api import plan
+from jctr.api.prepare import assemble
+from jctr.api.splits import Data, Opened
+from jctr.data.features.fitting import provisional
+from jctr.data.loader import shuffling
+from jctr.training.devices import precompile, resident
+from jctr.training.devices.memory import Needs
+from jctr.training.state import Spec
+
+Later = Callable[[Callable[[], object]], object]
+
+
+def compiler() -> contextlib.AbstractContextManager[Later]:
+    """A CPU has no cores to spare for one, and several processes must do things in one order."""
+    if jax.default_backend() == "cpu" or jax.process_count() > 1:
+        return contextlib.nullcontext(lambda _: None)
+    return precompile.in_background()
+
+
+def rehearse(later: Later, opened: Opened, model: nn.Module, **own: Any) -> None:
+    """Compiles the step for tables of any size, while the vocabulary is being counted.
+
+    Only the tables' sizes then differ from the real step's, whose kernels and products are ready.
+    """
+
+    def compile_step() -> None:
+        encoding = provisional(opened.config.features, plan.table_settings(opened.config))
+        with console.verbosity(False):
+            precompile.programs(*assemble(opened, encoding, model, **own), steps=0)
+
+    plain = not any(c.separator or c.pooling for c in opened.config.features.categorical or ())
+    # With several devices, sizing the buffers would read the rows.
+    if plain and jax.device_count() == 1 and opened.splits["train"].rows > shuffling.WINDOW_ROWS:
+        later(compile_step)
+
+
+def load(later: Later, spec: Spec, data: Data, needs: Needs, steps: int) -> Data:
+    """Encodes every split, so that a bad cell is met now, when no training can be lost to it."""
+    later(lambda: precompile.programs(spec, data, steps))
+    train, mesh, loaded = data.splits["train"], spec.layout.mesh, {}
+    repeated = [split for split in ("train", "valid") if split in data.splits]
+    if data.is_large("train") and resident.fits(data, repeated, _room(data, needs)):
+        loaded = {split: resident.load(mesh, data, split) for split in repeated}
+    elif data.mixes("train") or not train.files[0].features:
+        data.keep("train")
+    else:  # in file order, a format that states its features is as quick to read again
+        data.encoding.encode(
+            train.first_block(data.encoding.schema.columns(labelled=True)), labelled=True
+        )
+    for split in ("valid", "test"):
+        if split in data.splits and split not in loaded:
+            data.keep(split)
+    train.parsed.keep(None)
+    buffers.release()
+    return dataclasses.replace(data, resident=loaded)
+
+
+def _room(data: Data, needs: Needs) -> float:
+    if (stated := data.config.data.device_gib) is not None:
+        return stated * 2**30
+    on_host = jax.default_backend() == "cpu"
+    return 0 if on_host or needs.available is None else (needs.available - needs.total) / 2

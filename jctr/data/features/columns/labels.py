@@ -1,0 +1,129 @@
+"""Labels and weights, where a misread value costs most."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from jctr.data.features.config import MAX_MAGNITUDE, Label
+from jctr.data.features.schema import Schema
+from jctr.data.io import cells
+from jctr.data.io.block import Block
+from jctr.errors import Error, show
+
+_CLICKED = {"1": 1, "true": 1, "yes": 1, "0": 0, "-1": 0, "false": 0, "no": 0}
+_WHOLE = r"^\+?(-?\d+)(\.0*)?$"
+_REMEDY = (
+    "Use 0/1, -1/1, true/false or yes/no, or set features.label.positive. Remove any row that "
+    "isn't data, such as a second header or a spreadsheet's empty row."
+)
+
+
+def count(block: Block, label: Label) -> Counter[str | None]:
+    """How often a block has each spelling of a label that isn't soft."""
+    if label.soft:
+        return Counter()
+    if (plain := block.zeros_and_ones(label.name)) is not None:
+        return +Counter[str | None]({"0": int((plain == 0).sum()), "1": int((plain == 1).sum())})
+    if label.positive is None:  # a bad label is better found now than mid-run
+        block.read(label.name, labels, None)
+    words, index = block.read(label.name, spellings)
+    seen = Counter[str | None]()
+    for word, count in zip(words, np.bincount(index), strict=True):
+        seen[word] += int(count)
+    return seen
+
+
+def fit(label: Label, seen: Counter[str | None]) -> tuple[str | None, str] | None:
+    """The negative and positive labels, if the config names the positive one."""
+    if label.positive is None:
+        if {"-1", "0", "1"} <= seen.keys():
+            raise Error(
+                f"Column {label.name!r} holds -1, 0 and 1, but a label has two values. Write every "
+                "negative one way, and remove any rows whose label is unknown."
+            )
+        return None
+    positive = spelling(label.positive)
+    others = [word for word, _ in seen.most_common() if word not in (None, positive)]
+    if positive is None or (positive not in seen and len(others) > 1):
+        raise Error(
+            f"Column {label.name!r} doesn't hold {show(label.positive)}, but "
+            f"{', '.join(map(show, others[:5]))}. Set features.label.positive to one of those, "
+            "in quotes."
+        )
+    return others[0] if others else None, positive
+
+
+def encode(block: Block, schema: Schema) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's labels, and its weight."""
+    clicks, factors = empty(schema, len(block))
+    if schema.soft_labels:
+        columns = [_read(block, name, soft_labels) for name in schema.soft_labels]
+        clicks = np.stack(columns, axis=1).reshape(clicks.shape)
+    elif schema.classes is None:
+        clicks = _read(block, schema.label, labels, None)
+    else:
+        clicks = block.read(schema.label, labels, schema.classes)
+    if schema.weight:
+        factors = block.read(schema.weight, weights, schema.missing)
+    return clicks, factors
+
+
+def empty(schema: Schema, rows: int = 0) -> tuple[np.ndarray, np.ndarray]:
+    """Rows without labels get 0, and a weight of 1."""
+    count = len(schema.soft_labels)
+    return np.zeros((rows, count) if count > 1 else rows, np.float32), np.ones(rows, np.float32)
+
+
+def _read(block: Block, name: str, reader: Callable[..., np.ndarray], *args: object) -> np.ndarray:
+    plain = block.zeros_and_ones(name)
+    return block.read(name, reader, *args) if plain is None else plain
+
+
+def spellings(column: pa.Array) -> tuple[list[str | None], np.ndarray]:
+    """The distinct labels as text, with `1.0` as `1`, and which of them each row holds."""
+    words = column if cells.is_number(column.type) else cells.text(column, ())
+    coded = pc.dictionary_encode(words, null_encoding="encode")
+    words = pc.replace_substring_regex(cells.text(coded.dictionary, ()), _WHOLE, r"\1")
+    return words.to_pylist(), coded.indices.to_numpy()
+
+
+def spelling(value: str) -> str | None:
+    """One label as `spellings` writes it."""
+    return spellings(pa.array([value]))[0][0]
+
+
+def labels(column: pa.Array, classes: tuple[str | None, str] | None) -> np.ndarray:
+    """1 for a click and 0 otherwise. `classes` names the negative and the positive value."""
+    if classes is None and cells.is_number(column.type):
+        numbers = cells.numbers(column, ())
+        cells.refuse((numbers != 0) & (np.abs(numbers) != 1), f"is not a label. {_REMEDY}")
+        return (numbers == 1).astype(np.float32)
+    words, index = spellings(column)
+    if classes is None:
+        values = [_CLICKED.get((word or "").lower(), np.nan) for word in words]
+        problem = f"is not a label. {_REMEDY}"
+    else:
+        known = {word: value for value, word in enumerate(classes) if word is not None}
+        values = [known.get(word or "", np.nan) for word in words]
+        problem = f"is not one of the labels {' and '.join(map(repr, known))}. Correct it."
+    found = np.array(values, np.float32)[index]
+    cells.refuse(np.isnan(found), problem)
+    return found
+
+
+def soft_labels(column: pa.Array) -> np.ndarray:
+    values = cells.numbers(column, ())
+    usable = ((values >= 0) & (values <= 1)) | (values == -1)
+    cells.refuse(~usable, "is not a soft label. Use a number from 0 to 1, or -1 for none.")
+    return values.astype(np.float32)
+
+
+def weights(column: pa.Array, missing: Sequence[str]) -> np.ndarray:
+    """Sample weights, none negative or huge."""
+    values = cells.numbers(column, missing)
+    usable = (values >= 0) & (values <= MAX_MAGNITUDE)
+    cells.refuse(~usable, "is not a weight. Give every row a weight from 0 to 2^31.")
+    return values.astype(np.float32)

@@ -1,0 +1,1 @@
+"""Keeps the devices busy: gets rows and programs to them ahead of time, and dispatches steps."""
