@@ -5,7 +5,7 @@ import functools
 import os
 import queue
 import threading
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
@@ -59,6 +59,28 @@ def run_ahead(
         stopped.set()
         room.release()
         pool.shutdown(wait=False, cancel_futures=True)
+
+
+def in_any_order(items: Iterable[T], wanted: Collection[int]) -> Callable[[int], T]:
+    """Lets threads take each of the `wanted` items once, by its place. The first to ask for one
+    draws it, and any before it. An error goes to all who ask for that item or a later one."""
+    numbered, lock = enumerate(items), threading.Lock()
+    drawn: dict[int, T] = {}
+    errors: list[Exception] = []
+
+    def take(place: int) -> T:
+        with lock:
+            while place not in drawn:
+                if errors:
+                    raise errors[0]
+                try:
+                    at, item = next(numbered)
+                    drawn.update({at: item} if at in wanted else {})
+                except Exception as error:
+                    errors.append(error)
+            return drawn.pop(place)
+
+    return take
 
 
 def map_parallel(work: Callable[[int], T], items: range) -> Iterator[T]:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from jctr._util import threads
 from jctr.data.io import base
 from jctr.data.io.block import Block
 
@@ -15,17 +16,27 @@ def open_parquet(path: str) -> base.File:
         metadata = pq.read_metadata(file)
         columns = tuple(metadata.schema.to_arrow_schema().names)
 
+    def decode(group: int, wanted: list[str]) -> Iterator[pa.Table]:
+        alone = metadata.row_group(group).num_rows <= base.CHUNK_ROWS
+        with base.open_seekable(path) as file:
+            reader = pq.ParquetFile(file, metadata=metadata, buffer_size=1 << 20)
+            # Small groups keep every core busy as it is.
+            batches = reader.iter_batches(base.CHUNK_ROWS, [group], wanted, use_threads=not alone)
+            yield from (table.select(wanted) for table in _even(batches))
+
     def read(
         group: int, first_row: int, chunks: Sequence[int], names: Sequence[str]
     ) -> Iterator[base.Parse]:
         wanted = [columns[at] for at in base.find_columns(path, columns, names)]
-        with base.reading(path), base.open_seekable(path) as file:
-            reader = pq.ParquetFile(file, metadata=metadata, buffer_size=1 << 20)
-            batches = reader.iter_batches(base.CHUNK_ROWS, row_groups=[group], columns=wanted)
-            for chunk, table in zip(range(chunks[-1] + 1), _even(batches), strict=False):
-                if chunk in chunks:
-                    locate = functools.partial(_locate, path, first_row + chunk * base.CHUNK_ROWS)
-                    yield functools.partial(_block, table.select(wanted), names, locate)
+        take = threads.in_any_order(decode(group, wanted), chunks)
+
+        def parse(chunk: int) -> Block:
+            with base.reading(path):
+                table = take(chunk)
+            locate = functools.partial(_locate, path, first_row + chunk * base.CHUNK_ROWS)
+            return _block(table, names, locate)
+
+        return (functools.partial(parse, chunk) for chunk in chunks)
 
     parts, first_row = [], 0
     for group in range(metadata.num_row_groups):
