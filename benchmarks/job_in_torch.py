@@ -2,8 +2,8 @@
 
 python benchmarks/job_in_torch.py FOLDER TEST
 
-The model and its optimizers are jctr's defaults. The GPU counts the ids and holds the rows, and a
-step is one CUDA graph.
+It trains jctr's default model, with Adam and Adagrad. The GPU counts the ids and holds the rows,
+and a step is one CUDA graph.
 """
 
 import sys

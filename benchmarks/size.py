@@ -13,7 +13,12 @@ from pathlib import Path
 import results
 from workloads import KAGGLE
 
-SMALL_MODEL = "embedding.ids=hash", "model.hidden=[16]", "train.batch_size=8192"
+SMALL_MODEL = (
+    "embedding.ids=hash",
+    "embedding.rows=100000",
+    "model.hidden=[16]",
+    "train.batch_size=8192",
+)
 
 
 def measured(*arguments: object) -> tuple[float, float]:

@@ -30,6 +30,9 @@ class EmbeddingConfig(IdSettings, TableSettings):
     accumulator_scale: pydantic.PositiveFloat | None = None
     """A factor on Adagrad's default `initial_accumulator`. None is 1, but with `batch_size: auto`
     it gives an id the steps that it would take in batches of 1,024."""
+    step_scale: pydantic.PositiveFloat | Literal["auto"] = "auto"
+    """In a model with a linear term, a factor on the longest steps of Adagrad's defaults. `auto` is
+    10 / fields, up to 1, since the frequent ids of all fields move the logit together."""
 
 
 class Overriding(TableSettings):

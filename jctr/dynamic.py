@@ -74,7 +74,7 @@ def erase(
     folder = None if output is None else user_path(output)
     if folder:
         _copy_without(run, folder, names, choice)
-    return dataclasses.replace(run, spec=spec, state=state, metrics={}, folder=folder)
+    return dataclasses.replace(run, spec=spec, state=state, folder=folder)
 
 
 def export(
@@ -197,3 +197,5 @@ def _copy_without(run: Run, folder: Path, tables: list[str], choice: _Choice) ->
             arrays = _without(storage.read_arrays(old, lambda _: True), tables, choice)
             document = checkpoints.read_manifest(old).model_dump(mode="json")
             storage.save(new / "checkpoints" / str(step), arrays, document)
+        if run.metrics:  # the drift check compares with them
+            run_folder.write_metrics(new, run.metrics)

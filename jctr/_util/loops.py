@@ -1,5 +1,7 @@
 """What the host's compiled loops are built from."""
 
+import contextlib
+from collections.abc import Callable
 from typing import Any
 
 import numba
@@ -12,13 +14,19 @@ from numpy import uint64
 
 from jctr._util import _compat
 
-compiled = numba.njit(nogil=True, cache=True)
-"""Compiles a loop to machine code that threads can run side by side."""
-inlined = numba.njit(
-    nogil=True, cache=True, forceinline=True, **_compat.NUMBA_WITHOUT_REFERENCE_COUNTS
-)
-"""For a function of an array that a loop calls. It can't allocate, and so needn't count references
-to the array, which would take longer than hashing an id does."""
+
+def compiled(function: Callable[..., Any], **options: Any) -> Any:
+    """Compiles a loop to machine code that threads can run side by side."""
+    loop = numba.njit(nogil=True, **options)(function)
+    with contextlib.suppress(RuntimeError):  # there is no folder that this user may write to
+        loop.enable_caching()
+    return loop
+
+
+def inlined(function: Callable[..., Any]) -> Any:
+    """For a function of an array that a loop calls. It can't allocate, and so needn't count
+    references to the array, which would take longer than hashing an id does."""
+    return compiled(function, forceinline=True, **_compat.NUMBA_WITHOUT_REFERENCE_COUNTS)
 
 
 @inlined

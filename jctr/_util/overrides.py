@@ -23,10 +23,8 @@ def apply(tree: dict[str, Any], key: str, value: Any, *, native: bool = False) -
     path: list[str | int] = []
     for part in parents:
         path.append(place := _place(node, part, key))
-        inner = _copied(node.get(place, {}) if isinstance(node, dict) else node[place])
-        if native and not isinstance(inner, dict | list):
-            inner = {} if inner is None else {"share" if place == "holdout" else "name": inner}
-        node[place] = inner
+        inner = node.get(place, {}) if isinstance(node, dict) else node[place]
+        node[place] = inner = spelt_out(inner, place) if native else _copied(inner)
         node = inner
     place = _place(node, last, key)
     if native or value is not None:
@@ -36,9 +34,16 @@ def apply(tree: dict[str, Any], key: str, value: Any, *, native: bool = False) -
     return (*path, place)
 
 
+def spelt_out(section: Any, key: str | int) -> Any:
+    """A copy of a section of jctr's config as a dict or a list, though it was a bare value."""
+    if isinstance(section := _copied(section), dict | list):
+        return section
+    return {} if section is None else {"share" if key == "holdout" else "name": section}
+
+
 def _copied(node: Any) -> Any:
     if isinstance(node, pydantic.BaseModel):
-        return node.model_dump()
+        return node.model_dump(exclude_unset=True)
     if isinstance(node, Mapping):
         return dict(node)
     return list(node) if isinstance(node, list | tuple) else node

@@ -1,14 +1,37 @@
 """Paths as users give them, in a call or in a config."""
 
 import os
+import re
+import urllib.parse
 from pathlib import Path
 from typing import Any
 
 import platformdirs
 
+from jctr.errors import Error
+
+_URI = re.compile(r"([a-zA-Z][a-zA-Z0-9+.-]+):/")
+"""One slash is enough, as that is all that `Path` leaves of two."""
+
+
+def local_text(given: str) -> str:
+    """A `file:` URI or a path with a tilde as a plain path. Any other URI stays as it is."""
+    if not given.lower().startswith("file:/"):
+        return os.path.expanduser(given)  # noqa: PTH111 (Path's raises for a name like `~old`)
+    path = re.sub(r"^//(localhost)?(?=/)", "", given[5:])
+    if path.startswith("//"):
+        raise Error(f"{given} names a host. For a file here, write file:///PATH or just the path.")
+    return urllib.parse.unquote(path)
+
 
 def user_path(given: str | os.PathLike[str]) -> Path:
-    return Path(os.path.expanduser(given))  # noqa: PTH111 (Path's raises for a name like `~old`)
+    """A place on this machine."""
+    if uri := _URI.match(text := local_text(os.fspath(given))):
+        raise Error(
+            f"{text} is a URI, and only data is read from {uri[1]}. Name a local or mounted path, "
+            "and copy to or from there."
+        )
+    return Path(text)
 
 
 def cache_folder() -> Path:

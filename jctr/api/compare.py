@@ -9,8 +9,8 @@ import flax.linen as nn
 
 from jctr._util.console import note
 from jctr.analysis.comparison import Comparison
-from jctr.api import defaults, fit, plan, splits
-from jctr.api.config_files import ConfigLike
+from jctr.api import defaults, fit, inheritance, plan, splits
+from jctr.api.config_files import ConfigLike, load_config
 from jctr.api.prepare import prepare
 from jctr.api.splits import Data
 from jctr.config import Config
@@ -72,7 +72,7 @@ def compare(
         raise Error(f"seeds is {show(seeds)}. It takes 2 or more to see how much a seed matters.")
     if not isinstance(confidence, float) or not 0 < confidence < 1:
         raise Error(f"confidence is {show(confidence)}. Give a share, such as 0.95.")
-    config = splits.with_paths(config, overrides, given)
+    config = inheritance.settled(config, overrides, given)
     built = {label: _build(config, label, contender) for label, contender in contenders.items()}
     _, data = prepare(config, **given, model=next(iter(built.values()))[1])
     if (split := "test" if "test" in data.splits else "valid") not in data.splits:
@@ -105,7 +105,7 @@ def _build(shared: Config, label: str, contender: Contender) -> tuple[Config, nn
     if isinstance(contender, nn.Module):
         return shared, contender
     changes = contender if isinstance(contender, Mapping) else {"model": contender}
-    config = splits.with_paths(shared, changes, {})
+    config = load_config(shared, changes)
     for key in _SHARED:
         if operator.attrgetter(key)(config) != operator.attrgetter(key)(shared):
             raise Error(
@@ -139,8 +139,8 @@ def _with_seed(data: Data, offset: int) -> Data:
 
 def _measure(spec: Spec, data: Data, split: str, label: str) -> dict[str, Measured]:
     note(f"{label}, seed {data.config.train.seed}")
-    evaluate = fit.evaluator(data)
-    start = fit.begin(*fit.first_state(spec, data), data, evaluate)
+    evaluate = fit.evaluator(spec, data)
+    start = fit.begin(*fit.first_state(spec, data))
     best = fit.train_to_best(start, data, evaluate, InMemory())
     logits, labels, weights = evaluation.accumulate(best.spec, best.state, data, split).columns()
     if auc(logits, labels, weights) is None:

@@ -56,9 +56,16 @@ for _kind, _pattern in {
 
 def load_config(config: ConfigLike, overrides: Mapping[str, Any] | None = None) -> Config:
     """A checked config. Each override has a dotted key, such as `optimizer.learning_rate`."""
-    where, tree = "The config", config
+    return checked(*stated(config, overrides))
+
+
+def stated(
+    config: ConfigLike, overrides: Mapping[str, Any] | None = None, where: str = "The config"
+) -> tuple[dict[str, Any], str]:
+    """What a config and its overrides say, unchecked and with no defaults, and what to call it."""
+    tree: Any = config
     if isinstance(config, Config):
-        tree = config.model_dump()
+        tree = config.model_dump(exclude_unset=True)
     elif isinstance(config, str | os.PathLike):
         where, tree = os.fspath(config), _read(os.fspath(config))
     if not isinstance(tree, Mapping):
@@ -68,8 +75,12 @@ def load_config(config: ConfigLike, overrides: Mapping[str, Any] | None = None) 
     tree = {key: {} if v is None and key != "output" else v for key, v in tree.items()}
     for key, value in (overrides or {}).items():
         apply(tree, key, value, native=True)
+    return tree, where
+
+
+def checked(tree: Mapping[str, Any], where: str) -> Config:
     try:
-        return Config.model_validate({"features": {}} | tree)
+        return Config.model_validate({"features": {}, **tree})
     except pydantic.ValidationError as error:
         raise Error(f"{where}: {_describe(error)}") from None
 

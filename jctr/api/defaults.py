@@ -1,30 +1,51 @@
-"""Settles the settings that follow the size of the data."""
+"""Settles the settings that follow the data."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
 from jctr.api.config_files import load_config
 from jctr.config import Config
+from jctr.training.loop import eval_steps
 
-_LEAST_BATCH, _MOST_BATCH = 1024, 16_384
-_STEPS_AN_EPOCH = 4096
-"""A batch grows only as far as leaves an epoch this many steps, and so costs no accuracy."""
+_LEAST_BATCH, _USUAL_BATCH, _MOST_BATCH = 32, 1024, 16_384
+_FEWEST_STEPS, _MANY_STEPS = 32, 4096
+"""Of an epoch. A batch shrinks until there are the first, so that an epoch learns something, and
+grows only as far as leaves the second, so that it costs no accuracy."""
 _OFTEN_TRAIN_ROWS, _OFTEN_VALID_ROWS = 1 << 22, 1 << 18
 """With fewer, an epoch is quick, or validation is too noisy to judge a part of one."""
+_PATIENT_STEPS = 128
+_FEW_FIELDS = 10
 
 
-def resolved(config: Config, rows: Mapping[str, int], stored_batch: int | None = None) -> Config:
-    """`config` with nothing `auto` under `train`. A run that is resumed keeps its batch size."""
+def resolved(config: Config, rows: Mapping[str, int], *, own_loss: bool = False) -> Config:
+    """`config` with no `auto` left that the rows and columns can settle."""
     changes: dict[str, Any] = {}
     if config.train.batch_size == "auto":
-        fitting = 1 << max((rows["train"] // _STEPS_AN_EPOCH).bit_length() - 1, 0)
-        changes["train.batch_size"] = batch = stored_batch or min(
-            max(fitting, _LEAST_BATCH), _MOST_BATCH
-        )
-        if batch > _LEAST_BATCH and config.embedding.accumulator_scale is None:
+        changes["train.batch_size"] = batch = _batch_size(rows["train"])
+        if batch != _USUAL_BATCH and config.embedding.accumulator_scale is None:
             # A row's gradient is inversely as the batch, and Adagrad adds up its squares.
-            changes["embedding.accumulator_scale"] = (_LEAST_BATCH / batch) ** 2
+            changes["embedding.accumulator_scale"] = (_USUAL_BATCH / batch) ** 2
+    if config.embedding.step_scale == "auto":
+        features = config.features
+        numbers = [column for column in features.dense or () if column.bucketed]
+        fields = len(features.categorical or ()) + len(numbers) + len(features.crosses)
+        changes["embedding.step_scale"] = _FEW_FIELDS / max(fields, _FEW_FIELDS)
     if config.train.eval_every == "auto":
         often = rows["train"] >= _OFTEN_TRAIN_ROWS and rows.get("valid", 0) >= _OFTEN_VALID_ROWS
         changes["train.eval_every"] = 0.25 if often else None
+    if config.train.monitor == "auto":
+        changes["train.monitor"] = "auc" if own_loss else "logloss"
+    if config.train.patience == "auto":
+        train = load_config(config, changes).train
+        between = eval_steps(train, math.ceil(rows["train"] / int(train.batch_size)))
+        changes["train.patience"] = max(math.ceil(_PATIENT_STEPS / between), 2)
     return load_config(config, changes) if changes else config
+
+
+def _batch_size(rows: int) -> int:
+    def leaving(steps: int) -> int:
+        return 1 << max((rows // steps).bit_length() - 1, 0)
+
+    shrunk = max(min(leaving(_FEWEST_STEPS), _USUAL_BATCH), _LEAST_BATCH)
+    return min(max(leaving(_MANY_STEPS), shrunk), _MOST_BATCH)

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future
 from pathlib import Path
 from typing import Any
 
@@ -11,11 +12,13 @@ import optax
 
 from jctr._util import console, threads
 from jctr._util.console import is_primary, note
-from jctr.api import loading, own_models, run_folder, warm_start
+from jctr.api import functions, inheritance, loading, own_models, run_folder, warm_start
+from jctr.api.carry import carry
 from jctr.api.config_files import ConfigLike
 from jctr.api.prepare import assemble, fit_encoding, open_run, summary
 from jctr.api.run import Run
-from jctr.api.splits import Data, Opened, with_paths
+from jctr.api.splits import Data, Opened
+from jctr.data.features.columns import labels
 from jctr.metrics import slices
 from jctr.metrics.scores import Metric, checked_metrics
 from jctr.routing.processes import barrier
@@ -25,7 +28,7 @@ from jctr.training.callbacks.base import LoopCallback, Position
 from jctr.training.callbacks.checkpointer import Checkpointer, InMemory, OnDisk
 from jctr.training.callbacks.early_stopping import EarlyStopping, LowerOnPlateau
 from jctr.training.callbacks.history import History, TensorBoard
-from jctr.training.callbacks.progress_log import ProgressLog, describe_metrics
+from jctr.training.callbacks.progress_log import ProgressLog
 from jctr.training.callbacks.user import Callback
 from jctr.training.devices import generic, memory
 from jctr.training.evaluation import Evaluator
@@ -73,10 +76,13 @@ def fit(
     """
     callbacks, own = user.checked(callbacks), checked_metrics(metrics)
     given = {"train": train, "valid": valid, "test": test}
-    early_stopping.check_monitor((settings := with_paths(config, overrides, given)).train, own)
+    settings = inheritance.settled(
+        config, overrides, given, resuming=True, has_model=model is not None
+    )
+    early_stopping.check_monitor(settings.train, own)
     with console.verbosity(verbose):
         run = fit_opened(
-            *open_run(settings, None, model, **given),
+            *open_run(settings, model, given),
             callbacks=[user.Adapter(callback) for callback in callbacks],
             metrics=own,
             loss=loss,
@@ -92,7 +98,7 @@ def first_state(spec: Spec, data: Data) -> tuple[Spec, State]:
     config, state = data.config, generic.init(spec, data.config.train.seed)
     if config.train.warm_start is None:
         return spec, state
-    return warm_start.carry(config, spec, state, data.encoding.schema)
+    return carry(config, spec, state, data.encoding)
 
 
 def fit_opened(
@@ -108,22 +114,20 @@ def fit_opened(
     folder = Path(opened.config.output) if opened.config.output else None
     with run_folder.claimed(folder) if folder and is_primary() else contextlib.nullcontext():
         hashing = threads.in_background(run_folder.fingerprints, opened.splits if folder else {})
-        stored = run_folder.stored_run(folder, opened.config) if folder else None
-        opened = opened.resolved(stored.config["train"]["batch_size"] if stored else None)
+        latest = folder and run_folder.resumable(folder, opened.config.overwrite)
+        stored = checkpoints.read_latest(latest) if latest else None
+        opened = opened.resolved(own_loss=own.get("loss") is not None)
         config = opened.config
         if folder and stored:
             run_folder.check_resumable(folder, stored, config, hashing.result())
+        elif config.train.warm_start is not None and own.get("loss") is None:
+            warm_start.check_loss(config)
         spec, data = _prepared(opened, model, stored, own)
-        evaluate = evaluator(data, metrics)
-
-        settings, encoding = config.model_dump(mode="json"), data.encoding
-        manifest = Manifest(
-            config=settings, fingerprints=hashing.result(), encoding=encoding.schema
-        )
-        checkpointer = OnDisk(folder, config.train, manifest, encoding) if folder else InMemory()
+        evaluate = evaluator(spec, data, metrics)
+        checkpointer = _on_disk(folder, stored, spec, data, own, hashing) if folder else InMemory()
         if folder and stored and _finished(data, stored.progress):
             note(f"This run has already finished, at step {stored.progress.step:,}.")
-            best = Position(*checkpointer.load(spec, stored.kept_step), stored.progress)
+            best = Position(*checkpointer.load(spec, stored.progress.kept_step), stored.progress)
             known = run_folder.read_metrics(folder)
             if metrics:  # they may be new, or changed
                 known.pop("valid", None)
@@ -132,7 +136,8 @@ def fit_opened(
                 note(f"Resuming from step {stored.progress.step:,}.")
                 start = Position(*checkpointer.load(spec, stored.progress.step), stored.progress)
             else:
-                start = begin(*first_state(spec, data), data, evaluate)
+                before = warm_start.score_first(data, model, evaluate.own)
+                start = begin(*first_state(spec, data), before)
             if folder:
                 _begin_folder(folder, data, fresh=stored is None)
                 callbacks = History(folder), TensorBoard(folder), *callbacks
@@ -145,24 +150,21 @@ def fit_opened(
     return dataclasses.replace(run, metrics=scores, history=best.progress.history, folder=folder)
 
 
-def evaluator(data: Data, own: Mapping[str, Metric] | None = None) -> Evaluator:
+def evaluator(spec: Spec, data: Data, own: Mapping[str, Metric] | None = None) -> Evaluator:
     settings, missing = data.config.train, data.encoding.schema.missing
     groups = {
         split: slices.read_groups(source, settings.group, missing)
         for split, source in data.splits.items()
         if settings.group is not None and split != "train"
     }
-    return Evaluator(data, settings.mode == "validation", own or {}, groups)
+    # Another loss may give the logits another meaning.
+    calibrates = settings.calibrate and spec.loss is optax.sigmoid_binary_cross_entropy
+    return Evaluator(data, settings.mode == "validation", own or {}, groups, calibrates)
 
 
-def begin(spec: Spec, state: State, data: Data, evaluate: Evaluator) -> Position:
-    step, before = int(state.step), None
-    if data.config.train.score_first and data.config.train.warm_start is not None:
-        earlier = dataclasses.replace(spec, logit_offset=warm_start.logit_offset(data.config))
-        in_order = Evaluator(dataclasses.replace(data, seed=None, resident={}), own=evaluate.own)
-        before = in_order(earlier, state, "train")
-        note(f"Before training on it, the new data scores {describe_metrics(before)}")
-    return Position(spec, state, Progress(step=step, start=step, before=before))
+def begin(spec: Spec, state: State, before: Mapping[str, Any] | None = None) -> Position:
+    step = int(state.step)
+    return Position(spec, state, Progress(step=step, start=step, **before or {}))
 
 
 def train_to_best(
@@ -187,16 +189,40 @@ def _prepared(
     with loading.compiler() as later:
         if stored:
             latest = Path(str(config.output), "checkpoints", str(stored.progress.step))
-            encoding = checkpoints.read_encoding(latest)
+            encoding = checkpoints.read_encoding(latest, to_train=True)
         else:
             loading.rehearse(later, opened, model, **own)
             encoding = fit_encoding(opened)
+            labels.check(encoding.schema)
         spec, data = assemble(opened, encoding, model, **own)
         note(summary(spec, data, needs := memory.check(spec, data.batch_size)))
         if stored and _finished(data, stored.progress):
             return spec, data
         steps = loop.last_step(config.train, data, Progress())
         return spec, loading.load(later, spec, data, needs, steps)
+
+
+def _on_disk(
+    folder: Path,
+    stored: Manifest | None,
+    spec: Spec,
+    data: Data,
+    own: Mapping[str, Any],
+    hashing: Future[dict[str, str]],
+) -> OnDisk:
+    """The folder's checkpointer, if any run that it holds was given the same functions."""
+    digests = functions.digests(spec, own)
+    run_folder.refuse(
+        folder, [*functions.differences(stored.functions if stored else None, digests)]
+    )
+
+    def manifest() -> Manifest:
+        settings, schema = data.config.model_dump(mode="json"), data.encoding.schema
+        return Manifest(
+            config=settings, fingerprints=hashing.result(), encoding=schema, functions=digests
+        )
+
+    return OnDisk(folder, data.config.train, manifest, data.encoding)
 
 
 def _finished(data: Data, progress: Progress) -> bool:
@@ -221,7 +247,8 @@ def _final_scores(
     best: Position, evaluate: Evaluator, known: dict[str, Any], ceilings: Mapping[str, float | None]
 ) -> dict[str, Any]:
     """Adds to the `known` metrics by split. Test data may have changed, so it is always scored."""
-    scores = ({"before": best.progress.before} if best.progress.before else {}) | known
+    scores = best.progress.model_dump(include={"before", "before_unsampled"})
+    scores = {name: found for name, found in scores.items() if found} | known
     whole = {"pr_auc", *evaluate.own} <= known.get("valid", {}).keys()
     for split in ("test",) if whole else ("valid", "test"):
         if split in evaluate.data.splits:

@@ -11,6 +11,8 @@ import jax
 from jctr._util.console import note
 from jctr.analysis import arithmetic
 from jctr.config import Config, EmbeddingConfig
+from jctr.data.features.columns import labels
+from jctr.data.features.config import USUAL_MIN_COUNT
 from jctr.data.features.encoding import Encoding
 from jctr.data.features.fitting import fit_encoding
 from jctr.data.features.schema import Schema
@@ -27,7 +29,7 @@ from jctr.models.sequences import Sequence
 from jctr.routing.all_to_all import choose_route
 from jctr.routing.mesh import make_mesh
 from jctr.training.optimizer import OptimizerConfig
-from jctr.training.state import Spec
+from jctr.training.state import Prior, Spec
 
 _OPTAX_NAMES = {
     "b1": "beta1",
@@ -69,7 +71,10 @@ def fit(config: Config, train: Source, earlier: Encoding | None = None) -> Encod
                 f"Column {field.name!r} has lists of up to {field.longest:,} ids. In training and "
                 f"scoring, a list is cut to its last {field.length:,}; `max_length` changes that."
             )
-    return encoding
+    if config.model.name == "graph":  # its weights alone must give its scores, as in HugeCTR
+        return encoding
+    schema = encoding.schema.model_copy(update={"totals": labels.totals(train, encoding.schema)})
+    return dataclasses.replace(encoding, schema=schema)
 
 
 def with_precision(config: Config) -> Config:
@@ -116,6 +121,7 @@ def make_spec(config: Config, schema: Schema, model: nn.Module, **own: Any) -> S
         precision=precision,
         loss_scale=precision.loss_scale,
         logit_offset=math.log(config.data.negative_sampling),
+        prior=None if isinstance(model, Graph) else _prior(config, schema),
         # Processes that timed for themselves could end up with different programs.
         algorithm_search=config.train.algorithm_search and jax.process_count() == 1,
         **given,
@@ -142,6 +148,13 @@ def sized_for(spec: Spec, data: Dataset, split: str) -> Spec:
     return dataclasses.replace(spec, layout=dataclasses.replace(layout, stacks=stacks))
 
 
+def _prior(config: Config, schema: Schema) -> Prior | None:
+    if (totals := schema.totals) is None:
+        return None
+    share = min(int(config.train.batch_size) / totals.rows, 1)
+    return Prior(totals.base_logit, totals.weight * share or 1.0)
+
+
 def _key_spaces(config: Config, schema: Schema) -> Iterator[KeySpace]:
     listed = {column.name: at for at, column in enumerate(config.features.categorical or ())}
     by_table = table_settings(config)
@@ -153,7 +166,7 @@ def _key_spaces(config: Config, schema: Schema) -> Iterator[KeySpace]:
             name=table.name,
             rare_rows=tuple((at, f.missing_row + 1) for at, f in own),
             reserved=table.rows,
-            min_count=settings.min_count,
+            min_count=USUAL_MIN_COUNT if settings.min_count == "auto" else settings.min_count,
             eviction=settings.eviction,
             max_ids=settings.rows or DEFAULT_MAX_ROWS,
         )
@@ -164,7 +177,11 @@ def _tables(
     config: Config, schema: Schema, model: nn.Module, spaces: Mapping[str, KeySpace]
 ) -> Iterator[TableSpec]:
     by_table, linear = table_settings(config), config.embedding.first_order
-    scale = config.embedding.accumulator_scale or 1
+    first_order = getattr(model, "first_order", False)
+    scales = (
+        config.embedding.accumulator_scale or 1,
+        float(config.embedding.step_scale) if first_order else 1,
+    )
     for keys in schema.tables:
         settings = by_table[keys.name]
         readers = {at: field for at, field in enumerate(schema.slots) if field.table == keys.name}
@@ -184,16 +201,16 @@ def _tables(
         crossed = all(field.kind == "cross" for field in readers.values())
         if not crossed or getattr(model, "embed_crosses", True):
             yield dataclasses.replace(
-                table, optimizer=table.optimizer.with_defaults(scale, for_vectors=True)
+                table, optimizer=table.optimizer.with_defaults(*scales, for_vectors=True)
             )
-        if getattr(model, "first_order", False):
+        if first_order:
             yield dataclasses.replace(
                 table,
                 role="first_order",
                 dim=1,
                 dtype="float32",
                 optimizer=(linear.optimizer or table.optimizer).with_defaults(
-                    scale, for_vectors=False
+                    *scales, for_vectors=False
                 ),
                 l2=table.l2 if linear.l2 is None else linear.l2,
                 init_scale=0.0,

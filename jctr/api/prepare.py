@@ -9,9 +9,9 @@ import jax
 import optax
 
 from jctr._util import threads
-from jctr.api import plan, warm_start
+from jctr.api import inheritance, plan, warm_start
 from jctr.api.config_files import ConfigLike
-from jctr.api.splits import SPLITS, Data, Opened, dataset, open_splits, with_paths
+from jctr.api.splits import SPLITS, Data, Opened, dataset, open_splits
 from jctr.config import Config
 from jctr.data.features.encoding import Encoding
 from jctr.kernels.cache import use_compilation_cache
@@ -40,8 +40,10 @@ def prepare(
     >>> next(data.batches("train")).labels.shape
     (128,)
     """
-    opened, model = open_run(config, overrides, model, train=train, valid=valid, test=test)
-    opened = opened.resolved()
+    given = {"train": train, "valid": valid, "test": test}
+    config = inheritance.settled(config, overrides, given, has_model=model is not None)
+    opened, model = open_run(config, model, given)
+    opened = opened.resolved(own_loss=loss is not None)
     return assemble(opened, fit_encoding(opened), model, loss=loss, transformation=optimizer)
 
 
@@ -51,17 +53,16 @@ def join_job(config: Config) -> None:
 
 
 def open_run(
-    config: ConfigLike, overrides: Mapping[str, Any] | None, model: nn.Module | None, **given: Any
+    config: Config, model: nn.Module | None, given: Mapping[str, Any], *, overlapping: bool = False
 ) -> tuple[Opened, nn.Module]:
     """The config with nothing left to guess, its data and its model."""
-    config = with_paths(config, overrides, given)
     join_job(config)
     model = models.build(config.model) if model is None else model
     config = config.model_copy(update={"model": models.describe(model)})
     if config.train.warm_start is not None:
         config = warm_start.aligned(config)
     threads.in_background(jax.devices)  # a GPU takes a second or two to start
-    opened = open_splits(config, given)
+    opened = open_splits(config, given, overlapping=overlapping)
     use_compilation_cache()
     return dataclasses.replace(opened, config=plan.with_precision(opened.config)), model
 

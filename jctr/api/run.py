@@ -1,5 +1,6 @@
 """A trained model, and `load`, which opens one that was saved or exported."""
 
+import contextlib
 import dataclasses
 import functools
 import os
@@ -11,15 +12,17 @@ import flax.linen as nn
 import numpy as np
 import pyarrow as pa
 
+from jctr._util import atomic, threads
 from jctr._util.console import note
-from jctr._util.paths import user_path
+from jctr._util.paths import local_text, user_path
 from jctr.analysis import embeddings, plots, summary
 from jctr.api import own_models, plan, run_folder
 from jctr.api.config_files import load_config
-from jctr.api.splits import Data, dataset
+from jctr.api.splits import SPLITS, Data, dataset
 from jctr.config import Config
 from jctr.data.config import DataConfig
 from jctr.data.features.encoding import Encoding
+from jctr.data.io import listing
 from jctr.data.io.source import Source
 from jctr.errors import Error
 from jctr.kernels.cache import use_compilation_cache
@@ -150,6 +153,13 @@ class Run(Scorer):
     def _files(self) -> DataConfig:
         return self.config.data
 
+    def _data_files(self) -> Iterator[str]:
+        yield from (file.name for file in (self._train.files if self._train else ()))
+        for split in SPLITS:
+            for pattern in getattr(self.config.data, split) or ():
+                with contextlib.suppress(Error):  # it may be gone
+                    yield from () if "://" in local_text(pattern) else listing.expand(pattern)
+
     def _score(self, source: Source, *, labelled: bool) -> Iterator[Scores]:
         splits = {"given": source}
         rows = dataset(self.config, self._encoding, self.spec, splits, labelled=labelled)
@@ -182,7 +192,7 @@ def load(
             has only the `data` section.
     """
     use_compilation_cache()
-    folder = user_path(folder)
+    folder = atomic.current(user_path(folder))
     if is_export(folder):
         return _load_export(folder, model, overrides or {})
     return load_run(folder, model=model, overrides=overrides)
@@ -192,7 +202,7 @@ def load_run(
     folder: Path, *, model: nn.Module | None = None, overrides: Mapping[str, Any] | None = None
 ) -> Run:
     """`load`, for what an export can't do."""
-    if is_export(folder):
+    if is_export(folder := user_path(folder)):
         raise Error(f"{folder} is an export. Name the folder of the run that it came from.")
     if (latest := run_folder.latest_checkpoint(folder)) is None:
         raise Error(
@@ -201,7 +211,7 @@ def load_run(
         )
     _refuse_fitted(folder, overrides or {})
     manifest = checkpoints.read_latest(latest)
-    kept = latest.with_name(str(manifest.kept_step))
+    kept = latest.with_name(str(manifest.progress.kept_step))
     config = load_config(manifest.config | {"mesh": {}}, overrides)
     if model is None:
         if {"model", "model.name"} & (overrides or {}).keys():
@@ -211,7 +221,9 @@ def load_run(
         model = models.build(config.model)
     encoding = checkpoints.read_encoding(kept)
     spec = snapshot.for_scoring(plan.make_spec(config, encoding.schema, model))
+    indexing = threads.in_background(lambda: encoding.finder)
     spec, state = checkpoints.read_state(kept, spec)
+    indexing.result()
     return Run(
         config=config,
         spec=spec,

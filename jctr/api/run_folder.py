@@ -4,7 +4,7 @@ import contextlib
 import itertools
 import json
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -85,17 +85,15 @@ def fingerprints(splits: Mapping[str, Source]) -> dict[str, str]:
     return found
 
 
-def stored_run(folder: Path, config: Config) -> Manifest | None:
-    """The latest checkpoint's manifest, or None for a fresh start. This changes nothing."""
+def resumable(folder: Path, overwrite: bool) -> Path | None:
+    """The latest checkpoint, or None for a fresh start. This changes nothing."""
     if is_export(folder):
         raise Error(f"output is {folder}, which is an export. Choose another output.")
     settings = folder / "config.yaml"
     ours = settings.is_file() and settings.read_bytes().startswith(_MARK.encode())
     if not ours and (found := [name for name in _FILES if (folder / name).exists()]):
         raise Error(f"{folder} holds a {found[0]} that jctr didn't write. Choose another output.")
-    if config.overwrite or (checkpoint := latest_checkpoint(folder)) is None:
-        return None
-    return checkpoints.read_latest(checkpoint)
+    return None if overwrite else latest_checkpoint(folder)
 
 
 def check_resumable(
@@ -106,9 +104,13 @@ def check_resumable(
         *_differences(stored.model_dump(mode="json"), config.model_dump(mode="json"), "")
     ]
     for split in ("train", "valid"):
-        keys = {split, *manifest.fingerprints.keys() & {f"{split}, whole"}}  # early runs lack that
+        keys = {split, *manifest.fingerprints.keys() & {f"{split}, whole"}}  # version 1 lacks that
         if any(manifest.fingerprints.get(key) != fingerprints.get(key) for key in keys):
             differences.append(f"data.{split} has other contents")
+    refuse(folder, differences)
+
+
+def refuse(folder: Path, differences: Sequence[str]) -> None:
     if differences:
         raise Error(
             f"{folder} holds a different run:\n  " + "\n  ".join(differences) + "\n"
@@ -135,7 +137,7 @@ def write_metrics(folder: Path, metrics: Mapping[str, Any]) -> None:
 def read_metrics(folder: Path) -> dict[str, Any]:
     """Nothing, if the run hasn't ended, or the model that they describe is gone."""
     latest = latest_checkpoint(folder)
-    kept = latest and latest.with_name(str(checkpoints.read_manifest(latest).kept_step))
+    kept = latest and latest.with_name(str(checkpoints.read_manifest(latest).progress.kept_step))
     if not (kept and kept.exists()):
         return {}
     try:

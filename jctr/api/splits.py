@@ -1,7 +1,6 @@
 """From a config to data: opens the splits, and settles the columns' roles."""
 
 import dataclasses
-import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -13,12 +12,13 @@ from jctr._util import progress
 from jctr._util.console import note, warn
 from jctr._util.paths import cache_folder
 from jctr.api import defaults
-from jctr.api.config_files import ConfigLike, load_config, to_yaml
+from jctr.api.config_files import to_yaml
 from jctr.config import Categorical, Config, Dense
 from jctr.data import synthetic
 from jctr.data.config import DataConfig, Synthetic
 from jctr.data.features import checks, inference
 from jctr.data.features.encoding import Encoding
+from jctr.data.io import overlap, readers
 from jctr.data.io.source import Source
 from jctr.data.loader.dataset import Dataset
 from jctr.data.spool import Spool, host_memory
@@ -49,29 +49,14 @@ class Opened:
     held_out: bool
     """Whether `valid`, if there is one, was taken from the training data."""
 
-    def resolved(self, stored_batch: int | None = None) -> "Opened":
+    def resolved(self, *, own_loss: bool) -> "Opened":
         rows = {name: source.rows for name, source in self.splits.items()}
-        return dataclasses.replace(self, config=defaults.resolved(self.config, rows, stored_batch))
+        return dataclasses.replace(
+            self, config=defaults.resolved(self.config, rows, own_loss=own_loss)
+        )
 
 
-def with_paths(
-    config: ConfigLike, overrides: Mapping[str, Any] | None, given: Mapping[str, Any]
-) -> Config:
-    """The config, with the splits that were passed as arguments in place of its own."""
-
-    def is_path(data: Any) -> bool:
-        items = data if isinstance(data, list | tuple) else [data]
-        return bool(items) and all(isinstance(item, str | os.PathLike) for item in items)
-
-    paths = {
-        f"data.{name}": data if is_path(data) else None
-        for name, data in given.items()
-        if data is not None
-    }
-    return load_config(config, {**(overrides or {}), **paths})
-
-
-def open_splits(config: Config, given: Mapping[str, Any]) -> Opened:
+def open_splits(config: Config, given: Mapping[str, Any], *, overlapping: bool = False) -> Opened:
     """Indexes the files or tables of each split, and holds out rows if there is no `valid`."""
     label, ceilings = config.features.label.name, {}
     found = {name: getattr(config.data, name) or given.get(name) for name in SPLITS}
@@ -82,9 +67,13 @@ def open_splits(config: Config, given: Mapping[str, Any]) -> Opened:
     if found["train"] is None:
         raise Error("There is no training data. Set data.train=PATH, or pass train= to jctr.fit.")
     with progress.phase("Counting rows"):
-        splits = {
-            n: Source.open(d, n, config.data, label) for n, d in found.items() if d is not None
+        files = {
+            name: readers.open_files(data, name, config.data, label)
+            for name, data in found.items()
+            if data is not None
         }
+    files = files if overlapping else overlap.apart(files)
+    splits = {name: Source.of(own) for name, own in files.items()}
     for name, source in splits.items():
         source.require(config.features.needed)
         if not source.rows:

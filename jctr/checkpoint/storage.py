@@ -17,6 +17,7 @@ import jax
 import numpy as np
 from jax import tree
 
+from jctr._util import threads
 from jctr._util.atomic import writing
 from jctr.errors import Error
 
@@ -43,8 +44,7 @@ def save(folder: Path, arrays: Arrays, document: Mapping[str, Any]) -> None:
             node[leaf] = array
     # Orbax refuses an array with no elements.
     empty = [[path, a.shape, str(a.dtype)] for path, a in arrays.items() if not a.size]
-    checksums = {"/".join(path): _checksum(array) for path, array in arrays.items()}
-    document = {**document, "empty_arrays": empty, "checksums": checksums}
+    document = {**document, "empty_arrays": empty, "checksums": _checksums(arrays)}
     chunked = tree.map(lambda _: ocp.SaveArgs(chunk_byte_size=_CHUNK_BYTES), nested)
     items = ocp.args.Composite(
         arrays=ocp.args.PyTreeSave(nested, save_args=chunked),
@@ -96,8 +96,8 @@ def read_arrays(folder: Path, wanted: Callable[[tuple[str, ...]], bool]) -> Arra
         }
         arrays |= {names(path): array for path, array in tree.leaves_with_path(restored)}
         arrays = {path: np.asarray(array) for path, array in arrays.items() if wanted(path)}
-        for path, array in arrays.items():
-            if _checksum(array) != document["checksums"][name := "/".join(path)]:
+        for name, checksum in _checksums(arrays).items():
+            if checksum != document["checksums"][name]:
                 raise ValueError(f"{name} is not as it was written")
     return arrays
 
@@ -117,9 +117,15 @@ def quieten() -> None:
     sys.unraisablehook = unless_a_late_write
 
 
-def _checksum(array: np.ndarray) -> int:
+def _checksums(arrays: Arrays) -> dict[str, int]:
     """Orbax checks none of an array's bytes, so a changed bit would load."""
-    return zlib.crc32(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
+    listed = list(arrays.values())
+
+    def checksum(at: int) -> int:
+        return zlib.crc32(np.ascontiguousarray(listed[at]).reshape(-1).view(np.uint8).data)
+
+    found = threads.map_parallel(checksum, range(len(listed)))
+    return dict(zip(map("/".join, arrays), found, strict=True))
 
 
 def _own_checksum(document: Mapping[str, Any]) -> int:

@@ -17,7 +17,7 @@ from jctr._util.console import note
 from jctr._util.paths import user_path
 from jctr.api.splits import SPLITS
 from jctr.data.config import DataConfig, RawLayout
-from jctr.data.io import readers
+from jctr.data.io import listing, readers
 from jctr.data.io.hugectr import sample_writers
 from jctr.data.io.samples import Columns, Samples
 from jctr.data.io.source import Source
@@ -120,7 +120,7 @@ def convert(
 
 
 def _format_of(data: str) -> str:
-    form, _ = readers.identify(readers.expand(data)[0])
+    form, _ = readers.identify(listing.expand(data)[0])
     if form.startswith("lib"):
         raise Error(f"{data} is {form}, which jctr doesn't convert. Train on it as it is.")
     return {"text": "criteo", "parquet_set": "parquet"}.get(form, form)

@@ -3,10 +3,10 @@
 import argparse
 import sys
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any, NoReturn
 
 from jctr._util.console import note, warn
+from jctr._util.paths import user_path
 from jctr.data.io.hugectr.sample_writers import ROWS_PER_FILE
 from jctr.errors import Error
 from jctr.hugectr import generator, parsing
@@ -36,7 +36,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     add = parser.add_argument
     add("config", help="The JSON config. For Raw and Parquet, it is all that is needed.")
-    add("data_folder", nargs="?", type=Path, help="Where Norm files go.")
+    add("data_folder", nargs="?", type=user_path, help="Where Norm files go.")
     add("vocabulary_size", nargs="?", type=positive, help="Norm keys are below this.")
     add("max_nnz", nargs="?", type=positive, help="The most keys in a Norm slot.")
     add("file_count", nargs="?", type=positive, help="The same as --files.")

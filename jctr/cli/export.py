@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from jctr._util.paths import user_path
 from jctr.api.config_files import parse_overrides
 from jctr.api.run import load_run
 from jctr.cli.train import Overrides
@@ -18,6 +19,6 @@ def export(
     form: Annotated[str, typer.Option("--format", help="jax or tensorflow.")] = "jax",
 ) -> None:
     """Write a run's best model as a folder that scores raw rows without the training code."""
-    check_request(folder, form)
+    check_request(folder := user_path(folder), form)
     model = load_run(run, overrides=parse_overrides(overrides or ()))
     print(model.export(folder, format=form))  # type: ignore[arg-type]

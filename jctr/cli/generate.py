@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from jctr._util.console import note
+from jctr._util.paths import user_path
 from jctr.data import synthetic
 from jctr.data.config import Synthetic
 from jctr.data.features.config import MAX_TABLE_ROWS
@@ -40,7 +41,7 @@ def generate(
     raw = readers.format_of(output.name) == "raw"
     if truth and raw:
         raise Error("A Raw file has no room for --truth. Write .csv or .parquet.")
-    if output.exists():
+    if (output := user_path(output)).exists():
         raise Error(f"{output} already exists. Remove it, or name another file.")
     tables = synthetic.chunks(
         Synthetic(rows=rows, seed=seed, dense=dense, sizes=tuple(map(int, counts)))

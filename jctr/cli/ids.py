@@ -56,7 +56,7 @@ def erase(
     """Copy a run without the ids that meet every condition."""
     if stale is None and since is None and max_norm is None:
         raise Error("Nothing says which ids to erase. Give --stale, --since or --max-norm.")
-    model = _load(run, overrides)
+    output, model = user_path(output), _load(run, overrides)
     left = dynamic.erase(model, output=output, **_conditions(model, table, stale, since, max_norm))
     held, kept = (sum(dynamic.count(each).values()) for each in (model, left))
     print(f"Erased {held - kept:,} of {held:,} ids, and wrote {output}")
@@ -73,11 +73,11 @@ def export(
     max_norm: Norm = None,
 ) -> None:
     """Write the keys and rows of the ids that meet every condition."""
-    if readers.format_of(output.name) != "parquet":
+    if readers.format_of((output := user_path(output)).name) != "parquet":
         raise Error(f"--output is {output}. Name a .parquet file.")
     model = _load(run, overrides)
     rows = dynamic.export(model, **_conditions(model, table, stale, since, max_norm))
-    write_tables(user_path(output), [rows])
+    write_tables(output, [rows])
     note(f"Wrote {len(rows):,} ids, as of step {int(model.state.step):,}, to {output}")
 
 

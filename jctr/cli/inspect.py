@@ -6,7 +6,8 @@ import jax
 import jax.extend
 
 from jctr.analysis import arithmetic
-from jctr.api.config_files import load_config, parse_overrides
+from jctr.api import inheritance
+from jctr.api.config_files import parse_overrides
 from jctr.api.prepare import prepare, summary
 from jctr.cli._columns import aligned
 from jctr.cli.train import ConfigName, Overrides
@@ -19,7 +20,7 @@ from jctr.training.devices.memory import show_bytes
 
 def inspect(config: ConfigName, overrides: Overrides = None) -> None:
     """Show a config's tables, arithmetic, memory and traffic, on any mesh, allocating nothing."""
-    settings = load_config(config, parse_overrides(overrides or ()))
+    settings = inheritance.settled(config, parse_overrides(overrides or ()))
     present = _provide_devices(settings.mesh)
     spec, data = prepare(settings, overrides={"mesh": {}} | _shape(settings.mesh))
     layout, needs = spec.layout, memory.needs(spec, data.batch_size)

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from jctr._util.console import note
+from jctr._util.paths import user_path
 from jctr.analysis.summary import number
 from jctr.api.config_files import parse_overrides
 from jctr.api.run import load
@@ -53,6 +54,7 @@ def predict(
     ] = None,
 ) -> None:
     """Write a `probability` for each row, in order. No label is needed."""
+    output = user_path(output)
     model = load(run, overrides=parse_overrides(overrides or ()))
     report = model.write_predictions(file, output, keep=keep or ())
     if report["unseen"]:

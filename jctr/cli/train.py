@@ -9,8 +9,8 @@ import numpy as np
 import typer
 
 from jctr._util.console import is_primary, note
-from jctr.api import run_folder
-from jctr.api.config_files import load_config, parse_overrides
+from jctr.api import inheritance, run_folder
+from jctr.api.config_files import parse_overrides
 from jctr.api.fit import fit
 from jctr.api.prepare import join_job
 from jctr.api.run import Run
@@ -31,7 +31,8 @@ def train(config: ConfigName, overrides: Overrides = None) -> None:
     if hugectr.is_hugectr(config):
         run = train_hugectr(config, overrides or ())
     else:
-        with _with_folder(load_config(config, parse_overrides(overrides or ()))) as settings:
+        settings = inheritance.settled(config, parse_overrides(overrides or ()), resuming=True)
+        with _with_folder(settings) as settings:
             run = fit(settings)
     if is_primary():
         for split, metrics in run.metrics.items():

@@ -63,6 +63,8 @@ class DataConfig(Settings):
     train: Paths | None = None
     valid: Paths | None = None
     test: Paths | None = None
+    sort: Literal["natural", "text"] = "natural"
+    """The order of the files of a folder or a glob. `natural` puts day_9 before day_10."""
     holdout: Holdout = Holdout()
     negative_sampling: float = Field(default=1.0, gt=0, le=1)
     """The share of its negatives that the training data has kept. Probabilities undo it."""

@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Iterator, Mapping
 from types import MappingProxyType
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -40,8 +41,9 @@ def to_host(layout: Layout, tables: Tables, in_use: InUse = _ALL) -> HostTables:
                 name: np.empty((_count(table, in_use), array.shape[1]), array.dtype)
                 for name, array in arrays.items()
             }
+        read = _reader(layout.mesh, stack)
         for addresses, pieces in _chunks(stack, in_use):
-            for name, chunk in jax.device_get(_read(layout.mesh, stack, arrays, addresses)).items():
+            for name, chunk in jax.device_get(read(arrays, addresses)).items():
                 for table, rows, places in pieces:
                     own[table.name][name][rows] = chunk[places]
     return host
@@ -66,7 +68,7 @@ def _stack_to_devices(
             for table, rows, places in pieces:
                 chunk[places] = host[table.name][name][rows]
             # Waiting keeps chunks from piling up on the device.
-            array = _write(mesh, stack, array, addresses, chunk).block_until_ready()
+            array = _writer(mesh, stack)(array, addresses, chunk).block_until_ready()
         arrays[name] = array
     return arrays
 
@@ -99,21 +101,21 @@ def own_rows(stack: Stack, addresses: Array) -> Array:
     return jnp.where((rows >= 0) & (rows < stack.shard_rows), rows, -1)
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
-def _read(mesh: Mesh, stack: Stack, arrays: dict[str, Array], addresses: Array) -> dict[str, Array]:
+@functools.lru_cache(maxsize=8)
+def _reader(mesh: Mesh, stack: Stack) -> Any:
     def shard(arrays: dict[str, Array], addresses: Array) -> dict[str, Array]:
         found = {name: take(array, own_rows(stack, addresses)) for name, array in arrays.items()}
         return jax.lax.psum(found, AXES) if stack.shards > 1 else found
 
     specs = stack.partition, REPLICATED
-    return jax.shard_map(shard, mesh=mesh, in_specs=specs, out_specs=REPLICATED)(arrays, addresses)
+    return jax.jit(jax.shard_map(shard, mesh=mesh, in_specs=specs, out_specs=REPLICATED))
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1), donate_argnums=2)
-def _write(mesh: Mesh, stack: Stack, array: Array, addresses: Array, chunk: Array) -> Array:
+@functools.lru_cache(maxsize=8)
+def _writer(mesh: Mesh, stack: Stack) -> Any:
     def shard(array: Array, addresses: Array, chunk: Array) -> Array:
         return put(array, own_rows(stack, addresses), chunk)
 
     specs = stack.partition, REPLICATED, REPLICATED
     write = jax.shard_map(shard, mesh=mesh, in_specs=specs, out_specs=stack.partition)
-    return write(array, addresses, chunk)
+    return jax.jit(write, donate_argnums=0)

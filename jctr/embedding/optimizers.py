@@ -69,10 +69,17 @@ class SparseOptimizer(Settings):
     def start(self) -> float:
         return 1e-6 if self.initial_accumulator is None else self.initial_accumulator
 
-    def with_defaults(self, accumulator_scale: float, *, for_vectors: bool) -> Self:
+    def with_defaults(
+        self, accumulator_scale: float, step_scale: float, *, for_vectors: bool
+    ) -> Self:
         """Adagrad's. Products of vectors start near zero, and need longer steps than a linear term
-        does. Their larger accumulator keeps rare ids from taking those."""
+        does. Their larger accumulator keeps rare ids from taking those.
+
+        `step_scale` shortens the steps of frequent ids, and leaves a rare id's as they are.
+        """
         rate, start = (0.1, 1e-4) if for_vectors else (self.rate, self.start)
+        if self.learning_rate is None and self.initial_accumulator is None:
+            rate, start = rate * step_scale, start * step_scale**2
         defaults = {"learning_rate": rate, "initial_accumulator": start * accumulator_scale}
         unset = {key: value for key, value in defaults.items() if getattr(self, key) is None}
         return self.model_copy(update=unset) if self.name == "adagrad" else self

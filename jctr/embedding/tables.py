@@ -39,7 +39,9 @@ def _init_stack(
         index = jnp.searchsorted(tables["start"][0], here, side="right") - 1
         table = {name: values[0, index] for name, values in tables.items()}
         row = (here - table["start"]) * table["spread"] + table["first_row"]
-        noise = uniform(mix(seed ^ table["name"]), row.astype(jnp.uint32), stack.like.dim)
+        noise = uniform(
+            mix(seed ^ table["name"]), _not_zero(row.astype(jnp.uint32)), stack.like.dim
+        )
         zeros = {name: jnp.zeros((len(here), width)) for name, width in stack.widths.items()}
         return zeros | {"weights": (noise * table["scale"][:, None]).astype(stack.like.dtype)}
 
@@ -82,7 +84,12 @@ def first_values(
     for field, placed in stack.readers.items():
         salts[field], scales[field] = _salt(placed.table), placed.table.init_scale
     seeds = mix(mix(seed ^ jnp.asarray(salts)[fields]) ^ keys[:, 1])
-    return Noise(seeds, keys[:, 0], jnp.asarray(scales)[fields])
+    return Noise(seeds, _not_zero(keys[:, 0]), jnp.asarray(scales)[fields])
+
+
+def _not_zero(rows: UInt32[Array, " n"]) -> UInt32[Array, " n"]:
+    """The hash of row 0 cancels its seed, so every table's hottest row would start alike."""
+    return jnp.where(rows == 0, jnp.uint32(0x9E3779B9), rows)
 
 
 def _salt(table: TableSpec) -> int:

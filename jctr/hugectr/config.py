@@ -224,7 +224,7 @@ class Embedding(Settings):
             raise ValueError("sparse_embedding_hparam.slot_size_array is required. Add it.")
         if param.vocabulary_size and not param.load_factor:
             raise ValueError("sparse_embedding_hparam.load_factor is required. Add it.")
-        if not (self.slot_sizes or param.max_vocabulary_size_per_gpu or param.vocabulary_size):
+        if not (self.stated_sizes or param.max_vocabulary_size_per_gpu or param.vocabulary_size):
             raise ValueError(
                 "sparse_embedding_hparam.max_vocabulary_size_per_gpu is required. Add it."
             )
@@ -239,9 +239,14 @@ class Embedding(Settings):
         return self.sparse_embedding_hparam.embedding_vec_size
 
     @property
-    def slot_sizes(self) -> tuple[int, ...] | None:
-        """How many keys each slot owns from the start, if that is stated and this type heeds it."""
+    def stated_sizes(self) -> tuple[int, ...] | None:
+        """The `slot_size_array`, if this type heeds it. For a Hash type it is only a capacity."""
         return (self.localized and self.sparse_embedding_hparam.slot_size_array) or None
+
+    @property
+    def slot_sizes(self) -> tuple[int, ...] | None:
+        """How many keys each slot owns, if keys are the numbers of rows."""
+        return self.stated_sizes if self.type.endswith("OneHot") else None
 
 
 class Config(Settings):
@@ -270,6 +275,8 @@ class Config(Settings):
         param, gpus = embedding.sparse_embedding_hparam, self.solver.gpus
         if embedding.slot_sizes:
             return sum(embedding.slot_sizes)
+        if sizes := embedding.stated_sizes:  # every GPU has the room of the fullest
+            return gpus * max(1, *(sum(sizes[gpu::gpus]) for gpu in range(gpus)))
         if param.max_vocabulary_size_per_gpu:
             return gpus * param.max_vocabulary_size_per_gpu
         assert param.vocabulary_size and param.load_factor

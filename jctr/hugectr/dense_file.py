@@ -9,6 +9,7 @@ import numpy as np
 from flax import traverse_util
 
 from jctr._util.atomic import atomic_file, write_text
+from jctr._util.paths import user_path
 from jctr.errors import Error
 from jctr.models.graph.model import Graph
 
@@ -16,7 +17,7 @@ _STATISTICS = "mean", "var"
 
 
 def name(prefix: str, step: int) -> Path:
-    return Path(f"{prefix}_dense_{step}.model")
+    return user_path(f"{prefix}_dense_{step}.model")
 
 
 def statistics_name(path: Path) -> Path:

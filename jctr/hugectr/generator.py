@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from jctr._util.console import note
+from jctr._util.paths import user_path
 from jctr.data import synthetic
 from jctr.data.io.base import CHUNK_ROWS
 from jctr.data.io.hugectr import sample_writers
@@ -84,7 +85,7 @@ def write_raw(config: Config, *, tail: str | None, seed: int) -> None:
     wanted: dict[Path, int] = {}
     for source, count in (data.source, data.num_samples), (data.eval_source, data.eval_num_samples):
         if source and count:
-            wanted[Path(source)] = max(count, wanted.get(Path(source), 0))
+            wanted[user_path(source)] = max(count, wanted.get(user_path(source), 0))
     for path in wanted:
         if path.exists():
             raise Error(f"{path} already exists. Remove it, or name another file in the config.")
@@ -105,10 +106,10 @@ def _sets(config: Config, seed: int) -> Iterator[tuple[str, Path, np.random.Gene
     """The folder, list and generator of each set that has no list yet."""
     sources = {"train": config.data.source, "val": config.data.eval_source}
     for stream, (split, source) in enumerate(sources.items()):
-        if source and Path(source).exists():
+        if source and user_path(source).exists():
             note(f"{source} exists, so the {split} set is left alone")
         elif source:
-            yield split, Path(source), np.random.default_rng([seed, stream])
+            yield split, user_path(source), np.random.default_rng([seed, stream])
 
 
 def _finish(listing: Path, paths: list[Path]) -> None:

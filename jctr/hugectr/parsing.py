@@ -56,6 +56,12 @@ def load(
 
 def _parse(tree: dict[str, Any], unknown: dict[Path, str]) -> Config:
     unknown |= {(key,): _hint(key, _SECTIONS) for key in tree if key not in _SECTIONS}
+    if sign := spellings.sign_of_python_api(tree):
+        raise Error(
+            f"{sign}, so this was written by HugeCTR 3.1 or later, whose JSON describes a model "
+            "and not its training. jctr runs the configs of 2.1 to 3.0: write it as one of those, "
+            "or as a config of jctr's own."
+        )
     for key in _SECTIONS:
         if key not in tree:
             raise Error(f"{key} is required. A HugeCTR config has solver, optimizer and layers.")
@@ -159,7 +165,7 @@ def _check_references(config: Config) -> None:
         title, bottom = f"embedding {embedding.name or embedding.top!r}", embedding.bottom
         if bottom not in inputs:
             raise Error(f"{title} reads {bottom!r}, no sparse input. {suggest(bottom, inputs)}")
-        if (sizes := embedding.slot_sizes) and len(sizes) != len(inputs[bottom]):
+        if (sizes := embedding.stated_sizes) and len(sizes) != len(inputs[bottom]):
             raise Error(
                 f"{title} has {len(sizes)} sizes in slot_size_array for the {len(inputs[bottom])} "
                 f"slots of {bottom!r}. Give one for each."

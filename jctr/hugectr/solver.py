@@ -6,11 +6,12 @@ HugeCTR numbers its iterations from 0, so iteration i is step i + 1.
 import contextlib
 import dataclasses
 import math
+import statistics
 import time
 from collections.abc import Iterator
-from pathlib import Path
 
 from jctr._util.console import is_primary
+from jctr._util.paths import user_path
 from jctr.api import fit
 from jctr.api.splits import Data
 from jctr.data.loader.dataset import Dataset
@@ -35,10 +36,10 @@ def first_state(config: Config, spec: Spec, data: Data) -> tuple[Spec, State]:
     growth.release(state)
     if solver.dense_model_file:
         log.line(f"Loading dense model: {solver.dense_model_file}")
-        arrays |= model_files.read_dense(config, Path(solver.dense_model_file))
+        arrays |= model_files.read_dense(config, user_path(solver.dense_model_file))
     for embedding, path in zip(config.embeddings, solver.sparse_model_file, strict=False):
         log.line(f"Loading sparse model: {path}")
-        arrays |= model_files.read_sparse(config, embedding, Path(path), arrays)
+        arrays |= model_files.read_sparse(config, embedding, user_path(path), arrays)
     return snapshot.restore(spec, arrays, "The model files")
 
 
@@ -57,6 +58,7 @@ class SolverCallback(LoopCallback):
         log.line("HugeCTR training start:")
         log.event(self.started, "train_epoch_start", 0)
         self.run_started = self.shown_at = time.monotonic()
+        self.losses: list[float] = []
         yield
 
     def next_pause(self, progress: Progress) -> int:
@@ -65,6 +67,8 @@ class SolverCallback(LoopCallback):
         return min(n * (max(progress.step - 1, 0) // n + 1) for n in intervals) + 1
 
     def on_step(self, step: int, info: Info) -> bool:
+        if self.train.mode == "validation":
+            self.losses.append(float(info.loss))
         if _due(step, display := self.config.solver.display):
             seconds, self.shown_at = time.monotonic() - self.shown_at, time.monotonic()
             log.info(
@@ -99,12 +103,18 @@ class SolverCallback(LoopCallback):
         total = Accumulator()
         for run in self._next_batches(iteration // solver.eval_interval - 1):
             total.merge(evaluation.accumulate(spec, state, self.data, "valid", run))
+        metrics = []
         if (target := solver.auc_threshold) is not None:
             area = math.nan if (found := auc(*total.columns())) is None else found
+            metrics.append(area)
             log.info(f"Evaluation, AUC: {area:f}")
             log.event(self.started, "eval_accuracy", area, share, iteration)
         if "AverageLoss" in solver.eval_metrics:
-            log.info(f"Evaluation, AverageLoss: {evaluation.average_loss(spec, state, total):f}")
+            metrics.append(evaluation.average_loss(spec, state, total))
+            log.info(f"Evaluation, AverageLoss: {metrics[-1]:f}")
+        if self.train.mode == "validation":  # HugeCTR labels an interval with its first iteration
+            values, self.losses = [statistics.fmean(self.losses), *metrics], []
+            log.line(f"{iteration - solver.eval_interval} " + "".join(f"{v:g} " for v in values))
         if reached := target is not None and area >= target:
             samples, seconds = (
                 (iteration + 1) * solver.batchsize,

@@ -7,6 +7,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from jctr._util.atomic import atomic_file
+from jctr._util.paths import user_path
 from jctr.data.io.samples import KEY_TYPES
 from jctr.errors import Error
 from jctr.hugectr.config import Config, Embedding
@@ -44,7 +45,7 @@ class RecordLayout(NamedTuple):
 
 
 def name(prefix: str, embedding: int, step: int) -> Path:
-    return Path(f"{prefix}{embedding}_sparse_{step}.model")
+    return user_path(f"{prefix}{embedding}_sparse_{step}.model")
 
 
 def write(path: Path, layout: RecordLayout, chunks: Iterable[Rows]) -> None:

@@ -10,6 +10,12 @@ _TELLTALES: dict[Version, set[str]] = {
     "2.3": {"update_type", "num_epochs", "max_eval_batches", "max_eval_samples"},
     "2.2.1": {"float_label_dense", "cuda_graph", "atomic_update"},
 }
+_LATER_KEYS = {
+    "workspace_size_per_gpu_in_mb",
+    "nnz_per_slot",
+    "is_fixed_length",
+    "max_vocabulary_size_global",
+}
 
 
 def version(tree: dict[str, Any]) -> Version:
@@ -21,6 +27,16 @@ def version(tree: dict[str, Any]) -> Version:
     return "2.2.1" if counted or any(o.get("format") == "Parquet" for o in objects) else "2.2"
 
 
+def sign_of_python_api(tree: dict[str, Any]) -> str | None:
+    """What shows that a config is a graph that HugeCTR's Python API wrote, if anything does."""
+    for each in _objects(tree):
+        if found := sorted(_LATER_KEYS & each.keys()):
+            return f"It has the key {found[0]}"
+        if each.get("combiner") in ("sum", "mean"):
+            return "Its combiner is a word"
+    return "It has only layers" if tree.keys() == {"layers"} else None
+
+
 def respell(tree: dict[str, Any], release: Version) -> None:
     """Renames keys and fills in defaults, in place. What is malformed is left to be reported."""
     if isinstance(solver := tree.get("solver"), dict):
@@ -30,6 +46,8 @@ def respell(tree: dict[str, Any], release: Version) -> None:
             _optimizer(each["optimizer"])
         if release == "2.1" and isinstance(param := each.get("fc_param"), dict):
             each["fc_param"] = {"weight_init": "XavierUniform", "bias_init": "Zero"} | param
+        if each.get("type") == "WeightMultiply":  # its name from 3.0
+            each["type"] = "Multiply"
         if str(each.get("type")).endswith("Loss"):
             _rename(each, "lambda", "strength")
 

@@ -4,12 +4,14 @@ import dataclasses
 import functools
 import time
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import jax
 
 from jctr._util.console import note, warn
-from jctr.api import fit
+from jctr._util.paths import user_path
+from jctr.api import fit, inheritance, run_folder
 from jctr.api.config_files import load_config, read_json
 from jctr.api.prepare import open_run
 from jctr.api.run import Run
@@ -21,6 +23,7 @@ from jctr.errors import Error
 from jctr.hugectr import log, parsing, translation
 from jctr.hugectr.config import Config
 from jctr.hugectr.solver import SolverCallback, first_state
+from jctr.training.storage import checkpoints
 
 _OWN_SECTIONS = "train", "mesh", "precision", "output", "overwrite"
 """Overrides of these go to jctr's config, and all others to the JSON."""
@@ -50,6 +53,8 @@ def load(path: str, overrides: Mapping[str, Any]) -> Job:
         warn(warning)
     if config.solver.max_iter == 0:
         raise Error(f"{path}: solver.max_iter is 0, so there is nothing to do. Give 1 or more.")
+    user_path(config.solver.snapshot_prefix)  # a URI is refused now, not at the first snapshot
+    config = _as_stored(config, load_config({"features": {"label": "unread"}}, own))
     settings = translation.native(config, seed=(config.solver.seed or 0) % 2**32)
     return Job(path, config, load_config(settings, own))
 
@@ -61,7 +66,8 @@ def train(job: Job) -> Run:
     log.line(f"Config file: {job.path}")
     if solver.mixed_precision:
         log.line(f"Mixed Precision training with scaler: {solver.mixed_precision} is enabled.")
-    opened, model = open_run(_on_devices(job), None, None)
+    settings = inheritance.settled(_on_devices(job), resuming=True)
+    opened, model = open_run(settings, None, {}, overlapping=True)  # HugeCTR reads what it is told
     mesh = opened.config.mesh
     for device in jax.local_devices()[: mesh.local]:
         log.line(f"Device {device.id}: {device.device_kind}")
@@ -71,6 +77,22 @@ def train(job: Job) -> Run:
         first_state=functools.partial(first_state, job.config),
         callbacks=[SolverCallback(job.config, opened.config.train, started)],
     )
+
+
+def _as_stored(config: Config, own: NativeConfig) -> Config:
+    """Format version 1 held a Hash embedding that has a `slot_size_array` as a OneHot one."""
+    if not (latest := own.output and run_folder.resumable(Path(own.output), own.overwrite)):
+        return config
+    ranged = {
+        t.name for t in checkpoints.read_manifest(latest).encoding.tables if t.ids == "identity"
+    }
+    embeddings = tuple(
+        each.model_copy(update={"type": "LocalizedSlotSparseEmbeddingOneHot"})
+        if each.stated_sizes and ranged >= config.fields(each).keys()
+        else each
+        for each in config.embeddings
+    )
+    return config.model_copy(update={"embeddings": embeddings})
 
 
 def _on_devices(job: Job) -> NativeConfig:

@@ -69,7 +69,9 @@ def _slots(config: Config, at: int, lists: Collection[str]) -> Iterator[dict[str
             scale = math.sqrt(1 / size)
         else:
             table = {"ids": "dynamic", "table": embedding.top, "rows": config.capacity(embedding)}
-            table, scale = table | {"min_count": 1, "eviction": "never"}, 0.05
+            table |= {"min_count": 1, "eviction": "never"}
+            sizes = embedding.stated_sizes
+            scale = math.sqrt(len(sizes) / max(sum(sizes), len(sizes))) if sizes else 0.05
         yield table | {
             "name": field,
             "column": column,

@@ -6,6 +6,7 @@ import hashlib
 import importlib.metadata
 import json
 import os
+import zlib
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -42,12 +43,14 @@ def _root() -> Path:
 def remembered(kind: str, question: str, answer: Callable[[], Any]) -> Any:
     """`answer()`, which must suit JSON, or what it gave before under the same versions."""
     digest = hashlib.sha256(f"{_versions()} {question}".encode()).hexdigest()
-    path = _root() / "kernels" / kind / f"{digest[:32]}.json"
+    path = _root() / "kernels" / kind / digest[:32]
     with contextlib.suppress(OSError, ValueError):
-        return json.loads(path.read_bytes())
-    found = answer()
+        checksum, text = path.read_bytes().split(b"\n", 1)
+        if int(checksum) == zlib.crc32(text):
+            return json.loads(text)
+    written = json.dumps(found := answer())
     with contextlib.suppress(Error):  # training never fails for want of a cache
-        atomic.write_text(path, json.dumps(found))
+        atomic.write_text(path, f"{zlib.crc32(written.encode())}\n{written}")
     return found
 
 

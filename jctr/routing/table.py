@@ -41,7 +41,7 @@ class RouteTable:
     `node_of_rank` gives each rank's node by any label, such as a host name; nodes are then numbered
     in the order of their lowest ranks. `devices`, one a rank, are the addresses that views show.
 
-    >>> RouteTable([0, 1, 0, 1, 0, 1]).route(4, 5)
+    >>> routing.RouteTable([0, 1, 0, 1, 0, 1]).route(4, 5)
     (4, 2, 1, 5)
     """
 

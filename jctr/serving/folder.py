@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
+import jax
 import numpy as np
 import pydantic
 
@@ -19,7 +20,7 @@ from jctr.data.features.encoding import Encoding
 from jctr.data.features.schema import Schema
 from jctr.errors import Error, show
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 Format = Literal["jax", "tensorflow"]
 
@@ -32,6 +33,8 @@ class ExportManifest(Settings):
 
     format_version: int = FORMAT_VERSION
     written_by: str = f"jctr {__version__}"
+    jax_version: str | None = None
+    """That which wrote the program."""
     format: Format
     model: str
     """For people to read. Nothing is imported by this name."""
@@ -81,8 +84,6 @@ def replacing(folder: Path) -> Iterator[Path]:
         draft.mkdir()
         yield draft
         check_replaceable(folder)
-        if folder.exists():
-            folder.rename(draft.with_name(f"{draft.name}.old"))  # removed with the draft's parent
 
 
 def write(folder: Path, contents: Contents) -> None:
@@ -90,7 +91,9 @@ def write(folder: Path, contents: Contents) -> None:
     arrays: storage.Arrays = {(kind, n): a for kind in parts for n, a in parts[kind].items()}
     storage.save(folder / _ARRAYS / "0", arrays, {})
     checksums = _checksums(folder, contents.program)
-    manifest = contents.manifest.model_copy(update={"checksums": checksums})
+    manifest = contents.manifest.model_copy(
+        update={"checksums": checksums, "jax_version": jax.__version__}
+    )
     (folder / _PROGRAM).write_bytes(contents.program)
     (folder / _MANIFEST).write_text(manifest.model_dump_json(indent=2) + "\n", encoding="utf-8")
 
@@ -125,10 +128,10 @@ def _read_manifest(folder: Path) -> ExportManifest:
         document = dict(json.loads((folder / _MANIFEST).read_bytes()))
     except (OSError, ValueError, TypeError, RecursionError):
         raise _damaged(folder, f"{_MANIFEST} is not a JSON object") from None
-    if (version := document.get("format_version")) != FORMAT_VERSION:
+    if (version := document.get("format_version")) not in (1, FORMAT_VERSION):
         raise Error(
-            f"The export {folder} has format version {show(version)}, and this jctr reads version "
-            f"{FORMAT_VERSION}. Upgrade jctr."
+            f"The export {folder} has format version {show(version)}, and this jctr reads versions "
+            f"1 to {FORMAT_VERSION}. Upgrade jctr."
         )
     try:
         return ExportManifest.model_validate(document)

@@ -22,9 +22,6 @@ def write(output: Path, source: Source, logits: Iterator[np.ndarray], keep: Sequ
     form = readers.format_of(output.name)
     if form not in ("text", "parquet") or output.is_dir():
         raise Error(f"The output is {output}. Name a .csv, .tsv or .parquet file.")
-    inputs = (Path(file.name) for file in source.files)
-    if output.exists() and any(path.is_file() and output.samefile(path) for path in inputs):
-        raise Error(f"The output is {output}, which is also the input. Name another file.")
     if PROBABILITY in keep:
         raise Error(f"The output has its own column {PROBABILITY!r}. Rename the one to be kept.")
     source.require(keep)

@@ -76,9 +76,12 @@ def read(folder: Path, amend: Callable[[DataConfig], DataConfig] = lambda data: 
     manifest, encoding, program, weights = export_folder.read(folder)
     try:
         exported = jax.export.deserialize(bytearray(program))
-    except NotImplementedError as error:
+        exported.mlir_module()  # or the first prediction would be the first to parse it
+    except (NotImplementedError, RuntimeError, ValueError):
+        writer = f"jax {manifest.jax_version}" if manifest.jax_version else "another jax"
         raise Error(
-            f"The export {folder} was written with a newer JAX: {error}. Upgrade jax."
+            f"The export {folder} was written with {writer}, and jax {jax.__version__} can't read "
+            "its program. Install that version, or export the run again with this one."
         ) from None
     return Predictor(
         model=manifest.model,

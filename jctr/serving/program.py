@@ -49,7 +49,7 @@ def build(spec: Spec, state: State, like: Batch) -> Program:
         labels = jnp.zeros((1, *like.labels.shape[1:]))
         batch = Batch(keys[None], numbers[None], labels, jnp.ones(1))
         rows = tuple(each[None] for each in vectors)
-        return scored(spec, forward(spec, variables, rows, batch)[0])[0]
+        return scored(spec, forward(spec, variables, rows, batch).logits)[0]
 
     def logits(weights: Arrays, inputs: Arrays) -> Array:
         vectors = [

@@ -4,6 +4,7 @@ import abc
 import dataclasses
 import os
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -55,7 +56,11 @@ class Scorer(abc.ABC):
         Returns:
             `rows` and `unseen`, as `evaluate` gives them.
         """
-        source = self._open(data, labelled=False)
+        output, source = user_path(output), self._open(data, labelled=False)
+        if output.is_file() and self._is_data(output, source):
+            raise Error(
+                f"The output is {output}, which holds input for this model. Name another file."
+            )
         counts = np.zeros(len(self._encoding.schema.fields), int)
 
         def logits() -> Iterator[np.ndarray]:
@@ -64,7 +69,7 @@ class Scorer(abc.ABC):
                 yield scores.logits[:, 0]
 
         names = [keep] if isinstance(keep, str) else list(dict.fromkeys(keep))
-        predictions.write(user_path(output), source, logits(), names)
+        predictions.write(output, source, logits(), names)
         return {"rows": source.rows, "unseen": self._report_unseen(counts, source.rows)}
 
     def evaluate(
@@ -124,6 +129,21 @@ class Scorer(abc.ABC):
     @abc.abstractmethod
     def _score(self, source: Source, *, labelled: bool) -> Iterator[Scores]:
         """Scores every row once, in order."""
+
+    def _data_files(self) -> Iterator[str]:
+        """Those that the model was trained and measured on, if it knows them."""
+        return iter(())
+
+    def _is_data(self, path: Path, source: Source) -> bool:
+        """Whether a file is one that the model has read, or is not predictions and could be."""
+        known = map(Path, [*(file.name for file in source.files), *self._data_files()])
+        if any(other.is_file() and path.samefile(other) for other in known):
+            return True
+        try:
+            (file, *_) = self._open(path, labelled=False).files
+        except Error:
+            return False
+        return file.columns[-1] != predictions.PROBABILITY
 
     def _totals(self, counts: np.ndarray) -> np.ndarray:
         """What all processes counted, given what this one did."""

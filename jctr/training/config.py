@@ -12,7 +12,7 @@ class TrainConfig(Settings):
     """How long to train and what to keep. Intervals are in steps."""
 
     batch_size: Annotated[int, Field(gt=0, le=2**24)] | Literal["auto"] = "auto"
-    """`auto` is 1,024, and up to 16,384 for many rows, with the tables' steps to match."""
+    """`auto` is from 32 to 16,384 by the number of rows, with the tables' steps to match."""
     epochs: PositiveInt = 30
     steps: PositiveInt | None = None
     """If given, this replaces `epochs`."""
@@ -20,19 +20,22 @@ class TrainConfig(Settings):
     shuffle: bool = True
     eval_every: PositiveInt | Annotated[float, Field(gt=0, lt=1)] | Literal["auto"] | None = "auto"
     """Steps, or a share of an epoch. None is each epoch, and so is `auto` but for many rows."""
-    monitor: str = "auc"
+    monitor: str = "auto"
     """What chooses the best model: `auc`, `pr_auc`, `logloss`, `normalized_entropy`, `grouped_auc`,
-    or one of the `metrics` given to `fit`."""
+    or one of the `metrics` given to `fit`. `auto` is log loss, or AUC under a loss of one's own."""
     group: str | None = None
     """A column, such as the user. This adds `grouped_auc`, the mean AUC within its values."""
-    patience: PositiveInt | None = 2
-    """How many evaluations without a better score end the run. None never stops early."""
+    patience: PositiveInt | Literal["auto"] | None = "auto"
+    """How many evaluations without a better score end the run. `auto` is 2, or as many as make 128
+    steps. None never stops early."""
+    calibrate: bool = True
+    """Whether each evaluation fits a scale and a shift for the logits, under log loss."""
     checkpoint_every: PositiveInt | None = None
     """None saves at evaluations, as often as is cheap, and every ten minutes."""
     warm_start: Annotated[str | None, BeforeValidator(folder_text)] = None
-    """An earlier run's folder. This run goes on from its last weights, ids and step count."""
+    """An earlier run's folder. This run goes on from its best model, with its settings."""
     score_first: bool = False
-    """Whether a warm start scores the training data before it trains on it."""
+    """Whether a warm start first has the earlier run evaluate the training data."""
     mode: Literal["normal", "validation", "debug"] = "normal"
     """`validation` reads in order on one thread, and reports the average loss of each evaluation.
     `debug` finishes and logs each step in turn, and traces a non-finite value to its layer."""

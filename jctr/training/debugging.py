@@ -47,9 +47,9 @@ def _forward_pass(spec: Spec, state: State, batch: Batch) -> list[dict[str, jax.
             found.append({f"the output of {name}": all_finite(result)})
         return result
 
-    variables, key = {"params": state.params, **state.collections}, step.dropout_key(state)
+    variables, key = forward.variables_of(state, state.params), step.dropout_key(state)
     with nn.intercept_methods(watch):
-        logits, _ = forward.forward(spec, variables, rows, batch, key=key)
+        logits = forward.forward(spec, variables, rows, batch, key=key).logits
     return [*found, {"the loss": all_finite(spec.loss(logits, batch.labels))}]
 
 

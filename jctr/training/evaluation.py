@@ -11,6 +11,7 @@ import jax
 import numpy as np
 
 from jctr._util.console import is_primary
+from jctr._util.programs import jit_with
 from jctr.data.batch import Batch, stacked
 from jctr.data.io.cells import Keys
 from jctr.data.loader.dataset import Dataset
@@ -33,6 +34,8 @@ class Evaluator:
     own: Mapping[str, Metric] = dataclasses.field(default_factory=dict)
     groups: Mapping[str, Keys] = dataclasses.field(default_factory=dict)
     """For the splits that get a grouped AUC, each row's group."""
+    calibrates: bool = False
+    """Whether the loop fits the model's calibration before it validates."""
 
     def __call__(self, spec: Spec, state: State, split: str) -> dict[str, Any]:
         """The metrics of a split, its number of rows, and by column how many ids were unseen."""
@@ -73,7 +76,7 @@ def score(
     with contextlib.closing(batches):
         chosen = itertools.islice(batches, len(numbers))
         results = feed.fetch_behind(
-            (*scorer(together)(program, state, batch, starts), unseen) for batch, unseen in chosen
+            (*scorer(program, together)(state, batch, starts), unseen) for batch, unseen in chosen
         )
         for number, (*arrays, hits, unseen) in zip(numbers, results, strict=True):
             first = number * data.batch_size
@@ -91,8 +94,8 @@ def batches_together(spec: Spec, data: Dataset, split: str) -> int:
     return together if plain and data.steps(split) >= together else 1
 
 
-@functools.cache
-def scorer(together: int) -> Any:
+@functools.lru_cache(maxsize=16)
+def scorer(program: Spec, together: int, /) -> Any:
     """The program for so many batches end to end, which needs only one's memory."""
 
     def score(spec: Spec, state: State, batch: Batch) -> tuple[jax.Array, ...]:
@@ -103,7 +106,7 @@ def scorer(together: int) -> Any:
         )
         return *(array.reshape(-1, *array.shape[2:]) for array in by_row), hits.sum(axis=0)
 
-    return jax.jit(generic.taking_starts(score), static_argnums=0)
+    return jit_with(generic.taking_starts(score), program)
 
 
 def _score(spec: Spec, state: State, batch: Batch) -> tuple[jax.Array, ...]:

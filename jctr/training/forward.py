@@ -3,10 +3,12 @@
 The step, scoring, debugging and every export call `forward`, so they can't disagree.
 """
 
-from typing import Any
+import functools
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+from flax.traverse_util import flatten_dict, unflatten_dict
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from jctr.data.batch import Batch
@@ -17,10 +19,24 @@ from jctr.models import fusion
 from jctr.models.features import INTERACTION, Features, Vectors
 from jctr.models.fusion import Kernels
 from jctr.precision import rewrite
-from jctr.training.state import Spec
+from jctr.training.state import Spec, State
 
 Variables = dict[str, Any]
-"""A Linen model's collections by name, `params` among them."""
+"""A Linen model's collections by name, `params` among them, and the state's calibration."""
+
+LOSSES = "losses"
+_CALIBRATION = "jctr_calibration"
+
+
+class Outputs(NamedTuple):
+    logits: Float[Array, "batch *labels"]
+    collections: Variables
+    """Those other than `params`, with nothing that was sown."""
+    sown_loss: Float[Array, ""] | float
+
+
+def variables_of(state: State, params: Any) -> Variables:
+    return {"params": params, **state.collections, _CALIBRATION: state.calibration}
 
 
 def forward(
@@ -31,9 +47,10 @@ def forward(
     *,
     key: PRNGKeyArray | None = None,
     kernels: Kernels | None = None,
-) -> tuple[Float[Array, "batch *labels"], Variables]:
-    """The model's logits, and its collections other than `params`. With a `key`, it trains."""
+) -> Outputs:
+    """Runs the model. With a `key`, it trains."""
     train, inputs = key is not None, features(spec, batch, rows, kernels)
+    calibration = (variables := dict(variables)).pop(_CALIBRATION, None)
     collections = {name: own for name, own in variables.items() if name != "params"}
 
     def run() -> Any:
@@ -43,7 +60,7 @@ def forward(
                 inputs,
                 train=train,
                 rngs={"dropout": key} if key is not None else {},
-                mutable=list(collections) if train else [],
+                mutable=[*collections, LOSSES] if train else [],
             )
 
     logits, changed = rewrite.with_policy(spec.precision, spec.capability, run)
@@ -53,7 +70,28 @@ def forward(
             f"{type(spec.model).__name__} returned {jax.tree.map(jnp.shape, logits)} for a batch "
             f"of {shape[0]}. A model returns one logit a row, as [batch] or [batch, 1]."
         )
-    return logits.reshape(shape).astype(jnp.float32), collections | dict(changed)
+    logits = logits.reshape(shape).astype(jnp.float32)
+    if calibration is not None:
+        logits += calibration.base
+        logits = logits if train else calibration.scale * logits + calibration.shift
+    sown = sum(jnp.mean(loss, dtype=jnp.float32) for loss in jax.tree.leaves(changed.get(LOSSES)))
+    new = flatten_dict(changed)
+    kept = {path: new.get(path, old) for path, old in flatten_dict(collections).items()}
+    return Outputs(logits, unflatten_dict(kept), sown)
+
+
+def first_variables(spec: Spec, key: PRNGKeyArray) -> Variables:
+    """The model's variables, less what it sows, which are tuples that grow at each call."""
+    inputs = blank_features(spec)
+    found = dict(spec.network.init(key, inputs, train=False))
+    found.pop(LOSSES, None)
+    flat = flatten_dict(found)
+    if tuples := [path for path, value in flat.items() if isinstance(value, tuple)]:
+        again = functools.partial(spec.network.apply, train=False, mutable=True)
+        later = flatten_dict(jax.eval_shape(again, found, inputs)[1])
+        sown = {path for path in tuples if len(later[path]) > len(flat[path])}
+        found = unflatten_dict({path: flat[path] for path in flat if path not in sown})
+    return found
 
 
 def scored(spec: Spec, logits: Array) -> Float[Array, " batch"]:

@@ -1,6 +1,7 @@
 """Runs the steps between two pauses of the loop, and checks what each reports."""
 
 import dataclasses
+import functools
 import math
 import time
 from collections.abc import Iterator, Sequence
@@ -10,6 +11,7 @@ import jax
 import numpy as np
 
 from jctr._util.console import note
+from jctr._util.programs import jit_with
 from jctr.data.batch import Batch
 from jctr.embedding.dynamic.admission import Turnover
 from jctr.errors import Error
@@ -22,8 +24,6 @@ from jctr.training.state import Info, Spec, State
 _CLOCK_STEPS = 500
 """The loop pauses at the end of the group that brings this many steps, so that callbacks can read
 the clock. That drains the devices, and processes must agree on the answer."""
-
-_all_finite = jax.jit(all_finite)
 
 
 class Halt(Error):
@@ -116,8 +116,14 @@ def run(
 
 def check_finite(state: State, step: int) -> None:
     """A step's loss predates its update, so a finite loss doesn't vouch for the weights."""
-    if not _all_finite((state.params, state.collections, state.tables)):
+    arrays = jax.tree.leaves((state.params, state.collections, state.tables))
+    if not _finite_check(tuple(array.shape for array in arrays))(arrays):
         raise _diverged(f"The weights are not finite after step {step:,}", False)
+
+
+@functools.lru_cache(maxsize=4)
+def _finite_check(_shapes: object) -> Any:
+    return jit_with(all_finite)
 
 
 def _debug_step(spec: Spec, state: State, batch: Batch, step: int) -> tuple[State, Info]:

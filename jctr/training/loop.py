@@ -6,7 +6,7 @@ from fractions import Fraction
 from typing import Any
 
 from jctr.data.loader.dataset import Dataset
-from jctr.training import growth, interval
+from jctr.training import calibration, growth, interval
 from jctr.training.callbacks.base import LoopCallback, Position
 from jctr.training.config import TrainConfig
 from jctr.training.devices import dispatch
@@ -24,7 +24,7 @@ def train(
 ) -> Position:
     """Trains an unfinished run until its last step, or until a callback ends it. This donates."""
     last, running = last_step(config, data, at.progress), RunningMetrics()
-    eval_every, debug = _eval_steps(config, data), config.mode == "debug"
+    eval_every, debug = eval_steps(config, data.steps("train")), config.mode == "debug"
     with contextlib.ExitStack() as stack:
         for callback in callbacks:
             stack.enter_context(callback.following(at, data))
@@ -51,10 +51,10 @@ def last_step(config: TrainConfig, data: Dataset, progress: Progress) -> int:
     return progress.start + (config.steps or config.epochs * data.steps("train"))
 
 
-def _eval_steps(config: TrainConfig, data: Dataset) -> int | Fraction:
+def eval_steps(config: TrainConfig, epoch_steps: int) -> int | Fraction:
     if isinstance(every := config.eval_every, float):
-        return max(Fraction(every).limit_denominator() * data.steps("train"), Fraction(1))
-    return every if isinstance(every, int) else data.steps("train")
+        return max(Fraction(every).limit_denominator() * epoch_steps, Fraction(1))
+    return every if isinstance(every, int) else epoch_steps
 
 
 def _pauses(at: Position, callbacks: Sequence[LoopCallback]) -> list[int]:
@@ -69,6 +69,6 @@ def _evaluated(at: Position, running: RunningMetrics, evaluate: Evaluator) -> Po
     progress, data = at.progress, evaluate.data
     interval.check_finite(at.state, progress.step)
     record: dict[str, Any] = {"step": progress.step, "epoch": progress.done / data.steps("train")}
-    valid = {"valid": evaluate(at.spec, at.state, "valid")} if "valid" in data.splits else {}
-    record = record | running.record(at.spec, data.batch_size) | valid
-    return at.with_progress(history=(*progress.history, record))
+    state, valid = calibration.validated(at.spec, at.state, evaluate)
+    record |= running.record(at.spec, data.batch_size) | ({"valid": valid} if valid else {})
+    return at._replace(state=state).with_progress(history=(*progress.history, record))

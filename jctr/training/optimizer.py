@@ -12,7 +12,7 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat
 
 from jctr._util.settings import Settings
 from jctr.embedding.optimizers import Convention, one_minus_power
-from jctr.errors import suggest
+from jctr.errors import Error, suggest
 from jctr.training.schedule import Schedule
 
 
@@ -66,7 +66,56 @@ def build(config: OptimizerConfig, given: optax.GradientTransformation | None = 
     shrink = optax.identity()
     if decay:
         shrink = optax.add_decayed_weights(-config.learning_rate * decay, mask=_matrices)
-    return optax.chain(clip, given, shrink)
+    return optax.chain(clip, _with_plain_keys(given), shrink)
+
+
+def check(config: OptimizerConfig, given: optax.GradientTransformation | None, params: Any) -> None:
+    """Refuses an optimizer that needs more than a batch's gradient and its loss."""
+    name = "the optimizer that you passed" if given else f"the optimizer {config.name}"
+    try:
+        state = jax.eval_shape((built := build(config, given)).init, params)
+        if _part(state, optax.contrib.DifferentiallyPrivateAggregateState):
+            raise TypeError("it needs the gradient of each row")
+        jax.eval_shape(functools.partial(built.update, value=0.0), params, state, params)
+    except (TypeError, ValueError) as error:
+        raise Error(
+            f"jctr can't use {name}: {str(error).rstrip('.')}. An optimizer is given the weights, "
+            "a batch's gradient and its loss, and no more. Mend its options, or choose another."
+        ) from None
+    if _part(state, optax.contrib.ScheduleFreeState) and not config.average:
+        raise Error(f"With {name}, it is an average that scores. Leave out optimizer.average=0.")
+
+
+def own_average(state: Any, params: Any) -> Any:
+    """The weights to score with, if the optimizer keeps them itself, or else None."""
+    found = _part(state, optax.contrib.ScheduleFreeState)
+    return found and optax.contrib.schedule_free_eval_params(found, params)
+
+
+def _part(state: Any, kind: type) -> Any:
+    parts = jax.tree.leaves(state, is_leaf=lambda part: isinstance(part, kind))
+    return next((part for part in parts if isinstance(part, kind)), None)
+
+
+def _with_plain_keys(inner: optax.GradientTransformation) -> Any:
+    """Holds any random keys of a state as their bits, which a checkpoint can store."""
+    inner = optax.with_extra_args_support(inner)
+
+    def is_key(array: Any) -> bool:
+        return hasattr(array, "dtype") and jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key)
+
+    def plain(state: Any) -> Any:
+        return jax.tree.map(lambda a: jax.random.key_data(a) if is_key(a) else a, state)
+
+    def update(gradient: Any, state: Any, params: Any = None, **extra: Any) -> Any:
+        like = jax.eval_shape(inner.init, params)
+        state = jax.tree.map(
+            lambda a, b: jax.random.wrap_key_data(a) if is_key(b) else a, state, like
+        )
+        changes, state = inner.update(gradient, state, params, **extra)
+        return changes, plain(state)
+
+    return optax.GradientTransformationExtraArgs(lambda params: plain(inner.init(params)), update)
 
 
 def _uncorrected_adam(b2: float = 0.999, eps: float = 1e-8, **options: Any) -> Any:

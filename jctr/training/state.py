@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import flax.linen as nn
 import optax
@@ -21,6 +21,25 @@ from jctr.training.optimizer import OptimizerConfig
 
 Loss = Callable[[Float[Array, " batch"], Float[Array, " batch"]], Float[Array, " batch"]]
 """From logits and labels to each row's loss."""
+
+
+class Prior(NamedTuple):
+    """What is known of the training data before the first step."""
+
+    base_logit: float = 0.0
+    """That of its click rate."""
+    batch_weight: float = 1.0
+    """The weight of an average full batch."""
+
+
+class Calibration(NamedTuple):
+    """Training fits z = `base` + the model's output. A row scores `scale` z + `shift`."""
+
+    base: Float[Array, ""]
+    scale: Float[Array, ""]
+    shift: Float[Array, ""]
+    earlier_scale: Float[Array, ""]
+    """That of the model which a warm start began from, or else 0."""
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -44,6 +63,8 @@ class Spec:
     """From the dense weights to a term of the loss."""
     logit_offset: float = 0.0
     """What scoring adds to the model's logits, to undo negative sampling."""
+    prior: Prior | None = None
+    """None leaves the model's output as it is, and divides each batch's loss by its own weight."""
     algorithm_search: bool = False
     """Whether tracing a training step times the ways to run its fused layers."""
 
@@ -86,6 +107,9 @@ class State:
     """None unless the compute type is float16."""
     ids: Ids | None = None
     """The keys of dynamic tables, if there are any."""
+    calibration: Calibration | None = None
+    batch_weight: Float[Array, ""] | None = None
+    """What divides every batch's loss, so that a row counts the same whatever its neighbours."""
 
 
 @struct.dataclass

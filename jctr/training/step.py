@@ -20,8 +20,8 @@ from jctr.models.fusion import Kernels
 from jctr.precision import rewrite, scaling
 from jctr.routing.mesh import replicated, sharded
 from jctr.training import loss_scaling, optimizer, schedule
-from jctr.training.forward import Variables, blank_features, forward, scored
-from jctr.training.state import Info, Spec, State
+from jctr.training.forward import Variables, first_variables, forward, scored, variables_of
+from jctr.training.state import Calibration, Info, Prior, Spec, State
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -32,28 +32,30 @@ def train_step(spec: Spec, state: State, batch: Batch) -> tuple[State, Info]:
     >>> int(state.step), info.loss.shape
     (1, ())
     """
-    return _step(spec, state, batch, None)
+    return one_step(spec, state, batch)
 
 
 def each_step(spec: Spec, state: State, batches: Batch) -> tuple[State, Info]:
     """`train_step` for each of some stacked batches, whose ids are all sorted first."""
     inputs = batches, ahead(spec.layout, batches)
-    return jax.lax.scan(lambda state, own: _step(spec, state, *own), state, inputs)
+    return jax.lax.scan(lambda state, own: one_step(spec, state, *own), state, inputs)
 
 
 @rewrite.exact()
-def _step(spec: Spec, state: State, batch: Batch, known: Ahead) -> tuple[State, Info]:
+def one_step(spec: Spec, state: State, batch: Batch, known: Ahead = None) -> tuple[State, Info]:
     batch = jax.lax.with_sharding_constraint(batch, sharded(spec.layout.mesh))
     step = state.step + 1
     scale = state.rate_scale * schedule.factor(spec.optimizer.schedule, step)
 
     def objective(params: Any, rows: Rows) -> tuple[Array, tuple[Array, dict[str, Any]]]:
-        variables, key = {"params": params, **state.collections}, dropout_key(state)
+        variables, key = variables_of(state, params), dropout_key(state)
         kernels = _kernels(spec, held, trace)
-        logits, collections = forward(spec, variables, rows, batch, key=key, kernels=kernels)
-        loss = _weighted_mean(spec.loss(logits, batch.labels), batch.weights)
-        loss = loss + spec.penalty(params) if spec.penalty else loss
-        return loss_scaling.scaled(state, loss), (loss, collections)
+        logits, collections, added = forward(spec, variables, rows, batch, key=key, kernels=kernels)
+        added += spec.penalty(params) if spec.penalty else 0
+        total, weight = _weighted_sum(spec.loss(logits, batch.labels), batch.weights)
+        usual = weight if state.batch_weight is None else state.batch_weight
+        scaled = loss_scaling.scaled(state, total / usual + added)
+        return scaled, (total / weight + added, collections)
 
     ids, held, batch, turnover = admission.admit(spec.layout, state.ids, state.tables, batch, step)
     rows, trace = lookup(spec.layout, held, batch, known)
@@ -74,13 +76,16 @@ def _step(spec: Spec, state: State, batch: Batch, known: Ahead) -> tuple[State, 
     new = State(
         step=step,
         params=params,
-        average=_update_average(spec, state.average, params, step),
+        average=optimizer.own_average(optimizer_state, params)
+        or _update_average(spec, state.average, params, step),
         collections=collections,
         optimizer=optimizer_state,
         tables=sweep(spec.layout, new_tables, step=step, rate_scale=scale, skipped=skipped),
         key=state.key,
         rate_scale=state.rate_scale,
         ids=ids,
+        calibration=state.calibration,
+        batch_weight=state.batch_weight,
     )
     info = Info(loss, spec.optimizer.learning_rate * scale, trace.extra_rounds, skipped, turnover)
     return _placed(spec, loss_scaling.revert_if_skipped(spec, state, new, skipped)), info
@@ -102,11 +107,11 @@ def infer(spec: Spec, state: State, batch: Batch) -> tuple[Array, Int32[Array, "
     batch, hits = admission.locate(spec.layout, state.ids, batch)
     rows, trace = lookup(spec.layout, state.tables, batch)
     kernels = _kernels(spec, state.tables, trace)
-    return forward(spec, scoring_variables(state), rows, batch, kernels=kernels)[0], hits
+    return forward(spec, scoring_variables(state), rows, batch, kernels=kernels).logits, hits
 
 
 def scoring_variables(state: State) -> Variables:
-    return {"params": state.params if state.average is None else state.average, **state.collections}
+    return variables_of(state, state.params if state.average is None else state.average)
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -116,14 +121,15 @@ def init(spec: Spec, key: PRNGKeyArray) -> State:
     >>> int(jctr.init(spec, jax.random.key(0)).step)
     0
     """
-    return init_from(spec, key, tables.facts_of(spec.layout))
+    return init_from(spec, key, tables.facts_of(spec.layout), spec.prior)
 
 
-@functools.partial(jax.jit, static_argnums=0)
-def init_from(spec: Spec, key: PRNGKeyArray, facts: tables.Facts) -> State:
+def init_from(spec: Spec, key: PRNGKeyArray, facts: tables.Facts, prior: Prior | None) -> State:
     model_key, tables_key, noise_key = jax.random.split(key, 3)
-    collections = dict(spec.network.init(model_key, blank_features(spec), train=False))
+    collections = first_variables(spec, model_key)
     params = collections.pop("params", {})
+    if spec.transformation or spec.optimizer.name not in ("adam", "sgd"):  # tracing takes time
+        optimizer.check(spec.optimizer, spec.transformation, params)
     state = State(
         step=jnp.int32(0),
         params=params,
@@ -135,6 +141,8 @@ def init_from(spec: Spec, key: PRNGKeyArray, facts: tables.Facts) -> State:
         rate_scale=jnp.float32(1),
         loss_scale=scaling.init(spec.loss_scale) if spec.layout.dtype == "float16" else None,
         ids=admission.init(spec.layout, tables_key),
+        calibration=prior and Calibration._make(map(jnp.float32, (prior.base_logit, 1, 0, 0))),
+        batch_weight=prior and jnp.float32(prior.batch_weight),
     )
     return _placed(spec, state)
 
@@ -156,13 +164,14 @@ def _kernels(spec: Spec, tables: Tables, trace: Trace) -> Kernels:
     return Kernels(layout.mesh, capability, origin)
 
 
-def _weighted_mean(losses: Array, weights: Array) -> Float[Array, ""]:
+def _weighted_sum(losses: Array, weights: Array) -> tuple[Array, Array]:
+    """With the sum of the weights, or 1 if that is 0."""
     if jnp.shape(losses) != weights.shape:
         raise Error(
             f"The loss has shape {jnp.shape(losses)}. Return one loss a row, not their mean."
         )
     total = weights.sum()
-    return jnp.where(weights > 0, losses * weights, 0).sum() / jnp.where(total > 0, total, 1)
+    return jnp.where(weights > 0, losses * weights, 0).sum(), jnp.where(total > 0, total, 1)
 
 
 def _update_dense(spec: Spec, state: State, d_params: Any, loss: Array, scale: Array) -> Any:

@@ -4,7 +4,7 @@ import threading
 
 import pytest
 
-from jctr._util.threads import run_ahead
+from jctr._util.threads import in_any_order, run_ahead
 
 
 def test_results_keep_their_order_when_tasks_finish_out_of_it():
@@ -36,3 +36,12 @@ def test_a_failure_to_draw_a_task_surfaces_after_earlier_results():
     assert [next(results), next(results)] == [2, 3]
     with pytest.raises(ZeroDivisionError):
         next(results)
+
+
+def test_items_are_taken_in_any_order_and_an_error_spares_those_before_it():
+    take = in_any_order((6 // n for n in (1, 2, 3, 0, 6)), [0, 2, 3, 4])
+    assert take(2) == 2
+    for place in 4, 3:
+        with pytest.raises(ZeroDivisionError):
+            take(place)
+    assert take(0) == 6

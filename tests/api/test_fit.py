@@ -19,7 +19,7 @@ FAST = {"optimizer": {"learning_rate": 0.03}, "embedding": {"optimizer": {"learn
 
 @pytest.fixture(scope="module")
 def run():
-    config = helpers.config(train={"epochs": 40}, **FAST)
+    config = helpers.config(train={"epochs": 40, "monitor": "auc", "patience": 2}, **FAST)
     return jctr.fit(config, train=helpers.clicks(), valid=VALID, test=helpers.clicks(70, seed=2))
 
 
@@ -56,10 +56,24 @@ def test_unseen_ids_get_the_rare_row_are_counted_and_change_nothing(run):
 
 
 def test_one_class_leaves_auc_undefined_and_training_goes_on():
-    rows = helpers.clicks() | {"click": np.zeros(200, int)}
-    metrics = jctr.fit(helpers.config(**FAST), train=rows, valid=rows).metrics["valid"]
-    assert metrics["auc"] is None
-    assert 0 < metrics["logloss"] < 0.5
+    rows, settings = VALID | {"click": np.zeros(101, int)}, helpers.config(train={"monitor": "auc"})
+    run = jctr.fit(settings, train=helpers.clicks(), valid=rows)
+    assert run.metrics["valid"]["auc"] is None
+    assert run.metrics["valid"]["logloss"] == min(r["valid"]["logloss"] for r in run.history)
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"click": np.zeros(200, int)}, "no training row that has a weight is a click"),
+        ({"w": helpers.clicks()["click"]}, "every training row that has a weight is a click"),
+        ({"w": np.zeros(200)}, "'w' gives no training row any weight"),
+    ],
+)
+def test_rows_with_nothing_to_learn_are_refused(changes, message):
+    rows = helpers.clicks() | {"w": np.ones(200)} | changes
+    with pytest.raises(jctr.Error, match=message):
+        jctr.fit(helpers.config(features={"weight": "w"}), train=rows)
 
 
 def test_a_plateau_lowers_the_learning_rate():
@@ -73,7 +87,7 @@ def test_a_plateau_lowers_the_learning_rate():
 
 def test_a_loop_of_ones_own_gives_the_model_of_fit(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    config, rows = helpers.config(**FAST), helpers.clicks()
+    config, rows = helpers.config(train={"calibrate": False}, **FAST), helpers.clicks()
     spec, data = jctr.prepare(config, train=rows)
     state, _ = helpers.trained(spec, [b for n in (0, 1) for b in data.batches("train", epoch=n)])
     own = jctr.Run.from_state(spec, data, state).predict(VALID)

@@ -107,7 +107,7 @@ def test_programs_compiled_ahead_are_those_that_the_run_calls(large, monkeypatch
         precompile.programs(*jctr.prepare(settings, train=ROWS), steps=50)
     with compilations() as later:
         jctr.fit(settings, train=ROWS)
-    main = {f"jit({name})" for name in ("init_from", "train_step", "each_step", "score")}
+    main = {f"jit({name})" for name in ("init_from", "one_step", "each_step", "score")}
     assert (main - set(ahead), main & set(later)) == (set(), set())
 
 
@@ -120,19 +120,25 @@ def test_a_large_state_is_saved_seldom_but_its_best_is_never_lost(monkeypatch, t
         checkpoints, "save", lambda *a: saved.append(a[1].progress.step) or save(*a)
     )
     values = iter([1, 3, 2, 2] if ends == "by itself" else [1, 3, 2])
-    settings = helpers.config(train={"monitor": "mine", "epochs": 9}, output=tmp_path)
+    settings = helpers.config(
+        train={"monitor": "mine", "epochs": 9, "patience": 2, "calibrate": False}, output=tmp_path
+    )
     options = {"train": helpers.clicks(), "valid": ROWS}
     with contextlib.suppress(StopIteration):
         jctr.fit(settings, **options, metrics={"mine": lambda *_: next(values)})
     assert saved == ([10, 20] if ends == "by itself" else [10])
-    want = jctr.fit(helpers.config(), train=helpers.clicks()).predict(ROWS)
+    want = jctr.fit(helpers.config(train={"calibrate": False}), train=helpers.clicks()).predict(
+        ROWS
+    )
     assert (jctr.load(tmp_path, overrides={"mesh.local": 1}).predict(ROWS) == want).all()
 
 
 @pytest.mark.parametrize(
     ("rows", "valid", "want"),
     [
-        (10, 1, (1024, None, 1)),
+        (10, 1, (32, None, 1024)),
+        (20_000, 1, (512, None, 4)),
+        (40_000, 1, (1024, None, 1)),
         (5_000_000, 500_000, (1024, 0.25, 1)),
         (20_000_000, 1000, (4096, None, 1 / 16)),
         (10**10, 10**6, (16_384, 0.25, 1 / 256)),

@@ -181,8 +181,8 @@ def test_damaged_metrics_are_named_and_the_model_opens_without_them(copy):
 
 
 def test_a_newer_format_is_refused_by_name(copy):
-    rewrite(copy, format_version=2)
-    with pytest.raises(jctr.Error, match=r"format version 2.*Upgrade jctr"):
+    rewrite(copy, format_version=3)
+    with pytest.raises(jctr.Error, match=r"format version 3.*Upgrade jctr"):
         jctr.load(copy)
 
 

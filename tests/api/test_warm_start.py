@@ -3,6 +3,7 @@
 import gzip
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import jctr
@@ -31,13 +32,13 @@ def monday(tmp_path_factory):
     return jctr.fit(config(tmp_path_factory.mktemp("monday")), train=helpers.clicks(192))
 
 
-def test_it_goes_on_from_the_last_step_and_leaves_untouched_rows(monday, tmp_path):
-    settings = config(tmp_path, monday.folder, train={"score_first": True})
+def test_it_goes_on_from_the_earlier_step_and_leaves_untouched_rows(monday, tmp_path):
+    settings = config(tmp_path, monday.folder)
     run = jctr.fit(settings, train=TUESDAY)
     assert [record["step"] for record in run.history] == [8]
     old, new = helpers.saved(monday.folder, 4), helpers.saved(tmp_path, 8)
     assert run._encoding.schema.numbers == monday._encoding.schema.numbers
-    assert new["optimizer", "1", "0", "count"] == 8 and run.metrics["before"]["rows"] == 192
+    assert new["optimizer", "1", "0", "count"] == 8
     users = set(helpers.clicks(192)["user"]) | set(TUESDAY["user"])
     for name, place, reserved in [
         ("user", ("vocabularies", "user"), 0),
@@ -82,7 +83,7 @@ def test_what_no_longer_fits_is_reported_and_the_rest_is_kept(monday, capsys):
     )
     report = capsys.readouterr().err.partition("start afresh: ")[2]
     assert report.count(";") == 2 and "table 'item'; table 'tags'" in report and "kernel" in report
-    changed = [p for p in old if p[0] == "params" and not np.array_equal(old[p], got[p])]
+    changed = [p for p in old if p[0] == "average" and not np.array_equal(old[p], got[p])]
     assert len(changed) == 1
     rows = old["tables", "first_order", "numbered", "weights"][:-1]
     np.testing.assert_array_equal(
@@ -100,7 +101,8 @@ def test_a_column_that_replaces_another_leaves_the_rest_on_their_own_weights(mon
     spec, _ = jctr.prepare(settings, train=TUESDAY)
     assert spec.fields == ("tags", *monday.spec.fields[1:])
     got = first_state(settings)
-    assert all(np.array_equal(got[path], old[path]) for path in old if path[0] == "params")
+    shipped = [path for path in old if path[0] == "average"]
+    assert all(np.array_equal(got["params", *path[1:]], old[path]) for path in shipped)
     assert "'tags' takes the place of 'user'" in capsys.readouterr().err
 
 
@@ -122,9 +124,68 @@ def test_yesterdays_model_is_scored_under_its_own_sampling(monday):
         False, monday.folder, data={"negative_sampling": 0.5}, train={"score_first": True}
     )
     rows = helpers.clicks(192)
-    before, weights = jctr.fit(settings, train=rows).metrics["before"], 2 - rows["click"]
+    metrics, weights = jctr.fit(settings, train=rows).metrics, 2 - rows["click"]
+    assert metrics["before"] == monday.evaluate(rows)
     want = weights @ monday.predict(rows) / rows["click"].sum()
-    assert before["calibration"] == pytest.approx(want, rel=1e-5)
+    assert metrics["before_unsampled"]["calibration"] == pytest.approx(want, rel=1e-5)
+
+
+def test_rows_that_yesterdays_model_refuses_cost_only_its_score(monday, capsys):
+    run = jctr.fit(config(False, monday.folder, train={"score_first": True}), train=TUESDAY)
+    assert "before" not in run.metrics and "can't score the new data" in capsys.readouterr().err
+
+
+def test_it_begins_as_the_model_that_was_shipped(tmp_path):
+    settings = helpers.config(
+        train={"epochs": 12, "patience": 2, "calibrate": False},
+        embedding={"optimizer": {"learning_rate": 0.5}},
+        output=tmp_path,
+    )
+    old = jctr.fit(settings, train=helpers.clicks(), valid=helpers.clicks(101, seed=1))
+    assert int(old.state.step) < old.history[-1]["step"]
+    later = {"train": {"warm_start": tmp_path}, "mesh": {"local": 1}}
+    spec, data = jctr.prepare(later, train=TUESDAY)
+    spec, state = fit.first_state(spec, data)
+    got = jctr.Run.from_state(spec, data, state).predict(TUESDAY)
+    assert old.evaluate(TUESDAY)["unseen"]["user"] > 20
+    np.testing.assert_allclose(got, old.predict(TUESDAY), atol=1e-6)
+
+
+def test_a_loss_of_ones_own_is_not_forgotten(tmp_path):
+    jctr.fit(helpers.config(output=tmp_path), train=TUESDAY, loss=lambda z, y: (z - y) ** 2)
+    with pytest.raises(jctr.Error, match="trained with a loss of your own"):
+        jctr.fit({"train": {"warm_start": tmp_path}}, train=TUESDAY)
+
+
+def drifting_day(day, rows):
+    """Each day, 60 of the 400 ads are new. Clicked rows weigh more."""
+    world, rng = np.random.default_rng(0), np.random.default_rng(day + 1)
+    user, ad = rng.zipf(1.3, rows) % 5000, 60 * day + rng.integers(0, 400, rows)
+    logits = 0.6 * world.normal(size=5000)[user] + 0.6 * world.normal(size=2000)[ad] - 2.5
+    click = rng.random(rows) < 1 / (1 + np.exp(-logits))
+    return pd.DataFrame({"user_id": user, "ad_id": ad, "click": click, "count": 1.0 + click})
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("days", helpers.sampled(3, 10, usual=[3]))
+def test_days_that_name_only_their_data_stay_calibrated_and_learn_new_ids(tmp_path, days):
+    settings = {
+        "features": {"label": "click", "weight": "count"},
+        "data": {"negative_sampling": 0.25},
+        "embedding": {"rows": 700},
+    }
+    run = None
+    for day in range(days):
+        log = drifting_day(day, 60_000)
+        log = log[log.click | (np.random.default_rng(day).random(len(log)) < 0.25)]
+        place = {"output": tmp_path / str(day), "mesh.local": 1}
+        earlier, run = run, jctr.fit(settings, train=log, overrides=place)
+        fresh = run.evaluate(drifting_day(day, 200_000)[60_000:])
+        print("day", day, fresh)
+        assert fresh["calibration"] == pytest.approx(1, abs=0.05)
+        assert "ad_id" not in fresh["unseen"]
+        assert earlier is None or run.metrics["before"] == earlier.evaluate(log)
+        settings = {"train": {"warm_start": run.folder, "score_first": True}}
 
 
 def test_a_mistaken_folder_is_named(monday, tmp_path):

@@ -170,3 +170,17 @@ def test_several_labels_a_shared_input_and_raw_slots_of_stated_sizes(huge_ctr):
     }
     assert huge_ctr(tree, "output=loaded", changes=files)[0] == 0
     np.testing.assert_array_equal(*(jctr.load(run).predict("val.txt") for run in ("run", "loaded")))
+
+
+def test_validation_mode_sums_up_each_interval_and_a_hash_embedding_takes_any_key(huge_ctr):
+    write_data()
+    sizes = {"layers.deep.sparse_embedding_hparam.slot_size_array": [9, 9, 9]}
+    changes = SOLVER | sizes | {"solver.eval_interval": 5, "solver.display": 1}
+    status, out, _ = huge_ctr(small(), "train.mode=validation", "output=false", changes=changes)
+    assert status == 0
+    losses = [float(loss) for loss in re.findall(r"s Loss: (\S+)", out)]
+    printed = [float(value) for value in re.findall(r"Evaluation, \w+: (\S+)", out)]
+    first, second = (line.split() for line in out.splitlines() if line[0].isdigit())
+    assert first[0] == "0"
+    want = [5, np.mean(losses[5:10]), *printed[2:]]
+    np.testing.assert_allclose(np.array(second, float), want, atol=1e-5)

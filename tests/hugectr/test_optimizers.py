@@ -53,7 +53,7 @@ def linear_model(kind, update):
     data["sparse"], data["dense"]["dense_dim"] = [data["sparse"][0] | {"type": "LocalizedSlot"}], 0
     tree["layers"] = [
         data,
-        layer("LocalizedSlotSparseEmbeddingHash", "a", "rows", sparse_embedding_hparam=table),
+        layer("LocalizedSlotSparseEmbeddingOneHot", "a", "rows", sparse_embedding_hparam=table),
         layer("Reshape", "rows", "flat"),
         layer("InnerProduct", "flat", "fc", fc_param={"num_output": 1}),
         layer("BinaryCrossEntropyLoss", ["fc", "label"], "loss", regularizer="L2")

@@ -71,7 +71,7 @@ def test_nodes_metrics_and_a_table_with_its_own_optimizer():
     )
     assert (config.solver.gpus, config.solver.auc_threshold) == (3, 0.8)
     assert config.embeddings[1].optimizer.hparam.momentum_factor == 0.8
-    assert config.capacity(config.embeddings[1]) == 18
+    assert config.capacity(config.embeddings[1]) == 3 * 7
 
 
 def test_a_second_reader_of_an_input_gets_fields_of_its_own():
@@ -174,3 +174,19 @@ def test_the_two_invalid_published_configs_name_their_layer_and_shapes(real_data
     wdl, criteo = problem("v2.2/wdl_fp16_1gpu.json"), problem("v2.2.1/criteo_parquet.json")
     assert wdl.startswith("Add layer 'add1' reads fc4 [2048, 1] and slice11 [1024, 1], but")
     assert "layer 'loss' reads fc4 [13312, 1] and label [512, 1], but" in criteo
+
+
+def test_the_name_that_3_0_gave_multiply_is_read():
+    assert parsed({"layers.unused.type": "WeightMultiply"}) == parsed()
+
+
+@pytest.mark.parametrize(
+    "tree",
+    [
+        {"layers": small()["layers"]},
+        small() | {"layers": [{"type": "Data", "sparse": [{"nnz_per_slot": [1]}]}, {}]},
+        small() | {"layers": [{"sparse_embedding_hparam": {"combiner": "sum"}}, {}]},
+    ],
+)
+def test_a_later_release_is_named(tree):
+    assert "HugeCTR 3.1 or later" in refusal(load, tree)

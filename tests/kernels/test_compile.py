@@ -144,7 +144,7 @@ def test_a_wide_mlp_is_fused_on_hopper_alone(capability, products):
     text = lowered_for_cuda(
         capability,
         model={"name": "dcn", "hidden": [400, 300]},
-        train={"batch_size": 4096},
+        train={"batch_size": 8192},
         precision={"compute": "bfloat16"},
     )
     assert sum("x400xbf16>" in line for line in launches(text)) == products

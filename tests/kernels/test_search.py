@@ -39,8 +39,11 @@ def test_an_answer_is_worked_out_again_if_damaged_or_of_another_version(monkeypa
         return cache.remembered("times", "question", lambda: answer)
 
     assert [asked(1), asked(2)] == [1, 1]
-    next(folder.rglob("*.json")).write_text("[")
+    (file,) = folder.rglob("times/*")
+    file.write_text("[")
     assert [asked(3), asked(4)] == [3, 3]
+    file.write_text(file.read_text()[:-1] + "7")
+    assert asked(6) == 6
     monkeypatch.setattr(cache, "_versions", lambda: "later")
     assert asked(5) == 5
 

@@ -63,7 +63,7 @@ def everything(*, shown=False):
 
 
 def docstring(value):
-    return (inspect.getdoc(value) or "") if callable(value) else ""
+    return inspect.cleandoc(value.__doc__ or "") if callable(value) else ""
 
 
 def _members(cls):

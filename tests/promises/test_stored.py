@@ -32,3 +32,16 @@ def test_a_hash_table_holds_what_it_did():
     assert (table.capacity, table.strategy, int(kv.size(table))) == (128, "customized", 3)
     np.testing.assert_array_equal(kv.find(table, keys)[0], [[1, 2], [3, 4], [5, 6]])
     np.testing.assert_array_equal(np.asarray(kv.find_scores(table, keys)[0]), [7, 8, 2**50])
+
+
+def test_a_run_is_started_from_with_its_own_scores():
+    rows = VERSION_1 / "train.csv"
+    settings = {
+        "train": {"warm_start": VERSION_1 / "run", "score_first": True},
+        "mesh": {"local": 1},
+    }
+    run = jctr.fit(settings, train=rows)
+    assert run.metrics["before"] == jctr.load(
+        VERSION_1 / "run", overrides={"mesh.local": 1}
+    ).evaluate(rows)
+    assert run.history[0]["loss"] == pytest.approx(run.metrics["before"]["logloss"], abs=0.05)

@@ -1,12 +1,15 @@
+import dataclasses
 import errno
 import json
 import shutil
 from pathlib import Path
 
+import jax
 import pytest
 
 import jctr
 from jctr.checkpoint import storage
+from jctr.serving import folder as export_folder
 from tests import helpers
 
 
@@ -23,15 +26,18 @@ def test_it_holds_weights_and_vocabularies_and_nothing_of_training(run, exported
     arrays = storage.read_arrays(exported / "arrays" / "0", lambda _: True)
     stored = sum(array.size for path, array in arrays.items() if path[0] == "weights")
     dense = (4 * 3 + 1) * 8 + 8 + 8 + 1 + 1  # the hidden layer, the logit, the linear term
-    assert stored == dense + sum(table.rows for table in run._encoding.schema.tables) * (4 + 1)
+    calibration = 4
+    assert stored == dense + calibration + sum(
+        table.rows for table in run._encoding.schema.tables
+    ) * (4 + 1)
     assert {path[0] for path in arrays} == {"weights", "vocabularies"}
     for place in run.folder, exported.parent, Path(jctr.__file__).parent:
         assert not [name for name, data in listing(exported).items() if bytes(place) in data]
 
 
 def test_a_newer_version_is_refused_by_name(copy):
-    edit_manifest(copy, format_version=2, something_new=True)
-    with pytest.raises(jctr.Error, match="format version 2, and this jctr reads version 1"):
+    edit_manifest(copy, format_version=3, something_new=True)
+    with pytest.raises(jctr.Error, match="format version 3, and this jctr reads versions 1 to 2"):
         jctr.load(copy)
 
 
@@ -105,3 +111,17 @@ def test_an_export_is_replaced_whole_or_left_as_it_was(run, copy, tmp_path, monk
     assert [path.name for path in tmp_path.iterdir()] == ["model"]
     assert not (copy / "saved_model.pb").exists()
     assert jctr.load(copy).model == "deepfm"
+
+
+def test_a_program_that_this_jax_cannot_parse_is_refused_at_once_with_both_versions(copy):
+    contents = export_folder.read(copy)
+    exported = jax.export.deserialize(bytearray(contents.program))
+    later = exported.mlir_module_serialized.replace(b"dot_general_v2", b"dot_general_v9")
+    assert later != exported.mlir_module_serialized
+    program = dataclasses.replace(exported, mlir_module_serialized=later).serialize()
+    shutil.rmtree(copy)
+    copy.mkdir()
+    export_folder.write(copy, contents._replace(program=bytes(program)))
+    edit_manifest(copy, jax_version="9.9")
+    with pytest.raises(jctr.Error, match=f"with jax 9.9, and jax {jax.__version__} can't"):
+        jctr.load(copy)

@@ -60,7 +60,7 @@ def test_a_late_bad_row_leaves_the_old_file(predictor, tmp_path, monkeypatch):
     [
         ("folder", (), "Name a .csv, .tsv or .parquet file"),
         ("out.bin", (), "Name a .csv, .tsv or .parquet file"),
-        ("in.parquet", (), "also the input"),
+        ("in.parquet", (), "holds input for this model"),
         ("out.csv", "idd", "Did you mean 'id'"),
         ("out.csv", "probability", "its own column"),
         ("out.csv", "id", "column 'id' holds list<.*Write Parquet"),
@@ -72,3 +72,13 @@ def test_an_output_that_cannot_be_is_refused(predictor, tmp_path, output, keep, 
     with pytest.raises(jctr.Error, match=message):
         predictor.write_predictions(tmp_path / "in.parquet", tmp_path / output, keep=keep)
     assert sorted(path.name for path in tmp_path.rglob("*")) == ["folder", "in.parquet"]
+
+
+def test_no_file_of_input_is_replaced_but_earlier_predictions_are(predictor, tmp_path):
+    rows, log = helpers.clicks(2), tmp_path / "log.parquet"
+    pq.write_table(pa.table(rows), log)
+    with pytest.raises(jctr.Error, match="holds input for this model"):
+        predictor.write_predictions(rows, log)
+    assert pq.read_table(log) == pa.table(rows)
+    for _ in range(2):
+        predictor.write_predictions(rows, tmp_path / "out.parquet", keep=list(rows))

@@ -1,5 +1,6 @@
 """Training in float16."""
 
+import dataclasses
 import re
 
 import flax.linen as nn
@@ -90,7 +91,7 @@ def one_id(model, precision, **sections):
     )
     config["embedding"] |= {"init_scale": 0, "optimizer": None}
     spec, data = jctr.prepare(config, train={"click": [1] * 64, "user": [7] * 64}, model=model)
-    return spec, next(data.batches("train"))
+    return dataclasses.replace(spec, prior=None), next(data.batches("train"))
 
 
 @pytest.mark.parametrize(("scale", "share"), [(1, 0), (1024, 1), (None, 1)])

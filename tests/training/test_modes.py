@@ -32,7 +32,9 @@ def test_validation_reads_in_order_and_averages_the_loss_over_all_rows():
     assert data.splits["train"].cores == 1
     labels = np.concatenate([batch.labels for batch in data.batches("train", epoch=3)])
     np.testing.assert_array_equal(labels[:101], rows["click"])
-    run = jctr.fit(settings, train=rows, valid=rows, loss=lambda x, y: (nn.sigmoid(x) - y) ** 2)
+    run = jctr.fit(
+        settings, train=helpers.clicks(), valid=rows, loss=lambda x, y: (nn.sigmoid(x) - y) ** 2
+    )
     want = np.mean((run.predict(rows) - rows["click"]) ** 2)
     assert run.metrics["valid"]["average_loss"] == pytest.approx(want)
 

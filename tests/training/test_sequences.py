@@ -98,7 +98,9 @@ def test_the_first_order_term_is_the_mean_over_the_ids():
     weights = helpers.table(spec, state, "item", role="first_order")[:, 0]
     want = [weights[ids[ids >= 0]].mean() if ids[0] >= 0 else 0 for ids in batch.keys[:, 2:]]
     assert np.abs(want).max() > 0.01
-    np.testing.assert_allclose(jctr.apply(spec, state, batch), want, atol=1e-7)
+    np.testing.assert_allclose(
+        jctr.apply(spec, state, batch), np.add(want, spec.prior.base_logit), atol=1e-7
+    )
 
 
 def histories(rule, rows, seed):

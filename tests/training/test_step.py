@@ -49,7 +49,8 @@ def test_a_weighted_step_over_a_padded_batch_equals_numpy():
     reads = np.zeros((3, len(table)))
     reads[:, :3] = [[1, 0.5, 0.5], [0, 0, 1], [1, 0, 1]]
     labels, weights = np.array(rows["click"]), np.array(rows["w"]) / 4.5
-    chance = 1 / (1 + np.exp(-reads @ table.sum(axis=1)))
+    base = np.log((1 + 0.75) / (3.5 + 0.75))  # each class gains half of an average row
+    chance = 1 / (1 + np.exp(-base - reads @ table.sum(axis=1)))
     loss = -weights @ np.log(np.where(labels, chance, 1 - chance))
     d_logits = weights * (chance - labels)
     np.testing.assert_allclose(info.loss, loss, rtol=1e-6)
@@ -142,6 +143,7 @@ def test_wide_and_deep_gives_crosses_to_its_wide_half_alone():
 
 def test_scoring_uses_the_moving_average():
     spec, batches = prepared(module=Sum(), optimizer={"average": 0.5, "learning_rate": 0.1})
+    spec = dataclasses.replace(spec, prior=spec.prior._replace(base_logit=1.0))  # a bias to undo
     state, average = jctr.init(spec, jax.random.key(0)), 0.0
     for step, batch in enumerate(batches * 4, 1):
         state, _ = jctr.train_step(spec, state, batch)
@@ -175,3 +177,47 @@ def test_a_model_or_loss_of_the_wrong_shape_is_named():
     spec = dataclasses.replace(spec, model=Sum(), loss=lambda *x: optax.l2_loss(*x).mean())
     with pytest.raises(jctr.Error, match="one loss a row"):
         helpers.trained(spec, batches)
+
+
+def test_the_batches_gradients_add_up_to_that_of_the_whole_weighted_loss():
+    rng = np.random.default_rng(0)
+    rows = helpers.clicks(100) | {"w": rng.zipf(1.5, 100).astype(float)}
+    still = {"optimizer": {"name": "sgd", "learning_rate": 0}}
+    sgd = {"name": "sgd", "learning_rate": 1}
+    spec, batches = prepared(rows, Sum(), features={"weight": "w"}, embedding=still, optimizer=sgd)
+    state = jctr.init(spec, jax.random.key(0))
+    moves = [jctr.train_step(spec, state, batch)[0].params["bias"] for batch in batches]
+    chances = [jax.nn.sigmoid(jctr.apply(spec, state, batch)) for batch in batches]
+    whole = sum(np.asarray(p - b.labels) @ b.weights for p, b in zip(chances, batches, strict=True))
+    assert len(batches) == 3
+    assert -float(sum(moves)) * 48 / 100 == pytest.approx(whole / rows["w"].sum(), rel=1e-3)
+
+
+def test_sown_losses_count_and_nothing_sown_is_kept():
+    class Sowing(nn.Module):
+        @nn.compact
+        def __call__(self, features, *, train):
+            weight = self.param("weight", nn.initializers.ones, ())
+            self.variable("state", "pair", lambda: (0.0, 1.0))
+            self.sow("losses", "pull", 3 * weight**2)
+            self.sow("notes", "seen", features.flat)
+            self.sow("state", "seen", features.flat)
+            return 0 * features.flat.sum(axis=1)
+
+    spec, (batch, *_) = prepared(module=Sowing(), optimizer={"name": "sgd", "learning_rate": 0.1})
+    before = jctr.init(spec, jax.random.key(0))
+    after, info = jctr.train_step(spec, before, batch)
+    assert before.collections == after.collections == {"state": {"pair": (0.0, 1.0)}}
+    assert info.loss == pytest.approx(3 + np.log(2), abs=0.02)
+    assert after.params["weight"] == pytest.approx(0.4)
+
+
+@pytest.mark.parametrize("fields", helpers.sampled(40, 300, usual=[40]))
+def test_no_early_step_explodes(fields):
+    rng = np.random.default_rng(1)
+    rows = {f"f{n}_id": rng.zipf(1.4, 6000) % 50 for n in range(fields)}
+    config = {"features": {"label": "click"}, "mesh": {"local": 1}, "train": {"batch_size": 1024}}
+    spec, data = jctr.prepare(config, train=rows | {"click": rng.random(6000) < 0.1})
+    _, infos = helpers.trained(spec, [b for n in range(4) for b in data.batches("train", epoch=n)])
+    entropy = -0.1 * np.log(0.1) - 0.9 * np.log(0.9)
+    assert max(info.loss for info in infos) < 1.3 * entropy

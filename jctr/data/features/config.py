@@ -12,6 +12,7 @@ from jctr.errors import suggest
 MAX_TABLE_ROWS = 2**31 - 2**16
 """Rows are numbered in int32, with room left for the missing and rare rows and for padding."""
 
+USUAL_MIN_COUNT = 5
 MAX_COLUMNS = 10_000
 MAX_LIST_IDS = 1 << 16
 MAX_MAGNITUDE = 2.0**31
@@ -25,8 +26,9 @@ class IdSettings(Settings):
     """How keys become the rows of a table."""
 
     ids: Ids = "vocabulary"
-    min_count: PositiveInt = 5
-    """With `vocabulary` or `dynamic` ids, the sightings that earn an id its own row."""
+    min_count: PositiveInt | Literal["auto"] = "auto"
+    """With `vocabulary` or `dynamic` ids, the sightings that earn an id its own row. `auto` is 5,
+    or down to 2 in a vocabulary most of whose repeated ids would otherwise have none."""
     rows: int | None = Field(default=None, gt=0, le=MAX_TABLE_ROWS)
     """The most ids in a vocabulary or a dynamic table, or the size of a hash or identity table."""
     first_id: NonNegativeInt = 0

@@ -21,6 +21,8 @@ class Encoding:
     schema: Schema
     vocabularies: Mapping[str, np.ndarray] = dataclasses.field(repr=False)
     """By table, the key of each row."""
+    sightings: Mapping[str, np.ndarray] = dataclasses.field(default_factory=dict, repr=False)
+    """By table, for a warm start: keys above their counts, some that have no row among them."""
 
     @functools.cached_property
     def finder(self) -> RowFinder:

@@ -8,11 +8,19 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jctr._util import progress, threads
-from jctr.data.features import vocabulary, vocabulary_counts
+from jctr._util.console import note
+from jctr.data.features import vocabulary_counts
 from jctr.data.features.columns import ids, labels, lists, numeric
-from jctr.data.features.config import MAX_TABLE_ROWS, Categorical, FeaturesConfig, IdSettings
+from jctr.data.features.config import (
+    MAX_TABLE_ROWS,
+    USUAL_MIN_COUNT,
+    Categorical,
+    FeaturesConfig,
+    IdSettings,
+)
 from jctr.data.features.encoding import Encoding
 from jctr.data.features.schema import Field, IdSpace, Number, Schema
+from jctr.data.features.vocabulary_choice import Vocabulary
 from jctr.data.features.vocabulary_counts import Chunk
 from jctr.data.io import cells
 from jctr.data.io.base import find_columns
@@ -23,6 +31,9 @@ from jctr.errors import Error
 
 SAMPLE_ROWS = 1 << 20
 DEFAULT_HASH_ROWS = 100_000
+_ROWS_AN_ID = 4
+_EVERY_ID = IdSettings(min_count=1, rows=64 * DEFAULT_HASH_ROWS)
+"""Counts a hash table's ids, up to as many as it makes room for."""
 
 
 class _Sample(NamedTuple):
@@ -40,7 +51,7 @@ def fit_encoding(
 ) -> Encoding:
     """Fits the encoding of `features`. `rules` has the id settings of each table.
 
-    The numbers of an `earlier` encoding keep their transforms, and its ids their rows.
+    The numbers of an `earlier` encoding keep their transforms, and its ids' counts add up.
     """
     dense, columns = features.dense or (), features.categorical or ()
     source.require(features.needed)
@@ -62,14 +73,19 @@ def fit_encoding(
             "List columns under features.dense or features.categorical."
         )
 
-    counted = [f for f in (*singles, *many, *crosses) if rules[f.table].ids == "vocabulary"]
+    counting = {name: rule for name, rule in rules.items() if rule.ids == "vocabulary"}
+    counting |= {n: _EVERY_ID for n, rule in rules.items() if rule.ids == "hash" and not rule.rows}
+    counted = [f for f in (*singles, *many, *crosses) if f.table in counting]
+    past = _earlier_vocabularies(earlier, rules) if earlier else {}
     unsized = [
         f for f in (*singles, *many) if rules[f.table].ids == "identity" and not rules[f.table].rows
     ]
     source.parsed.keep(_wanted(features, [*singles, *many]) if counted or unsized else None)
     # A cross may hold a number's bucket, whose edges must be fitted first.
     late = {f.table for f in crosses if {column.name for column in dense} & set(f.columns)}
-    found = _vocabularies(source, [f for f in counted if f.table not in late], (), features, rules)
+    found = _vocabularies(
+        source, [f for f in counted if f.table not in late], (), features, counting, past
+    )
 
     sample = _sample(source.sample(SAMPLE_ROWS), features, listed)
     classes = labels.fit(features.label, sample.labels)
@@ -80,7 +96,7 @@ def fit_encoding(
 
     numbers = list(threads.map_parallel(fit_number, range(len(dense))))
     found |= _vocabularies(
-        source, [f for f in counted if f.table in late], numbers, features, rules
+        source, [f for f in counted if f.table in late], numbers, features, counting, past
     )
     buckets = {
         n.name: IdSettings(ids="identity", rows=len(n.edges) + 1)
@@ -93,19 +109,20 @@ def fit_encoding(
         *crosses,
         *map(lists.fit, many, listed, sample.lengths.max(axis=0).tolist()),
     ]
-    rules, known = {**rules, **buckets}, earlier.vocabularies if earlier else {}
-    vocabularies = {
-        name: vocabulary.extended(known.get(name), keys)[: rules[name].rows]
-        for name, keys in found.items()
-    }
+    rules = {**rules, **buckets}
+    chosen = {name: own for name, own in found.items() if rules[name].ids == "vocabulary"}
+    _note_min_counts(
+        {n: own.min_count for n, own in chosen.items() if rules[n].min_count == "auto"}
+    )
     # Held-out rows count here, as they must be scored.
     needed = _identity_rows(source.whole(), unsized, rules, features.missing)
+    needed |= {name: _hash_rows(len(found[name].keys)) for name in found.keys() - chosen.keys()}
     for table in earlier.schema.tables if earlier else ():
-        if table.ids == "identity" and table.name in needed:
+        if table.name in needed and table.ids == rules[table.name].ids:
             needed[table.name] = max(needed[table.name], table.id_rows)
     id_rows = {
         **{name: rule.rows or DEFAULT_HASH_ROWS for name, rule in rules.items()},
-        **{name: len(keys) for name, keys in vocabularies.items()},
+        **{name: len(own.keys) for name, own in chosen.items()},
         **needed,
         **{name: 0 for name, rule in rules.items() if rule.ids == "dynamic"},
     }
@@ -124,7 +141,8 @@ def fit_encoding(
         weighted_lists=weighted or any(field.pooling == "mean" for field in fields),
         list_ids_per_row=float(list_ids.mean()) * (1 if steady else 1.25),
     )
-    return Encoding(schema, vocabularies)
+    keys = {name: own.keys for name, own in chosen.items()}
+    return Encoding(schema, keys, {name: own.sightings for name, own in chosen.items()})
 
 
 def provisional(features: FeaturesConfig, rules: Mapping[str, IdSettings]) -> Encoding:
@@ -136,7 +154,13 @@ def provisional(features: FeaturesConfig, rules: Mapping[str, IdSettings]) -> En
         *(_draft(c.name, "cross", c.columns, c.name) for c in features.crosses),
     ]
     fields, tables = _lay_out(drafts, rules, dict.fromkeys(rules, DEFAULT_HASH_ROWS))
-    named = {"label": features.label.name, "classes": None, "weight": None, "missing": ()}
+    named: dict[str, Any] = {
+        "label": features.label.name,
+        "classes": None,
+        "weight": None,
+        "missing": (),
+    }
+    named |= {"totals": {"rows": 1, "weight": 1, "clicks": 0}}
     return Encoding(
         Schema.model_validate(named | {"numbers": numbers, "fields": fields, "tables": tables}), {}
     )
@@ -238,7 +262,8 @@ def _vocabularies(
     numbers: Sequence[Number],
     features: FeaturesConfig,
     rules: Mapping[str, IdSettings],
-) -> dict[str, np.ndarray]:
+    past: Mapping[str, Vocabulary],
+) -> dict[str, Vocabulary]:
     """A pass over every row that counts the keys of some fields."""
     if not fields:
         return {}
@@ -259,7 +284,30 @@ def _vocabularies(
     names = list(dict.fromkeys(itertools.chain(*(field.columns for field in fields))))
     with progress.counting("Counting ids", source.rows) as counted:
         chunks = counted(source.map(count, names), source.sizes)
-        return vocabulary_counts.vocabularies(chunks, rules, source.parsed.spool.memory / 2)
+        return vocabulary_counts.vocabularies(chunks, rules, source.parsed.spool.memory / 2, past)
+
+
+def _earlier_vocabularies(
+    earlier: Encoding, rules: Mapping[str, IdSettings]
+) -> dict[str, Vocabulary]:
+    """Where a run has kept no counts, each of its ids is taken to have just earned its row."""
+    return {
+        name: Vocabulary(
+            keys, earlier.sightings.get(name, np.stack([keys, np.full_like(keys, USUAL_MIN_COUNT)]))
+        )
+        for name, keys in earlier.vocabularies.items()
+        if name in rules and rules[name].ids == "vocabulary"
+    }
+
+
+def _note_min_counts(chosen: Mapping[str, int]) -> None:
+    if lower := [f"{name} {least}" for name, least in chosen.items() if least < USUAL_MIN_COUNT]:
+        note(f"Few ids are seen {USUAL_MIN_COUNT} times, so min_count is lower: {', '.join(lower)}")
+
+
+def _hash_rows(ids: int) -> int:
+    """Room in which most ids have a row to themselves. Doubling lets a warm start split each."""
+    return DEFAULT_HASH_ROWS << (max(_ROWS_AN_ID * ids - 1, 0) // DEFAULT_HASH_ROWS).bit_length()
 
 
 def _identity_rows(

@@ -1,5 +1,6 @@
 """The fitted description of a model's inputs: everything but the vocabularies themselves."""
 
+import math
 from typing import Literal
 
 from jctr._util.settings import Settings
@@ -50,6 +51,25 @@ class Number(Settings):
     """If it is bucketed, the smallest value of each bucket but the first."""
 
 
+class Totals(Settings):
+    """Sums over the training rows that have a label."""
+
+    rows: float
+    weight: float
+    clicks: float
+    """The weight of the clicks."""
+
+    @property
+    def has_both_classes(self) -> bool:
+        return 0 < self.clicks < self.weight
+
+    @property
+    def base_logit(self) -> float:
+        """That of the click rate, with half a row added to each class so that it is finite."""
+        half = self.weight / self.rows / 2 if self.weight else 1
+        return math.log((self.clicks + half) / (self.weight - self.clicks + half))
+
+
 class Schema(Settings):
     """How the columns of a file become a batch."""
 
@@ -66,6 +86,8 @@ class Schema(Settings):
     weighted_lists: bool = False
     list_ids_per_row: float = 0.0
     """The room that a batch first makes for its lists."""
+    totals: Totals | None = None
+    """None if the model doesn't start from them, as a graph doesn't."""
 
     @property
     def slots(self) -> list[Field]:

@@ -19,11 +19,6 @@ _KINDS = _VOCABULARY, _HASH, _IDENTITY, _DYNAMIC = range(4)
 _KIND_OF = dict(zip(("vocabulary", "hash", "identity", "dynamic"), _KINDS, strict=True))
 
 
-def extended(known: np.ndarray | None, keys: np.ndarray) -> np.ndarray:
-    """A vocabulary that starts as `known` does."""
-    return keys if known is None else np.concatenate([known, keys[~np.isin(keys, known)]])
-
-
 def all_of(keys: np.ndarray) -> np.ndarray:
     """The `spans` that take every key."""
     return np.array([[0, len(keys)]])

@@ -1,4 +1,4 @@
-"""Chooses vocabularies from exact counts, in memory that doesn't grow with the rare ids.
+"""Counts ids exactly, in memory that doesn't grow with the rare ids.
 
 Counts that outgrow their memory go to a temporary file as sorted runs. At the end the runs are
 added up a range of keys at a time, and only the ids that earn a row are kept.
@@ -17,6 +17,7 @@ import numpy as np
 from jctr._util import buffers, threads
 from jctr.data.features import vocabulary
 from jctr.data.features.config import IdSettings
+from jctr.data.features.vocabulary_choice import NONE, Counts, Vocabulary, choose
 from jctr.errors import Error
 
 HELD_IDS = 1 << 22
@@ -36,17 +37,6 @@ class _Run(NamedTuple):
     """The first key of each page."""
 
 
-class Counts(NamedTuple):
-    """Distinct keys, ascending, and how often each was seen."""
-
-    keys: np.ndarray
-    counts: np.ndarray
-
-    @classmethod
-    def of(cls, keys: np.ndarray) -> Self:
-        return cls(*np.unique(keys.astype(np.int64), return_counts=True))
-
-
 class _Counter:
     """The counts of one table's keys, in a hash table that is at most two thirds full."""
 
@@ -61,9 +51,8 @@ class _Counter:
                 vocabulary.add(self.slots, *some, vocabulary.all_of(some[0]))
         self.size += vocabulary.add(self.slots, keys, counts, spans)
 
-    def counts(self, least: int = 1) -> Counts:
-        kept = self.slots[self.slots[:, 1] >= least]
-        return Counts(*kept[np.argsort(kept[:, 0])].T)
+    def counts(self) -> Counts:
+        return Counts(*self.slots[self.slots[:, 1] > 0].T)
 
 
 class Chunk(NamedTuple):
@@ -91,26 +80,29 @@ class Chunk(NamedTuple):
 
 
 def vocabularies(
-    chunks: Iterable[Chunk], rules: Mapping[str, IdSettings], memory: float = 0
-) -> dict[str, np.ndarray]:
-    """By table, its ids from the most frequent down. The counts may take `memory` bytes."""
+    chunks: Iterable[Chunk],
+    rules: Mapping[str, IdSettings],
+    memory: float = 0,
+    earlier: Mapping[str, Vocabulary] | None = None,
+) -> dict[str, Vocabulary]:
+    """Each table's. The counts may take `memory` bytes."""
     try:
         with tempfile.SpooledTemporaryFile(max_size=1) as file:  # made only once it is written to
             held, runs = _gather(chunks, file, max(HELD_IDS, memory / _MOST_BYTES_AN_ID))
             names = list(held)
 
-            def choose(at: int) -> np.ndarray:
-                counter, rule = held.pop(names[at]), rules[names[at]]
-                if not (own := runs[names[at]]):
-                    return _choose([counter.counts(rule.min_count)], rule)
-                return _choose(_totals(file, [*own, _write(file, counter.counts())]), rule)
+            def chosen(at: int) -> Vocabulary:
+                counts, own = held.pop(name := names[at]).counts(), runs[names[at]]
+                own += [_write(file, counts)] if own else []
+                past = (earlier or {}).get(name, NONE)
+                return choose(lambda: _totals(file, own) if own else [counts], rules[name], past)
 
             each = map if any(runs.values()) else threads.map_parallel  # the file has one position
-            return dict(zip(names, each(choose, range(len(names))), strict=True))
+            return dict(zip(names, each(chosen, range(len(names))), strict=True))
     except OSError as error:
         raise Error(
             f"The counts of the ids can't be kept in a temporary file: {error.strerror}. Set "
-            "TMPDIR to a folder with more room, or use `ids: hash`, which needs no counts."
+            "TMPDIR to a folder with more room, or use `ids: hash` with `rows`, which counts none."
         ) from None
 
 
@@ -156,11 +148,8 @@ def _in_groups(chunks: Iterable[Chunk], ids: float) -> Iterator[Chunk]:
         yield Chunk.joined(group)
 
 
-def _size(parts: Sequence[Counts]) -> int:
-    return sum(len(part.keys) for part in parts)
-
-
 def _write(file: IO[bytes], counts: Counts) -> _Run:
+    counts = counts.ascending()
     run = _Run(file.seek(0, os.SEEK_END), len(counts.keys), counts.keys[::PAGE_IDS].copy())
     file.write(np.stack(counts, axis=1).data)
     return run
@@ -181,17 +170,3 @@ def _read(file: IO[bytes], run: _Run, lowest: int, highest: int) -> Counts:
     keys, counts = np.frombuffer(file.read((stop - start) * _PAIR_BYTES), np.int64).reshape(-1, 2).T
     within = (keys >= lowest) & (keys <= highest)
     return Counts(keys[within], counts[within])
-
-
-def _choose(ranges: Iterable[Counts], rule: IdSettings) -> np.ndarray:
-    kept: list[Counts] = []
-    for keys, counts in ranges:
-        common = counts >= rule.min_count
-        kept.append(Counts(keys[common], counts[common]))
-        if rule.rows and _size(kept) > 2 * rule.rows:
-            keys, counts = map(np.concatenate, zip(*kept, strict=True))
-            best = np.argsort(-counts, kind="stable")[: rule.rows]
-            kept = [Counts(keys[best], counts[best])]
-    keys, counts = map(np.concatenate, zip(*kept, strict=True))
-    # The most frequent come first, so that hot rows lie together. Ties go to the lower key.
-    return keys[np.argsort(-counts, kind="stable")[: rule.rows]]

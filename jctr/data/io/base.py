@@ -6,7 +6,6 @@ import functools
 import hashlib
 import unicodedata
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -36,7 +35,7 @@ class Part:
     """Takes ascending chunk numbers and the names of the columns wanted."""
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, eq=False)
 class File:
     """One file or table, opened and indexed."""
 
@@ -44,14 +43,14 @@ class File:
     columns: tuple[str, ...]
     parts: tuple[Part, ...]
     fingerprint: Callable[[], str]
+    """A quick digest of a sample."""
+    whole_digest: Callable[[], str]
     hint: str = ""
     """What to try if a column isn't found."""
     features: tuple[tuple[Dense, ...], tuple[Categorical, ...]] | None = None
     """The roles of the columns, if the format states them."""
     empty_columns: tuple[str, ...] = ()
     """Columns that a sparse file never mentions, and which read as empty."""
-    whole_digest: Callable[[], str] | None = None
-    """Of every byte, for the formats that must be read through anyway."""
 
     def __post_init__(self) -> None:
         check_width(self.name, len(self.columns))
@@ -183,9 +182,9 @@ def open_stream(path: str) -> pa.NativeFile:
     return system.open_input_stream(inner)
 
 
-def digests(path: str) -> dict[str, Any]:
+def digests(path: str) -> tuple[Callable[[], str], Callable[[], str]]:
     """A `File`'s `fingerprint` and `whole_digest`."""
-    return {kind.__name__: functools.partial(kind, path) for kind in (fingerprint, whole_digest)}
+    return functools.partial(fingerprint, path), functools.partial(whole_digest, path)
 
 
 def fingerprint(path: str) -> str:

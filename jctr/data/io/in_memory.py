@@ -3,12 +3,15 @@
 import dataclasses
 import functools
 import hashlib
+import itertools
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
+import xxhash
 
 from jctr.data.io import base, cells
 from jctr.data.io.block import Block
@@ -126,7 +129,37 @@ def open_table(data: Any, name: str) -> base.File:
             digest.update(repr(arrow(at).take(sample).to_pylist()).encode())
         return digest.hexdigest()
 
-    return base.File(name, columns, base.even_chunks(rows, parse), fingerprint)
+    def whole_digest() -> str:
+        digest = xxhash.xxh3_128(repr((columns, rows)).encode())
+        for at, start in itertools.product(range(len(columns)), range(0, rows, base.CHUNK_ROWS)):
+            chunk = pa.table({"": arrow(at)})[0].slice(start, base.CHUNK_ROWS)
+            for part in _contents(chunk.combine_chunks()):
+                digest.update(part)
+        return digest.hexdigest()
+
+    return base.File(name, columns, base.even_chunks(rows, parse), fingerprint, whole_digest)
+
+
+def _contents(column: pa.Array) -> Iterator[Any]:
+    """Bytes that depend on a column's values, and not on how Arrow happens to hold them."""
+    if pa.types.is_dictionary(column.type):
+        column = column.dictionary_decode()
+    yield column.is_null().to_numpy(zero_copy_only=False).tobytes()
+    kind = (column := column.drop_null()).type
+    if cells.is_list(kind):
+        yield from _contents(pc.list_value_length(column).cast(pa.int64()))
+        yield from _contents(pc.list_flatten(column))
+    elif pa.types.is_primitive(kind) and len(column) and kind.bit_width > 1:
+        yield column.buffers()[1].slice(
+            column.offset * kind.byte_width, len(column) * kind.byte_width
+        )
+    elif kind in (pa.string(), pa.large_string(), pa.binary(), pa.large_binary()):
+        _, offsets, data = (column := column.cast(pa.large_binary())).buffers()
+        bounds = np.frombuffer(offsets, np.int64)[column.offset :][: len(column) + 1]
+        yield np.diff(bounds).tobytes()
+        yield memoryview(data or b"")[bounds[0] : bounds[-1]]
+    else:
+        yield repr(column.to_pylist()).encode()
 
 
 def _length(values: Any) -> int:

@@ -46,7 +46,7 @@ def open_libsvm(path: str, skip_lines: int, label: str, *, with_fields: bool) ->
         path,
         columns,
         lines.index(path, skip_lines, parse),
-        functools.partial(base.fingerprint, path),
+        *base.digests(path),
         hint="" if with_fields else hint,
         features=((), tuple(Categorical(name=name) for name in fields or columns[1:])),
         empty_columns=empty,

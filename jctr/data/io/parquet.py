@@ -44,7 +44,7 @@ def open_parquet(path: str) -> base.File:
         sizes = tuple(min(base.CHUNK_ROWS, rows - at) for at in range(0, rows, base.CHUNK_ROWS))
         parts.append(base.Part(sizes, functools.partial(read, group, first_row)))
         first_row += rows
-    return base.File(path, columns, tuple(parts), **base.digests(path))
+    return base.File(path, columns, tuple(parts), *base.digests(path))
 
 
 def _block(table: pa.Table, names: Sequence[str], locate: Callable[[int], str]) -> Block:

@@ -1,16 +1,13 @@
-"""Finds the files that a user names, and opens each with the reader for its format."""
+"""Opens each file that a user names with the reader for its format."""
 
 import functools
-import glob
 import os
-from pathlib import Path, PurePosixPath
+from pathlib import PurePosixPath
 from typing import Any
-
-import pyarrow.fs
 
 from jctr._util import threads
 from jctr.data.config import DataConfig
-from jctr.data.io import base, in_memory, libsvm, lines, parquet, text
+from jctr.data.io import base, in_memory, libsvm, lines, listing, parquet, text
 from jctr.data.io.hugectr import file_list, norm, norm_index, parquet_set, raw
 from jctr.errors import Error
 
@@ -33,7 +30,7 @@ def open_files(data: Any, name: str, config: DataConfig, label: str) -> list[bas
     if not given or not all(isinstance(item, str | os.PathLike) for item in given):
         return [in_memory.open_table(data, f"the {name} table")]
     groups: list[tuple[str, list[str]]] = []
-    for path in (path for item in given for path in expand(os.fspath(item))):
+    for path in (path for item in given for path in listing.expand(os.fspath(item), config.sort)):
         form, paths = identify(path, config.format)
         if groups and form == groups[-1][0] == "norm":  # together they settle which slots are lists
             groups[-1][1].extend(paths)
@@ -110,25 +107,3 @@ def _open(
             return [raw.open_raw(path, config, label, name) for path in paths]
         case _:
             return [text.open_text(path, config, label) for path in paths]
-
-
-def expand(pattern: str) -> list[str]:
-    """The files behind one name, sorted. In a folder, names starting with . or _ are left out."""
-    pattern = os.path.expanduser(pattern)  # noqa: PTH111 (Path would fold a URI's slashes)
-    with base.reading(pattern):
-        system, inner = base.filesystem(pattern)
-        kind = system.get_file_info(inner).type
-        if kind == pyarrow.fs.FileType.File:
-            return [pattern]
-        if kind == pyarrow.fs.FileType.Directory:
-            found = system.get_file_info(pyarrow.fs.FileSelector(inner, recursive=True))
-            inside = sorted(PurePosixPath(f.path).relative_to(inner) for f in found if f.is_file)
-            shown = [p for p in inside if not any(part[0] in "._" for part in p.parts)]
-            paths = [f"{pattern.rstrip('/')}/{path}" for path in shown]
-        else:
-            matches = sorted(glob.glob(pattern, recursive=True))  # noqa: PTH207
-            each = (path for match in matches if match != pattern for path in expand(match))
-            paths = list(dict.fromkeys(each))  # `**` matches a file, and its folder too
-    if not paths:
-        raise Error(f"No file at {pattern}. Check the path; a relative one starts at {Path.cwd()}.")
-    return paths

@@ -88,7 +88,7 @@ class Source:
         return _digest([file.fingerprint for file in self.files])
 
     def whole_digest(self) -> str:
-        return _digest([file.whole_digest for file in self.files if file.whole_digest])
+        return _digest([file.whole_digest for file in self.files])
 
     def whole(self) -> Self:
         """With the rows that were held out."""

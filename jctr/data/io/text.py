@@ -41,7 +41,7 @@ def open_text(path: str, config: DataConfig, label: str) -> base.File:
             columns = tuple(name for name in columns if name != label)  # a file to be scored
             hint = f" Line {number} has one field fewer than data.columns names."
     parts = lines.index(path, skip, functools.partial(_parse, columns, delimiter))
-    return base.File(path, columns, parts, hint=hint, **base.digests(path))
+    return base.File(path, columns, parts, *base.digests(path), hint)
 
 
 def _under_title(

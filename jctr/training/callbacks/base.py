@@ -15,14 +15,6 @@ class Position(NamedTuple):
     state: State
     progress: Progress
     ending: bool = False
-    last_is_best: bool = False
-    """Whether an evaluation made only because the run is ending has beaten `progress.best`."""
-
-    @property
-    def kept_step(self) -> int:
-        """The step whose model the run would return."""
-        best = None if self.last_is_best else self.progress.best
-        return best.step if best else self.progress.step
 
     def with_progress(self, **changes: object) -> "Position":
         return self._replace(progress=self.progress.model_copy(update=changes))

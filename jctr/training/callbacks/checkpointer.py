@@ -4,7 +4,7 @@ import abc
 import contextlib
 import dataclasses
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from pathlib import Path
 
@@ -44,12 +44,12 @@ class Checkpointer(LoopCallback, abc.ABC):
     def best(self, end: Position) -> Position:
         """The end of a run, with the model that it keeps. This donates."""
         copy, self._copy = self._copy, None
-        if end.kept_step == end.progress.step:
+        if end.progress.kept_step == end.progress.step:
             return end
         growth.release(end.state)
-        if copy and copy.progress.step == end.kept_step:
+        if copy and copy.progress.step == end.progress.kept_step:
             return copy._replace(progress=end.progress)
-        return Position(*self.load(end.spec, end.kept_step), end.progress)
+        return Position(*self.load(end.spec, end.progress.kept_step), end.progress)
 
     def _copy_if_room(self, at: Position) -> bool:
         self._copy = None  # freed first, so that there are never two
@@ -81,7 +81,8 @@ class OnDisk(Checkpointer):
 
     folder: Path
     config: TrainConfig
-    manifest: Manifest
+    manifest: Callable[[], Manifest]
+    """It may have to wait until the data is hashed, which training needn't."""
     encoding: Encoding
     _writing: Future[None] | None = None
 
@@ -159,12 +160,12 @@ class OnDisk(Checkpointer):
         self._wait()
         arrays = snapshot.take(at.spec, at.state)
         if is_primary():
-            now = {"progress": at.progress, "kept_step": at.kept_step}
-            manifest, folder = self.manifest.model_copy(update=now), self.folder / "checkpoints"
-            self._writing = threads.in_background(
-                checkpoints.save, folder, manifest, self.encoding, arrays
-            )
+            self._writing = threads.in_background(self._write, at.progress, arrays)
         self._saved_at, self._saved_step = time.monotonic(), at.progress.step
+
+    def _write(self, progress: Progress, arrays: Arrays) -> None:
+        manifest = self.manifest().model_copy(update={"progress": progress})
+        checkpoints.save(self.folder / "checkpoints", manifest, self.encoding, arrays)
 
     def _wait(self) -> None:
         """Returns once this process's last save is on disk, or raises its error."""

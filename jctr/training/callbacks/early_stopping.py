@@ -21,13 +21,18 @@ class EarlyStopping(LoopCallback):
         progress = at.progress
         if (valid := progress.history[-1].get("valid")) is None:
             return at
-        better = not progress.best or self._merit(valid) > self._merit(progress.best.metrics)
+        this = Best(step=progress.step, metrics=valid)
+        if self._beats(this, progress.kept):
+            at = at.with_progress(kept=this)
         if not planned:  # a longer run wouldn't have made it, so it mustn't steer one
-            return at._replace(last_is_best=better)
-        if better:
-            return at.with_progress(best=Best(step=progress.step, metrics=valid), stale=0)
+            return at
+        if self._beats(this, progress.best):
+            return at.with_progress(best=this, stale=0)
         at = at.with_progress(stale=progress.stale + 1)
         return at._replace(ending=at.ending or stalled(self.config, at.progress))
+
+    def _beats(self, this: Best, other: Best | None) -> bool:
+        return other is None or self._merit(this.metrics) > self._merit(other.metrics)
 
     def _merit(self, metrics: Mapping[str, Any]) -> tuple[bool, float]:
         """Higher is better. Where the data leaves the monitor undefined, log loss decides."""
@@ -48,11 +53,11 @@ class LowerOnPlateau(LoopCallback):
 
 
 def stalled(config: TrainConfig, progress: Progress) -> bool:
-    return config.patience is not None and progress.stale >= config.patience
+    return isinstance(config.patience, int) and progress.stale >= config.patience
 
 
 def check_monitor(config: TrainConfig, own_metrics: Iterable[str]) -> None:
-    if config.monitor not in (known := [*_MONITORS, *own_metrics]):
+    if config.monitor not in (known := ["auto", *_MONITORS, *own_metrics]):
         raise Error(
             f"train.monitor is {show(config.monitor)}, and there is no such metric. "
             f"{suggest(config.monitor, known)} Pass your own to jctr.fit in metrics=."

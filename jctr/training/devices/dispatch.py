@@ -11,12 +11,13 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from jctr._util.programs import jit_with
 from jctr.data.batch import Batch
 from jctr.data.loader.dataset import Dataset
 from jctr.errors import Error
 from jctr.training.devices import feed, generic
 from jctr.training.state import Info, Spec, State
-from jctr.training.step import each_step, train_step
+from jctr.training.step import each_step, one_step
 
 _GROUP_ROWS = 1 << 18
 _GROUP_BATCHES = 16
@@ -60,19 +61,16 @@ def train_steps(spec: Spec, state: State, batches: Batch) -> tuple[State, Info]:
 def in_place(spec: Spec, state: State, batch: Batch) -> tuple[State, Info]:
     """A step for a batch, or for each of a stack. This donates."""
     program, starts = generic.of(spec)
-    return stepper(spec, stacked=batch.weights.ndim > 1)(program, state, batch, starts)
+    return stepper(program, batch.weights.ndim > 1)(state, batch, starts)
 
 
-def stepper(spec: Spec, *, stacked: bool) -> Any:
-    one_graph = stacked and spec.layout.kernel_capability is not None and spec.layout.mesh.size == 1
-    return _donating(each_step if stacked else train_step, spec.capability is not None, one_graph)
-
-
-@functools.cache
-def _donating(step: Callable[..., Any], on_gpu: bool, one_graph: bool) -> Any:
-    options = _GPU_OPTIONS | (_ONE_GRAPH if one_graph else {}) if on_gpu else None
-    step = generic.taking_starts(step)
-    return jax.jit(step, static_argnums=0, donate_argnums=1, compiler_options=options)
+@functools.lru_cache(maxsize=4)
+def stepper(program: Spec, stacked: bool, /) -> Any:
+    layout = program.layout
+    one_graph = stacked and layout.kernel_capability is not None and layout.mesh.size == 1
+    options = _GPU_OPTIONS | (_ONE_GRAPH if one_graph else {}) if program.capability else None
+    step = generic.taking_starts(each_step if stacked else one_step)
+    return jit_with(step, program, donate_argnums=0, compiler_options=options)
 
 
 def takes_groups(steps: int) -> bool:

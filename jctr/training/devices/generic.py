@@ -14,25 +14,27 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Int32
 
+from jctr._util.programs import jit_with
 from jctr.data.batch import Batch
 from jctr.embedding import tables
 from jctr.embedding.layout import Placed, Stack
 from jctr.kernels.gather import bag_of_each
 from jctr.training import step
 from jctr.training.forward import slot_fields
-from jctr.training.state import Spec, State
+from jctr.training.state import Prior, Spec, State
 
 
 class Generic(NamedTuple):
     spec: Spec
     starts: Int32[np.ndarray, " slots"] | None
-    """None if `spec` is the original."""
+    """None if `spec` has the original's tables."""
 
 
 @functools.lru_cache(maxsize=16)
 def of(spec: Spec) -> Generic:
     """Dynamic tables, and tables or lists that a mesh divides, keep their own programs."""
     layout, starts = spec.layout, dict[int, int]()
+    spec = dataclasses.replace(spec, prior=spec.prior and Prior())  # the state has its values
     readers = [(slot, placed) for s in layout.stacks for slot, placed in s.readers.items()]
     agreed = all(starts.setdefault(slot, placed.start) == placed.start for slot, placed in readers)
     divided = any(s.shards > 1 or (s.lists and layout.mesh.size > 1) for s in layout.stacks)
@@ -57,18 +59,23 @@ def taking_starts(function: Callable[[Spec, State, Batch], Any]) -> Callable[...
 
 
 def init(spec: Spec, seed: int) -> State:
-    return step.init_from(of(spec).spec, jax.random.key(seed), tables.facts_of(spec.layout))
+    return creator(of(spec).spec)(jax.random.key(seed), tables.facts_of(spec.layout), spec.prior)
 
 
 def blank(spec: Spec) -> State:
     """The shapes and types of a state."""
     key = jax.eval_shape(jax.random.key, 0)
-    return step.init_from.eval_shape(of(spec).spec, key, tables.facts_of(spec.layout))
+    return creator(of(spec).spec).eval_shape(key, tables.facts_of(spec.layout), spec.prior)
+
+
+@functools.lru_cache(maxsize=4)
+def creator(program: Spec) -> Any:
+    return jit_with(step.init_from, program)
 
 
 @functools.lru_cache(maxsize=64)
 def _first_equal(spec: Spec) -> Spec:
-    """`jit` compares a spec in full at every call, unless it is the one that was compiled for."""
+    """A cache compares a spec in full at every call, unless it is the very one that it holds."""
     return spec
 
 

@@ -10,7 +10,7 @@ import jax
 from jctr._util import progress, threads
 from jctr.data.loader.dataset import Dataset
 from jctr.embedding import tables
-from jctr.training import evaluation, step
+from jctr.training import evaluation
 from jctr.training.devices import dispatch, feed, generic
 from jctr.training.state import Spec
 
@@ -38,7 +38,7 @@ def programs(spec: Spec, data: Dataset, steps: int) -> None:
     (program, starts), mesh = generic.of(spec), spec.layout.mesh
     like, rows = data.encoding.no_rows(), -(-data.batch_size // mesh.size) * mesh.size
     key, facts = jax.random.key(0), tables.facts_of(spec.layout)
-    state = step.init_from.lower(program, key, facts).compile().out_info
+    state = generic.creator(program).lower(key, facts, spec.prior).compile().out_info
     if like.lists is not None or like.wide_keys is not None:  # their shapes follow the data
         return
 
@@ -47,16 +47,16 @@ def programs(spec: Spec, data: Dataset, steps: int) -> None:
         batch = jax.tree.map(
             lambda a: jax.ShapeDtypeStruct((*shape, *a.shape[1:]), a.dtype, sharding=sharding), like
         )
-        return function.lower(program, state, batch, starts)
+        return function.lower(state, batch, starts)
 
     def each() -> Iterator[Callable[[], object]]:
         """Tracing is Python's work and goes in turn, while XLA's goes side by side."""
-        yield lowered(dispatch.stepper(spec, stacked=False), rows).compile
+        yield lowered(dispatch.stepper(program, False), rows).compile
         together = dispatch.batches_together(spec, data.batch_size)
         if together > 1 and dispatch.takes_groups(steps):
-            yield lowered(dispatch.stepper(spec, stacked=True), together, rows).compile
+            yield lowered(dispatch.stepper(program, True), together, rows).compile
         if "valid" in data.splits:
             together = evaluation.batches_together(spec, data, "valid")
-            yield lowered(evaluation.scorer(together), together * rows).compile
+            yield lowered(evaluation.scorer(program, together), together * rows).compile
 
     list(threads.run_ahead(each(), threads=3, ahead=3))

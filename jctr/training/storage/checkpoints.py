@@ -18,7 +18,7 @@ from jctr.training.state import Spec, State
 from jctr.training.storage import snapshot
 from jctr.training.storage.progress import Progress
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 class Manifest(Settings):
@@ -29,8 +29,8 @@ class Manifest(Settings):
     fingerprints: dict[str, str]
     encoding: Schema
     progress: Progress = Progress()
-    kept_step: int = 0
-    """The checkpoint whose model the run scores with, as of this one."""
+    functions: dict[str, dict[str, str]] | None = None
+    """A digest of each that the user gave, by the libraries that traced it. None if unknown."""
 
 
 def steps(folder: Path) -> list[int]:
@@ -41,22 +41,23 @@ def steps(folder: Path) -> list[int]:
 
 def save(folder: Path, manifest: Manifest, encoding: Encoding, arrays: Arrays) -> None:
     """Saves the step of `manifest`, then removes the checkpoints that it no longer refers to."""
-    vocabularies: Arrays = {("vocabularies", n): keys for n, keys in encoding.vocabularies.items()}
-    step, best = manifest.progress.step, manifest.progress.best
-    document = manifest.model_dump(mode="json")
-    storage.save(folder / str(step), {**arrays, **vocabularies}, document)
-    for old in set(steps(folder)) - {step, manifest.kept_step, best and best.step}:
+    parts = {"vocabularies": encoding.vocabularies, "sightings": encoding.sightings}
+    fitted: Arrays = {(kind, name): a for kind in parts for name, a in parts[kind].items()}
+    step = manifest.progress.step
+    storage.save(folder / str(step), {**arrays, **fitted}, manifest.model_dump(mode="json"))
+    for old in set(steps(folder)) - {step, manifest.progress.kept_step}:
         atomic.remove(folder / str(old))
 
 
 def read_manifest(checkpoint: Path) -> Manifest:
     document = storage.read_document(checkpoint)
-    if (version := document.get("format_version")) != FORMAT_VERSION:
+    if (version := document.get("format_version")) not in (1, FORMAT_VERSION):
         raise Error(
             f"The checkpoint {checkpoint} has format version {version}, and this jctr reads "
-            f"version {FORMAT_VERSION}. Upgrade jctr."
+            f"versions 1 to {FORMAT_VERSION}. Upgrade jctr."
         )
     storage.check_document(checkpoint, document)
+    document = _from_version_1(document) if version == 1 else document
     try:
         return Manifest(**{key: document.get(key) for key in Manifest.model_fields})  # type: ignore[arg-type]
     except pydantic.ValidationError as error:
@@ -66,35 +67,41 @@ def read_manifest(checkpoint: Path) -> Manifest:
         ) from None
 
 
+def _from_version_1(document: dict[str, Any]) -> dict[str, Any]:
+    config, progress = document["config"], document["progress"]
+    config["data"]["sort"], config["embedding"]["step_scale"] = "text", 1
+    for record in progress["history"]:
+        if record["step"] == document["kept_step"] and "valid" in record:
+            progress["kept"] = {"step": record["step"], "metrics": record["valid"]}
+    return document | {"format_version": FORMAT_VERSION}
+
+
 def read_latest(checkpoint: Path) -> Manifest:
     """The manifest of a run's latest checkpoint, which stands in for a best one that is gone."""
-    manifest, saved = read_manifest(checkpoint), steps(checkpoint.parent)
-    progress, kept = manifest.progress, manifest.kept_step
-    if progress.best and progress.best.step not in saved:
-        progress = progress.model_copy(update={"best": None})
-    if kept not in saved:
-        warn(
-            f"the best checkpoint, {checkpoint.with_name(str(kept))}, is gone. That of "
-            f"step {progress.step:,} takes its place."
-        )
-        kept = progress.step
-    return manifest.model_copy(update={"progress": progress, "kept_step": kept})
+    progress = (manifest := read_manifest(checkpoint)).progress
+    if progress.kept_step in steps(checkpoint.parent):
+        return manifest
+    warn(
+        f"the best checkpoint, {checkpoint.with_name(str(progress.kept_step))}, is gone. That of "
+        f"step {progress.step:,} takes its place."
+    )
+    progress = progress.model_copy(update={"best": None, "kept": None})
+    return manifest.model_copy(update={"progress": progress})
 
 
-def read_encoding(checkpoint: Path) -> Encoding:
+def read_encoding(checkpoint: Path, *, to_train: bool = False) -> Encoding:
     schema = read_manifest(checkpoint).encoding
     sizes = {table.name: table.id_rows for table in schema.tables if table.ids == "vocabulary"}
-    arrays = (
-        storage.read_arrays(checkpoint, lambda path: path[0] == "vocabularies") if sizes else {}
-    )
-    vocabularies = {name: keys for (_, name), keys in arrays.items()}
+    kinds = ["vocabularies", *["sightings"] * to_train]
+    arrays = storage.read_arrays(checkpoint, lambda path: path[0] in kinds) if sizes else {}
+    vocabularies, *sightings = ({p[1]: a for p, a in arrays.items() if p[0] == k} for k in kinds)
     for name, size in sizes.items():
         if name not in vocabularies or vocabularies[name].shape != (size,):
             raise Error(
                 f"The checkpoint {checkpoint} lacks the vocabulary of table {name!r}. "
                 "Restore it from a copy."
             )
-    return Encoding(schema, vocabularies)
+    return Encoding(schema, vocabularies, *sightings)
 
 
 def read_state(checkpoint: Path, spec: Spec) -> tuple[Spec, State]:

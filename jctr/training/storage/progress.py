@@ -19,10 +19,15 @@ class Progress(Settings):
     start: int = 0
     """The step that a warm start began from."""
     before: dict[str, Any] | None = None
-    """The metrics that it had on the training data then, if they were asked for."""
+    """The earlier run's metrics on the training data, if they were asked for."""
+    before_unsampled: dict[str, Any] | None = None
+    """The same with negative sampling undone, if there is any."""
     stopped: bool = False
     """Whether the run has reached a goal that ends it for good."""
     best: Best | None = None
+    """Of the planned evaluations, which alone steer the run."""
+    kept: Best | None = None
+    """Of all, which includes those that only the end of a shorter run called for."""
     stale: int = 0
     """Evaluations since the best one."""
     history: tuple[dict[str, Any], ...] = ()
@@ -35,7 +40,12 @@ class Progress(Settings):
     @property
     def improved(self) -> bool:
         """Whether this very step is the best so far."""
-        return self.best is not None and self.best.step == self.step
+        return self.kept is not None and self.kept.step == self.step
+
+    @property
+    def kept_step(self) -> int:
+        """The step whose model the run would return."""
+        return self.kept.step if self.kept else self.step
 
     def next_multiple(self, interval: int | Fraction) -> int:
         """The next step that ends one of this run's intervals of that many steps."""

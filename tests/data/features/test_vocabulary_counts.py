@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from jctr.data.features import vocabulary_counts
+from jctr.data.features import vocabulary_choice, vocabulary_counts
 from jctr.data.features.config import IdSettings
 from jctr.data.features.vocabulary_counts import Chunk
 from tests.data.helpers import refusal
@@ -35,7 +35,7 @@ def test_vocabularies_are_exact_however_little_is_held(chunks, held, min_count, 
             (Chunk.of(name, np.array(keys, np.int64)) for name, keys in chunks),
             dict.fromkeys("ab", IdSettings(min_count=min_count, rows=rows)),
         )
-    assert {name: keys.tolist() for name, keys in got.items()} == want
+    assert {name: own.keys.tolist() for name, own in got.items()} == want
 
 
 def rare_ids(chunks):
@@ -46,19 +46,22 @@ def rare_ids(chunks):
 @pytest.mark.parametrize("rule", [IdSettings(), IdSettings(min_count=1, rows=1)])
 def test_rare_ids_are_not_all_held_at_once(monkeypatch, rule):
     monkeypatch.setattr(vocabulary_counts, "HELD_IDS", 1 << 15)
+    monkeypatch.setattr(vocabulary_choice, "WAITING_IDS", 1 << 11)
     vocabulary_counts.vocabularies(rare_ids(1), {"a": rule})  # compiles
     tracemalloc.start()
     got = vocabulary_counts.vocabularies(rare_ids(200), {"a": rule})
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
-    assert got["a"].tolist() == [7]
+    assert got["a"].keys.tolist() == [7]
     assert peak < 200 * 5000 * 16 / 4
 
 
 def test_only_many_ids_need_a_temporary_folder(monkeypatch, tmp_path):
     monkeypatch.setattr(vocabulary_counts, "HELD_IDS", 1 << 15)
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "absent"))
-    assert vocabulary_counts.vocabularies(rare_ids(5), {"a": IdSettings()})["a"].tolist() == [7]
+    assert vocabulary_counts.vocabularies(rare_ids(5), {"a": IdSettings()})["a"].keys.tolist() == [
+        7
+    ]
     assert "Set TMPDIR" in refusal(
         vocabulary_counts.vocabularies, rare_ids(10), {"a": IdSettings()}
     )

@@ -112,7 +112,8 @@ def test_the_commands_count_export_and_erase(run, rows, command, tmp_path):
     small = helpers.saved(tmp_path / "small", 16)
     assert small["keys", "user", "keys"].tolist() == recent
     assert small["tables", "embedding", "user", "squares"][2:].min() > 0
-    assert jctr.dynamic.count(jctr.load(tmp_path / "small"))["user"] == len(recent)
+    assert jctr.dynamic.count(left := jctr.load(tmp_path / "small"))["user"] == len(recent)
+    assert left.metrics == jctr.dynamic.erase(run, since=1).metrics == run.metrics != {}
 
 
 @pytest.mark.parametrize(

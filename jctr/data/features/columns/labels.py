@@ -8,11 +8,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from jctr.data.features.config import MAX_MAGNITUDE, Label
-from jctr.data.features.schema import Schema
+from jctr.data.features.schema import Schema, Totals
 from jctr.data.io import cells
 from jctr.data.io.block import Block
+from jctr.data.io.source import Source
 from jctr.errors import Error, show
 
+_TOTALS_ROWS = 1 << 24
 _CLICKED = {"1": 1, "true": 1, "yes": 1, "0": 0, "-1": 0, "false": 0, "no": 0}
 _WHOLE = r"^\+?(-?\d+)(\.0*)?$"
 _REMEDY = (
@@ -69,6 +71,40 @@ def encode(block: Block, schema: Schema) -> tuple[np.ndarray, np.ndarray]:
     if schema.weight:
         factors = block.read(schema.weight, weights, schema.missing)
     return clicks, factors
+
+
+def totals(source: Source, schema: Schema) -> Totals:
+    """Of every row, or of a large sample if the rows would have to be read just for this."""
+
+    def sums(_: int, block: Block) -> list[float]:
+        clicks, weights = encode(block, schema)
+        clicks = clicks.reshape(len(block), -1)[:, 0]
+        weights = weights * (clicks >= 0)
+        return [len(block), weights.sum(dtype=float), (weights * clicks).sum(dtype=float)]
+
+    sample = source if source.parsed.wanted else source.sample(_TOTALS_ROWS)
+    for some in sample, source.whole():  # the only clicks may be held out
+        names = [schema.label, *schema.soft_labels[1:], *filter(None, [schema.weight])]
+        rows, weight, clicks = np.sum(list(some.map(sums, names)), axis=0) * source.rows / some.rows
+        if (found := Totals(rows=rows, weight=weight, clicks=clicks)).has_both_classes:
+            break
+    return found
+
+
+def check(schema: Schema) -> None:
+    """Refuses training data from which nothing can be learned."""
+    if (found := schema.totals) is None or found.has_both_classes:
+        return
+    if not found.weight:
+        raise Error(
+            f"Column {schema.weight or schema.label!r} gives no training row any weight, so there "
+            "is nothing to learn from. Check that it is the right column."
+        )
+    raise Error(
+        f"By column {schema.label!r}, {'every' if found.clicks else 'no'} training row "
+        f"{'that has a weight ' * bool(schema.weight)}is a click. A model needs rows of both "
+        "classes: check the label, and how the rows were chosen."
+    )
 
 
 def empty(schema: Schema, rows: int = 0) -> tuple[np.ndarray, np.ndarray]:

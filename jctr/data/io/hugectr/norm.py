@@ -91,7 +91,7 @@ def open_norm(paths: Sequence[str], layout: NormLayout, label: str) -> list[base
             index.path,
             columns.names,
             tuple(base.single_chunk(span.rows, parse, index, span) for span in index.spans),
-            functools.partial(base.fingerprint, index.path),
+            *base.digests(index.path),
             features=features,
         )
         for index in indexes

@@ -1,7 +1,6 @@
 """HugeCTR Raw: records of 32-bit words (labels, dense values, one key a slot) with no header."""
 
 import dataclasses
-import functools
 from collections.abc import Sequence
 
 import numpy as np
@@ -85,7 +84,7 @@ def open_raw(path: str, config: DataConfig, label: str, split: str) -> base.File
         path,
         names,
         base.even_chunks(rows, parse),
-        functools.partial(base.fingerprint, path),
+        *base.digests(path),
         features=columns.features(log=not layout.floats),
     )
 

@@ -1,0 +1,38 @@
+"""The model that the defaults return, on logs whose true probabilities are known."""
+
+import numpy as np
+import pytest
+
+import jctr
+from tests import helpers
+from tests.api import random_logs
+
+DEFAULTS = {"features": {"label": "click"}, "mesh": {"local": 1}}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", helpers.sampled(*range(40), usual=range(4)))
+def test_it_is_calibrated_and_no_worse_than_a_constant(seed):
+    if (found := random_logs.errors(drawn := random_logs.draw(seed))) is None:
+        with pytest.raises(jctr.Error, match="both classes"):
+            jctr.fit(drawn.config, train=drawn.train)
+        return
+    assert abs(found[0]) < random_logs.MOST_ERRORS
+    assert found[1] < random_logs.MOST_NATS
+
+
+def test_a_thousand_rows_teach_two_rates():
+    site = np.arange(1000) % 2
+    rows = {"site_id": site, "click": np.arange(1000) // 2 % np.where(site, 4, 25) == 0}
+    run = jctr.fit(DEFAULTS, train=rows)
+    np.testing.assert_allclose(run.predict({"site_id": [0, 1]}), [0.04, 0.25], atol=0.03)
+
+
+@pytest.mark.parametrize("few_rows", [1 << 18, 100])
+def test_what_validation_refutes_gives_way_to_the_constant(monkeypatch, few_rows):
+    monkeypatch.setattr("jctr.training.calibration.FEW_ROWS", few_rows)
+    site = np.arange(1000) % 2
+    train, valid = ({"site_id": site, "click": site == clicked} for clicked in (0, 1))
+    run = jctr.fit(DEFAULTS, train=train, valid=valid, overrides={"train.epochs": 2})
+    assert run.metrics["valid"] == run.evaluate(valid)
+    assert run.metrics["valid"]["logloss"] == pytest.approx(np.log(2), abs=1e-5)
