@@ -178,7 +178,10 @@ def _first_weights(workload: Workload, spec: jctr.Spec, state: jctr.State) -> di
     starts = [placed.start for placed in spec.layout.stacks[0].readers.values()]
     addresses = (ids + np.repeat(starts, workload.ids_per_slot)).ravel()[first]
     vectors = state.tables[0]["weights"][addresses]
-    return jax.device_get(flatten_dict(state.params, sep="/") | {"rows": rows, "vectors": vectors})
+    weights = flatten_dict(state.params, sep="/") | {"rows": rows, "vectors": vectors}
+    assert state.calibration is not None
+    weights["logit/bias"] += state.calibration.base
+    return jax.device_get(weights)
 
 
 def _peak_gib() -> float | None:

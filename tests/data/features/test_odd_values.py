@@ -40,10 +40,11 @@ CONFIG = {
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("rows", [64, 1])
+@pytest.mark.parametrize("rows", [64, 2])
 def test_predictions_are_finite_and_the_same_from_every_format(tmp_path, rows):
-    run = jctr.fit(CONFIG, train=FRAME[:rows])
-    scored = FRAME.assign(huge=FRAME.huge[0], scaled=FRAME.scaled[0]) if rows == 1 else FRAME
+    one_of_each_class = FRAME.loc[[0, 0]].assign(y=[0, 1], weight=2.0**31)
+    run = jctr.fit(CONFIG, train=one_of_each_class if rows == 2 else FRAME)
+    scored = FRAME.assign(huge=FRAME.huge[0], scaled=FRAME.scaled[0]) if rows == 2 else FRAME
     want = run.predict(scored)
     assert ((want >= 0) & (want <= 1)).sum() == 64
     assert np.isfinite(run.evaluate(scored)["logloss"])
