@@ -97,7 +97,7 @@ def test_a_finished_run_keeps_its_scores_and_works_out_those_it_lacks(unbroken, 
 def test_the_latest_checkpoint_stands_in_for_a_best_one_that_is_gone(tmp_path, capsys):
     rows, optimizer = helpers.clicks(), {"learning_rate": 0.05}
     opposite = rows | {"click": 1 - rows["click"]}
-    settings = helpers.config(train={"monitor": "logloss"}, optimizer=optimizer, output=tmp_path)
+    settings = helpers.config(train={"calibrate": False}, optimizer=optimizer, output=tmp_path)
     run = jctr.fit(settings, train=rows, valid=opposite)
     assert run.state.step == 5
     shutil.rmtree(tmp_path / "checkpoints" / "5")

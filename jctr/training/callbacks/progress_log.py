@@ -40,7 +40,7 @@ class ProgressLog(LoopCallback):
         self, start: Position, data: Dataset
     ) -> contextlib.AbstractContextManager[object]:
         self._first, self._last = start.progress.step, last_step(self.config, data, start.progress)
-        self._latest: tuple[int, Any, float] | None = None
+        self._latest: tuple[int, Any] | None = None
         self._batch_size = data.batch_size
         return progress.showing(self._status)
 
@@ -48,14 +48,15 @@ class ProgressLog(LoopCallback):
         if step == self._first + 1:  # the first step includes compiling
             self._started = time.monotonic()
         else:
-            self._latest = step, info.loss, time.monotonic()
+            self._latest = step, info.loss
         return False
 
     def _status(self) -> tuple[float, str]:
         if self._latest is None:
             return self._first / self._last, "compiling"
-        step, loss, now = self._latest
-        pace = max(now - self._started, 1e-9) / (step - self._first - 1)
+        step, loss = self._latest
+        # Until now, and not until that step was reported, as a group's steps are reported at once.
+        pace = max(time.monotonic() - self._started, 1e-9) / (step - self._first - 1)
         left = datetime.timedelta(seconds=round(pace * (self._last - step)))
         return step / self._last, (
             f"step {step:,}/{self._last:,}  loss {loss:.4f}  "

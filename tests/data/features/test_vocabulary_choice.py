@@ -43,7 +43,7 @@ def test_the_default_count_falls_only_where_it_would_leave_most_repeated_ids_out
 
 
 def test_a_hash_table_of_no_stated_size_has_room_for_its_ids():
-    rows = {"label": np.arange(60_000) % 2, "many": np.arange(60_000), "few": np.arange(60_000) % 9}
+    rows = {"y": np.arange(60_000) % 2, "many": np.arange(60_000), "few": np.arange(60_000) % 9}
     columns = [{"name": name, "ids": "hash"} for name in ("many", "few")]
     tables = fitted(source(rows), categorical=columns).schema.tables
     assert [table.id_rows for table in tables] == [400_000, 100_000]

@@ -17,7 +17,7 @@ def config(output, steps, *, columns=(USER, "item"), **sections):
     return helpers.config(
         features={"categorical": list(columns)},
         embedding={"ids": "dynamic", "min_count": 2, "sketch_size": 4096},
-        train={"steps": steps, "eval_every": 100},
+        train={"steps": steps, "eval_every": 100, "calibrate": False},
         output=str(output),
         **sections,
     )
@@ -30,7 +30,8 @@ def rows():
 
 @pytest.fixture(scope="module")
 def run(rows, tmp_path_factory):
-    return jctr.fit(config(tmp_path_factory.mktemp("dynamic"), 16), train=rows)
+    settings = config(tmp_path_factory.mktemp("dynamic"), 16)
+    return jctr.fit(settings, train=rows, test=helpers.clicks(48))
 
 
 def test_a_resumed_run_evicts_as_an_unbroken_one_does(run, rows, tmp_path):
