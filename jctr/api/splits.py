@@ -14,11 +14,11 @@ from jctr._util.paths import cache_folder
 from jctr.api import defaults
 from jctr.api.config_files import to_yaml
 from jctr.config import Categorical, Config, Dense
-from jctr.data import synthetic
+from jctr.data import overlap, synthetic
 from jctr.data.config import DataConfig, Synthetic
 from jctr.data.features import checks, inference
 from jctr.data.features.encoding import Encoding
-from jctr.data.io import overlap, readers
+from jctr.data.io import readers
 from jctr.data.io.source import Source
 from jctr.data.loader.dataset import Dataset
 from jctr.data.spool import Spool, host_memory
