@@ -26,6 +26,9 @@ _RANKING_SCALE, _NEGLIGIBLE_LOSS = 1e-3, 1e-5
 """A model that is as good as a constant keeps a trace of its scores, so that it still ranks."""
 _ODDS = 10
 """The prior odds that the earlier scale is right, which for a new model is that of a constant."""
+_SPREAD = 1.5
+"""The prior's scale for the deviation of true logits. Memorised ones spread far wider, and would
+otherwise be believed for a lucky click or two."""
 _BINS = 512
 
 
@@ -114,8 +117,10 @@ def fit(
 
     gains, odds = valid.gains(base, _SCALES, shifts), np.full(len(_SCALES), 0.5 / len(_SCALES))
     odds[-1] += 0.5
-    odds[_nearest(earlier_scale)] += _ODDS
-    scale = np.average(_SCALES, weights=odds * np.exp(gains - gains.max()))
+    spread = _SCALES**2 * np.cov(valid.logits, aweights=valid.weights, ddof=0) / _SPREAD**2
+    log_odds, earlier = np.log(odds) - spread / 2, _nearest(earlier_scale)
+    log_odds[earlier] = np.logaddexp(log_odds[earlier], np.log(_ODDS))
+    scale = np.average(_SCALES, weights=np.exp(gains + log_odds - (gains + log_odds).max()))
     if train and (gain := train.gains(base, _SCALES, shifts)[-1]) > 0:
         # A model with few distinct scores can't have memorised more than BIC charges for them.
         scale = max(scale, 1 - train.distinct * np.log1p(train.weights.sum()) / 2 / gain)

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import jctr
+from jctr.training import calibration
 from tests import helpers
 from tests.api import random_logs
 
@@ -36,3 +37,13 @@ def test_what_validation_refutes_gives_way_to_the_constant(monkeypatch, few_rows
     run = jctr.fit(DEFAULTS, train=train, valid=valid, overrides={"train.epochs": 2})
     assert run.metrics["valid"] == run.evaluate(valid)
     assert run.metrics["valid"]["logloss"] == pytest.approx(np.log(2), abs=1e-5)
+
+
+def test_wild_scores_are_believed_for_many_clicks_and_not_for_two():
+    def scale(copies):
+        logits = np.tile([*np.linspace(-20, -4, 68), -0.5, 0], copies)
+        labels = np.tile(np.arange(70) >= 68, copies).astype(float)
+        valid = calibration.binned(logits, labels, np.ones(len(labels)))
+        return calibration.fit(None, valid, np.log(2 / 68), 0)[0]
+
+    assert scale(1) < 0.7 and scale(20) > 0.9
