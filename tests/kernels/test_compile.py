@@ -152,9 +152,9 @@ def test_a_wide_mlp_is_fused_on_hopper_alone(capability, products):
 
 def test_hugectr_s_own_dlrm_gets_the_fused_kernels(real_data, tmp_path):
     batch = 55_296
-    np.zeros((batch, 40), np.int32).tofile(records := tmp_path / "records.bin")
     changes = {"solver.batchsize": batch, "mesh.local": 1}
-    for prefix in "", "eval_":
+    for value, prefix in enumerate(["", "eval_"]):
+        np.full((batch, 40), value, np.int32).tofile(records := tmp_path / f"{prefix}records.bin")
         changes[f"layers.0.{prefix}source"] = str(records)
         changes[f"layers.0.{prefix}num_samples"] = batch
     job = training.load(str(real_data / "hugectr-configs/v2.2/dlrm_fp16_64k.json"), changes)
