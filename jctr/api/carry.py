@@ -37,7 +37,7 @@ def carry(config: Config, spec: Spec, fresh: State, encoding: Encoding) -> tuple
     # It is the average that scored.
     old |= {("params", *path[1:]): array for path, array in old.items() if path[0] == "average"}
     afresh = [*_carry_dense(old, arrays)]
-    if spec.prior and not any(lost.startswith("the weights") for lost in afresh):
+    if spec.prior and all(_fits(path, old, arrays) for path in arrays if path[0] == "params"):
         sampling = (
             warm_start.config_of(checkpoint).data.negative_sampling / config.data.negative_sampling
         )
@@ -84,9 +84,13 @@ def _successors(before: list[list[str]], now: list[list[str]]) -> dict[str, str]
     return found
 
 
+def _fits(path: tuple[str, ...], old: Arrays, new: Snapshot) -> bool:
+    return path in old and old[path].shape == new[path].shape
+
+
 def _carry_dense(old: Arrays, new: Snapshot) -> Iterator[str]:
     for path in (path for path in new if path[0] in _CARRIED):
-        if path in old and old[path].shape == new[path].shape:
+        if _fits(path, old, new):
             new[path] = old[path]
         elif path[0] == "average":  # it comes after the weights, which it starts from
             new[path] = new["params", *path[1:]]

@@ -35,7 +35,7 @@ def settled(
     # An override may reach into a list of columns that only the stored run has.
     late = {key: changes.pop(key) for key in list(changes) if key.startswith("features.")}
     tree, where = config_files.stated(config, changes)
-    own = _checkpoint_in_output(tree) if resuming else None
+    own = checkpoint_in_output(tree) if resuming else None
     if checkpoint := own or _checkpoint_of_warm_start(tree):
         stored = checkpoints.read_manifest(checkpoint).config
         name = stored["model"]["name"]
@@ -47,18 +47,19 @@ def settled(
     return config_files.checked(*config_files.stated(tree, late, where))
 
 
+def checkpoint_in_output(tree: Tree) -> Path | None:
+    """The one that a config resumes from, which its `output` and `overwrite` alone decide."""
+    keys = {key: tree[key] for key in ("output", "overwrite") if key in tree}
+    place = config_files.load_config({"features": {"label": "unread"}} | keys)
+    return run_folder.resumable(Path(place.output), place.overwrite) if place.output else None
+
+
 def _paths(given: Mapping[str, Any]) -> Tree:
     def is_path(data: Any) -> bool:
         items = data if isinstance(data, list | tuple) else [data]
         return bool(items) and all(isinstance(item, str | os.PathLike) for item in items)
 
     return {f"data.{n}": d if is_path(d) else None for n, d in given.items() if d is not None}
-
-
-def _checkpoint_in_output(tree: Tree) -> Path | None:
-    keys = {key: tree[key] for key in ("output", "overwrite") if key in tree}
-    place = config_files.load_config({"features": {"label": "unread"}} | keys)
-    return run_folder.resumable(Path(place.output), place.overwrite) if place.output else None
 
 
 def _checkpoint_of_warm_start(tree: Tree) -> Path | None:

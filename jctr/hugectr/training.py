@@ -11,7 +11,7 @@ import jax
 
 from jctr._util.console import note, warn
 from jctr._util.paths import user_path
-from jctr.api import fit, inheritance, run_folder
+from jctr.api import fit, inheritance
 from jctr.api.config_files import load_config, read_json
 from jctr.api.prepare import open_run
 from jctr.api.run import Run
@@ -54,7 +54,7 @@ def load(path: str, overrides: Mapping[str, Any]) -> Job:
     if config.solver.max_iter == 0:
         raise Error(f"{path}: solver.max_iter is 0, so there is nothing to do. Give 1 or more.")
     user_path(config.solver.snapshot_prefix)  # a URI is refused now, not at the first snapshot
-    config = _as_stored(config, load_config({"features": {"label": "unread"}}, own))
+    config = _as_stored(config, inheritance.checkpoint_in_output(own))
     settings = translation.native(config, seed=(config.solver.seed or 0) % 2**32)
     return Job(path, config, load_config(settings, own))
 
@@ -79,9 +79,9 @@ def train(job: Job) -> Run:
     )
 
 
-def _as_stored(config: Config, own: NativeConfig) -> Config:
+def _as_stored(config: Config, latest: Path | None) -> Config:
     """Format version 1 held a Hash embedding that has a `slot_size_array` as a OneHot one."""
-    if not (latest := own.output and run_folder.resumable(Path(own.output), own.overwrite)):
+    if latest is None:
         return config
     ranged = {
         t.name for t in checkpoints.read_manifest(latest).encoding.tables if t.ids == "identity"

@@ -107,9 +107,8 @@ def fit(
     if (rows := train or valid) is None:
         return 1, 0
     shifts = rows.shifts(base, _SCALES)
-    if (
-        earlier_scale and train
-    ):  # earlier days knew the click rate too, so only a clear change counts
+    if earlier_scale and train:
+        # Earlier days knew the click rate too, so only a clear change counts.
         variance = (2 + 2 * np.cosh(base)) / train.weights.sum()
         shifts -= _SCALES * shifts[-1] * variance / max(shifts[-1] ** 2, variance)
     if valid is None:

@@ -159,8 +159,8 @@ def provisional(features: FeaturesConfig, rules: Mapping[str, IdSettings]) -> En
         "classes": None,
         "weight": None,
         "missing": (),
+        "totals": {"rows": 1, "weight": 1, "clicks": 0},
     }
-    named |= {"totals": {"rows": 1, "weight": 1, "clicks": 0}}
     return Encoding(
         Schema.model_validate(named | {"numbers": numbers, "fields": fields, "tables": tables}), {}
     )
