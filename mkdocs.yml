@@ -11,6 +11,7 @@ nav:
   - Start: index.md
   - Guides:
       - data.md
+      - Features: features.md
       - models.md
       - training.md
       - notebook.md

@@ -44,6 +44,10 @@ class Block:
         column = self.table[name].combine_chunks()
         return column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
 
+    def numerals(self, name: str) -> pa.Array:
+        """A column that is to be read as numbers, without its file's own marks in them."""
+        return self.column(name)
+
     def take(self, rows: np.ndarray) -> Self:
         table = self._select(rows)
         return dataclasses.replace(self, table=table, locate=lambda row: self.locate(rows[row]))
@@ -66,7 +70,7 @@ class Block:
         """The named columns as a [rows, names] matrix, with NaN for a missing value."""
         matrix = np.empty((len(names), len(self)), np.float64)
         for at, name in enumerate(names):
-            matrix[at] = self.read(name, cells.numbers, missing)
+            matrix[at] = self.read(name, lambda _, n=name: cells.numbers(self.numerals(n), missing))
         return matrix.T
 
     def keys(self, names: Sequence[str], missing: Sequence[str]) -> cells.Keys:
