@@ -1,6 +1,6 @@
 """Settings for finding and reading files."""
 
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, ClassVar, Literal, Self
 
 import pydantic
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
@@ -48,6 +48,21 @@ class NormLayout(Settings):
     slots: NonNegativeInt | None = None
 
 
+class LibsvmLayout(Settings):
+    """How the entries of a libsvm row become `field_0`, `field_1` and so on."""
+
+    fields: int = Field(gt=0, le=1000)
+    """How many entries a row has. One with more loses those whose value is zero."""
+    order: tuple[NonNegativeInt, ...] | None = None
+    """For each field, the rank of its id within a row. None takes the entries as written."""
+
+    @pydantic.model_validator(mode="after")
+    def _ranks_each_field(self) -> Self:
+        if self.order is not None and sorted(self.order) != list(range(self.fields)):
+            raise ValueError(f"`order` must hold each number from 0 to {self.fields - 1} once.")
+        return self
+
+
 class Synthetic(Settings):
     """Generated clicks, which stand in for the files that aren't given."""
 
@@ -68,10 +83,18 @@ class DataConfig(Settings):
     holdout: Holdout = Holdout()
     negative_sampling: float = Field(default=1.0, gt=0, le=1)
     """The share of its negatives that the training data has kept. Probabilities undo it."""
-    format: Literal["auto", "text", "parquet", "libsvm", "libffm", "norm", "raw"] = "auto"
+    format: Literal["auto", "text", "jsonl", "parquet", "libsvm", "libffm", "norm", "raw"] = "auto"
     columns: tuple[str, ...] | None = None
-    delimiter: str | None = Field(default=None, pattern=r"^[\x01-\x09\x1f-\x21\x23-\x7e]$")
+    delimiter: str | None = None
+    """One character, or several such as `::`. None is whichever fits the first line best."""
+    quoted: bool | None = None
+    """Whether a quote that starts a cell encloses its value. None is true, except in a
+    tab-separated file whose quotes don't all do that."""
+    decimal: Literal[".", ","] | None = None
+    """The decimal mark of delimited text. None is the one that each file's numbers show."""
     skip_lines: NonNegativeInt = 0
+    libsvm: Literal["auto"] | LibsvmLayout | None = "auto"
+    """`auto` is that of the training rows. None takes each file's entries as they are written."""
     norm: NormLayout = NormLayout()
     raw: RawLayout = RawLayout()
     slot_sizes: Several[Annotated[int, Field(ge=0, le=2**40)]] | None = None
@@ -84,3 +107,14 @@ class DataConfig(Settings):
     device_gib: NonNegativeFloat | None = None
     """How much of each device may hold rows. None is half of what the model leaves of a GPU."""
     synthetic: Synthetic | None = None
+
+    @pydantic.field_validator("delimiter")
+    @classmethod
+    def _can_part_cells(cls, given: str | None) -> str | None:
+        is_name = given and len(given) > 1 and any(c.isalnum() or c == "\\" for c in given)
+        if given is not None and (is_name or not given or set(given) & set('"\r\n\0')):
+            raise ValueError(
+                f"{given!r} can't be a delimiter. Give its own characters, with no quote or line "
+                'break. In YAML a tab is "\\t", in double quotes.'
+            )
+        return given

@@ -13,11 +13,15 @@ def apart(splits: Mapping[str, Sequence[File]]) -> dict[str, list[File]]:
     """The files of each split, less repeats, and less those that a later split is scored on."""
     left = {split: _once(split, files) for split, files in splits.items()}
     # Most files differ in size or in a sample of their bytes, and needn't be read through.
-    sampled = functools.cache(lambda file: file.fingerprint())
-    tests = _rows, sampled, functools.cache(lambda file: file.whole_digest())
+    sampled = functools.cache(lambda file: (file.stored or file).fingerprint())
+    tests = _rows, sampled, functools.cache(lambda file: (file.stored or file).whole_digest())
+
+    def same(a: File, b: File) -> bool:
+        return _may_be_same(a, b) and all(test(a) == test(b) for test in tests)
+
     for split, later in ("train", "valid"), ("train", "test"), ("valid", "test"):
         own, scored = left.get(split, []), left.get(later, [])
-        shared = [a for a in own if any(all(t(a) == t(b) for t in tests) for b in scored)]
+        shared = [a for a in own if any(same(a, b) for b in scored)]
         if shared and len(shared) < len(own):
             note(f"Left out of the {split} data, as it is {later} data: {_names(shared)}")
             left[split] = [file for file in own if file not in shared]
@@ -30,10 +34,23 @@ def apart(splits: Mapping[str, Sequence[File]]) -> dict[str, list[File]]:
 
 
 def _once(split: str, files: Sequence[File]) -> list[File]:
-    first: dict[object, File] = {}
-    if repeats := [file for file in files if first.setdefault(_place(file), file) is not file]:
+    by_place: dict[object, list[File]] = {}
+    kept, repeats = [], []
+    for file in files:
+        earlier = by_place.setdefault(_place(file), [])
+        if any(_may_be_same(file, other) for other in earlier):
+            repeats.append(file)
+        else:
+            earlier.append(file)
+            kept.append(file)
+    if repeats:
         note(f"Listed twice in the {split} data, and read once: {_names(repeats)}")
-    return list(first.values())
+    return kept
+
+
+def _may_be_same(a: File, b: File) -> bool:
+    """Equal bytes in two partitions are different rows. A file named by itself is in none."""
+    return all(b.partition.get(key, value) == value for key, value in a.partition.items())
 
 
 def _place(file: File) -> object:

@@ -14,6 +14,12 @@ from jctr.models import BY_NAME
 from jctr.models.graph.model import Graph
 
 BUILT_IN: dict[str, type[nn.Module]] = {**BY_NAME, "graph": Graph}
+_AS_POOLING = {
+    **dict.fromkeys(("din", "bst", "dsin", "sim", "dmr", "sasrec", "bert4rec"), "attention"),
+    **dict.fromkeys(("dien", "gru4rec"), "gru"),
+    "caser": "conv",
+}
+"""Models that are known for how they read a history, and the pooling that is nearest to each."""
 
 
 class ModelConfig(Settings):
@@ -27,6 +33,13 @@ class ModelConfig(Settings):
     @pydantic.field_validator("name")
     @classmethod
     def _known(cls, name: str) -> str:
+        if pooling := _AS_POOLING.get(name.lower()):
+            candidate = ", candidate: item" if pooling == "attention" else ""
+            raise ValueError(
+                f"there is no model {name!r}: in jctr, a history is read by its column's pooling, "
+                f"under any model. The nearest to it is `pooling: {pooling}`, as in "
+                f"features.categorical: [item, {{name: history, pooling: {pooling}{candidate}}}]."
+            )
         if name not in BUILT_IN and ":" not in name:
             raise ValueError(
                 f"there is no model {name!r}. {suggest(name, BUILT_IN)} "

@@ -5,7 +5,7 @@ import dataclasses
 import functools
 import hashlib
 import unicodedata
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -50,7 +50,11 @@ class File:
     features: tuple[tuple[Dense, ...], tuple[Categorical, ...]] | None = None
     """The roles of the columns, if the format states them."""
     empty_columns: tuple[str, ...] = ()
-    """Columns that a sparse file never mentions, and which read as empty."""
+    """Columns that are read only if asked for by name, as those a sparse file never mentions."""
+    partition: Mapping[str, object] = dataclasses.field(default_factory=dict)
+    """The values that the file's place in a folder gives all its rows."""
+    stored: "File | None" = None
+    """The file without those."""
 
     def __post_init__(self) -> None:
         check_width(self.name, len(self.columns))

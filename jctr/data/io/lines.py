@@ -1,4 +1,4 @@
-"""Cuts a text file, compressed or not, into chunks of whole lines."""
+"""Cuts a text file, compressed or not, into chunks of whole rows."""
 
 import codecs
 import dataclasses
@@ -6,6 +6,7 @@ import functools
 import itertools
 import re
 from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 from numpy import uint32
@@ -26,13 +27,19 @@ _ROW_OR_BREAK = re.compile(rb"([^\r\n]+)|\r\n?|\n")
 _ONLY_SPACES = re.compile(rb"(?<![^\r\n]) +(?![^\r\n])")
 
 
+class Empty(Error):
+    """A file that has no line to read."""
+
+
 @dataclasses.dataclass(frozen=True)
 class Lines:
-    """Some whole lines of a file. Each that isn't empty is a row."""
+    """Some whole lines of a file. Each that isn't empty is a row, or goes on with one."""
 
     path: str
     buffer: bytes | memoryview
     first_line: int
+    masked: bytes | None = None
+    """If a row has several lines, the same bytes with others in place of the breaks inside rows."""
 
     @functools.cached_property
     def data(self) -> bytes:
@@ -41,23 +48,41 @@ class Lines:
     def numbered(self) -> Iterator[tuple[int, bytes]]:
         """Each row with its line number. Slow: for headers and error messages."""
         number = self.first_line
-        for match in _ROW_OR_BREAK.finditer(self.buffer):
-            if row := match[1]:
-                yield number, row
+        for match in _ROW_OR_BREAK.finditer(self.masked or self.buffer):
+            if match[1]:
+                yield number, (row := bytes(self.buffer[match.start() : match.end()]))
+                number += breaks(row) if self.masked else 0
             else:
                 number += 1
 
-    def last(self) -> bytes:
-        """The last row, found without copying the others."""
-        stop = len(self.data)
-        while stop and self.data[stop - 1] in b"\r\n":
-            stop -= 1
-        start = max(self.data.rfind(end, 0, stop) for end in b"\r\n") + 1
-        return self.data[start:stop]
+    def without(self, blank: re.Pattern[bytes]) -> "Lines":
+        """With the lines that match emptied, unless they are inside a row."""
+        if not self.masked:
+            return Lines(self.path, blank.sub(b"", self.buffer), self.first_line)
+        cuts = [0, *(at for match in blank.finditer(self.masked) for at in match.span()), None]
+        kept = list(map(slice, cuts[::2], cuts[1::2]))
+        data, masked = (b"".join(whole[at] for at in kept) for whole in (self.data, self.masked))
+        return Lines(self.path, data, self.first_line, masked)
 
     def locate(self, row: int) -> str:
         number, _ = next(itertools.islice(self.numbered(), row, None))
         return f"{self.path}, line {number}"
+
+
+@dataclasses.dataclass(frozen=True)
+class Syntax:
+    """Where a format's rows aren't just its lines."""
+
+    mark: bytes = b'"'
+    """A byte without which a chunk has no comment, and no row of several lines."""
+    blank: re.Pattern[bytes] = _ONLY_SPACES
+    """The lines that aren't rows."""
+    join: Callable[[Lines, bool], Lines] | None = None
+    """Masks the breaks inside rows. An unfinished row is left off, or if nothing more is to come,
+    as the second argument says, refused."""
+
+
+PLAIN = Syntax()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -67,23 +92,30 @@ class _Span:
     first_line: int
     rows: int
     breaks: int
-    indented: bool
-    """Whether any line starts with a space, and so may be blank without being empty."""
+    blanks: bool = False
+    """Whether any line is blank without being empty."""
+    joined: bool = False
 
-    def lines(self, path: str, data: bytes | memoryview) -> Lines:
-        return Lines(path, _ONLY_SPACES.sub(b"", data) if self.indented else data, self.first_line)
+    def lines(self, path: str, data: bytes | memoryview, syntax: Syntax) -> Lines:
+        lines = Lines(path, data, self.first_line)
+        lines = syntax.join(lines, True) if self.joined and syntax.join else lines
+        return lines.without(syntax.blank) if self.blanks else lines
 
 
-ParseLines = Callable[[Lines, int, Sequence[str]], Block]
-"""Takes lines, how many rows they hold, and the names of the columns wanted."""
+ParseLines = Callable[[Lines, int, Sequence[str]], Any]
+"""Takes lines, how many rows they hold, and the names of the columns wanted. Gives a block."""
 
 
-def head(path: str, skip_lines: int) -> Lines:
-    """The first chunk of a file after `skip_lines` lines."""
-    chunks = (lines for lines, span in _scan(path, skip_lines) if span.rows)
+def head(path: str, skip_lines: int, syntax: Syntax = PLAIN, size: int = 0) -> Lines:
+    """The first chunk of a file after `skip_lines` lines, or about `size` bytes of it."""
+    chunks = (lines for lines, span in _scan(path, skip_lines, syntax, size) if span.rows)
     if (first := next(chunks, None)) is None:
-        raise Error(f"{path} is empty. Check the path, and the job that wrote the file.")
+        raise Empty(f"{path} is empty. Check the path, and the job that wrote the file.")
     return first
+
+
+def breaks(data: bytes | memoryview) -> int:
+    return _count(read_only(data), 0)[1]
 
 
 def numbered(path: str) -> Iterator[tuple[int, bytes]]:
@@ -91,16 +123,18 @@ def numbered(path: str) -> Iterator[tuple[int, bytes]]:
     return (row for lines, _ in _scan(path, 0) for row in lines.numbered())
 
 
-def index(path: str, skip_lines: int, parse: ParseLines) -> tuple[base.Part, ...]:
+def index(
+    path: str, skip_lines: int, parse: ParseLines, syntax: Syntax = PLAIN
+) -> tuple[base.Part, ...]:
     """Reads through a file once to count its rows and to note where each chunk lies."""
-    spans = [span for span in _spans(path, skip_lines) if span.rows]
+    spans = [span for span in _spans(path, skip_lines, syntax) if span.rows]
 
     def parse_at(span: _Span, names: Sequence[str]) -> Block:
         data = buffers.empty((span.size,), np.uint8).data
         with base.reading(path), base.open_seekable(path) as file:
             file.seek(min(span.offset, file.size()))
             data = data[: file.readinto(data)].toreadonly()
-        return parse(span.lines(path, data), span.rows, names)
+        return parse(span.lines(path, data, syntax), span.rows, names)
 
     def read_in_order(chunks: Sequence[int], names: Sequence[str]) -> Iterator[base.Parse]:
         with base.reading(path), base.open_stream(path) as stream:
@@ -108,7 +142,7 @@ def index(path: str, skip_lines: int, parse: ParseLines) -> tuple[base.Part, ...
             for span in (spans[chunk] for chunk in chunks):
                 for at in range(position, span.offset, CHUNK_BYTES):
                     stream.read(min(CHUNK_BYTES, span.offset - at))
-                lines = span.lines(path, stream.read(span.size))
+                lines = span.lines(path, stream.read(span.size), syntax)
                 position = span.offset + span.size
                 yield functools.partial(parse, lines, span.rows, names)
 
@@ -122,9 +156,9 @@ def changed(path: str) -> Error:
     return Error(f"{path} changed while it was being read. Run again on a finished file.")
 
 
-def _spans(path: str, skip_lines: int) -> Iterator[_Span]:
+def _spans(path: str, skip_lines: int, syntax: Syntax = PLAIN) -> Iterator[_Span]:
     """The spans of `_scan`, found on all cores if the file can be read from anywhere."""
-    scanned = (span for _, span in _scan(path, skip_lines))
+    scanned = (span for _, span in _scan(path, skip_lines, syntax))
     if (first := next(scanned, None)) is None:
         return
     yield first
@@ -132,15 +166,22 @@ def _spans(path: str, skip_lines: int) -> Iterator[_Span]:
         yield from scanned
         return
 
-    def measured(start: int, stop: int) -> _Span:
+    def measured(start: int, stop: int) -> _Span | None:
+        """None unless these bytes are whole rows."""
         base.read_into(data := buffers.empty((stop - start,), np.uint8), path, start)
-        return _measure(path, read_only(data), start, 0)
+        try:
+            return _measure(Lines(path, data.data.toreadonly(), 0), start, syntax, final=True)
+        except Error:
+            return None
 
     tasks = (functools.partial(measured, *bounds) for bounds in itertools.pairwise(cuts))
-    line = first.first_line + first.breaks
+    offset, line = first.offset + first.size, first.first_line + first.breaks
     for span in threads.run_ahead(tasks, threads=threads.cores(), ahead=2 * threads.cores()):
+        if span is None or span.offset != offset:  # a cut fell inside a row, or a row is faulty
+            yield from (later for later in scanned if later.offset >= offset)
+            return
         yield dataclasses.replace(span, first_line=line)
-        line += span.breaks
+        offset, line = offset + span.size, line + span.breaks
 
 
 def _cuts(path: str) -> list[int] | None:
@@ -156,10 +197,12 @@ def _cuts(path: str) -> list[int] | None:
     return cuts if np.diff(cuts).max() <= MAX_LINE_BYTES else None
 
 
-def _scan(path: str, skip_lines: int) -> Iterator[tuple[Lines, _Span]]:
+def _scan(
+    path: str, skip_lines: int, syntax: Syntax = PLAIN, size: int = 0
+) -> Iterator[tuple[Lines, _Span]]:
     offset, line, rest = 0, 1, b""
     with base.reading(path), base.open_stream(path) as stream:
-        while data := rest + (fresh := stream.read(CHUNK_BYTES)):
+        while data := rest + (fresh := stream.read(size or CHUNK_BYTES)):
             end = _whole_lines(data) if fresh else len(data)
             # Only the first line can be longer than one read.
             if len(data) > MAX_LINE_BYTES and not _BREAK.search(data, 0, MAX_LINE_BYTES + 1):
@@ -171,10 +214,13 @@ def _scan(path: str, skip_lines: int) -> Iterator[tuple[Lines, _Span]]:
             while line <= skip_lines and start < end:
                 found = _LINE_END.search(data, start, end)
                 start, line = found.end() if found else end, line + 1
-            whole, rest = memoryview(data)[min(start, end) : end], data[end:]
-            span = _measure(path, read_only(whole), offset + end - len(whole), line)
-            yield span.lines(path, whole), span
-            offset, line = offset + end, line + span.breaks
+            start = min(start, end)
+            whole = Lines(path, memoryview(data)[start:end], line)
+            span = _measure(whole, offset + start, syntax, final=not fresh)
+            if len(rest := data[start + span.size :]) > MAX_LINE_BYTES:
+                _measure(whole, offset + start, syntax, final=True)  # refuses a row without end
+            yield span.lines(path, whole.buffer[: span.size], syntax), span
+            offset, line = span.offset + span.size, line + span.breaks
 
 
 def _whole_lines(data: bytes) -> int:
@@ -182,25 +228,34 @@ def _whole_lines(data: bytes) -> int:
     return max(data.rfind(b"\n"), data.rfind(b"\r", 0, -1)) + 1
 
 
-def _measure(path: str, data: np.ndarray, offset: int, first_line: int) -> _Span:
-    rows, breaks, indented = _count(data)
-    span = _Span(offset, len(data), first_line, rows, breaks, indented > 0)
-    if indented and len((lines := span.lines(path, data.tobytes())).data) < len(data):
-        return dataclasses.replace(span, rows=sum(1 for _ in lines.numbered()))
+def _measure(lines: Lines, offset: int, syntax: Syntax, *, final: bool) -> _Span:
+    """The span of the whole rows that `lines` start with."""
+    rows, ends, indented, marked = _count(read_only(lines.buffer), ord(syntax.mark))
+    if marked and syntax.join and (joined := syntax.join(lines, final)) is not lines:
+        lines, ends = joined, breaks(joined.buffer)
+        rows, _, indented, _ = _count(read_only(lines.masked or lines.buffer), 0)
+    size = len(lines.buffer)
+    span = _Span(offset, size, lines.first_line, rows, ends, joined=bool(lines.masked))
+    may_be_blank = indented or (marked and syntax.blank is not _ONLY_SPACES)
+    if may_be_blank and len((lines := lines.without(syntax.blank)).buffer) < size:
+        rows = _count(read_only(lines.masked or lines.buffer), 0)[0]
+        return dataclasses.replace(span, rows=rows, blanks=True)
     return span
 
 
 @compiled
-def _count(data: np.ndarray) -> tuple[int, int, int]:
-    """Counts lines that aren't empty, line breaks (LF, CR or CRLF), and indented lines."""
+def _count(data: np.ndarray, mark: int) -> tuple[int, int, int, bool]:
+    """Counts lines that aren't empty, line breaks (LF, CR or CRLF), and indented lines, and says
+    whether any byte is `mark`."""
     if len(data) == 0:
-        return 0, 0, 0
+        return 0, 0, 0, False
     breaks = uint32(data[0] == 10 or data[0] == 13)
-    rows, indented = uint32(1 - breaks), uint32(data[0] == 32)
+    rows, indented, marked = uint32(1 - breaks), uint32(data[0] == 32), data[0] == mark
     for at in range(len(data) - 1):  # with narrow sums and no branches, so that it is vectorised
         before, byte = data[at], data[at + 1]
         first = (before == 10) | (before == 13)
         rows = uint32(rows + (first & (byte != 10) & (byte != 13)))
         indented = uint32(indented + (first & (byte == 32)))
         breaks = uint32(breaks + ((byte == 13) | ((byte == 10) & (before != 13))))
-    return int(rows), int(breaks), int(indented)
+        marked |= byte == np.uint8(mark)
+    return int(rows), int(breaks), int(indented), marked

@@ -2,6 +2,7 @@
 
 import fnmatch
 import glob
+import itertools
 import re
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -10,30 +11,57 @@ import pyarrow.fs
 
 from jctr._util.paths import local_text
 from jctr.data.io import base
+from jctr.data.io.folders import partitions, tables
+from jctr.data.io.folders.partitions import Placed
 from jctr.errors import Error
+
+
+def find(pattern: str, sort: str = "natural") -> list[Placed]:
+    """The files that hold the rows behind one name, with the values that their folders give."""
+    sizes = _sizes(pattern := local_text(pattern), sort)
+    if pattern in sizes:
+        return [Placed(pattern, sizes[pattern])]
+    named, is_folder = pattern, all(path.startswith(_inside(pattern)) for path in sizes)
+    if not is_folder:
+        parts = pattern.split("/")
+        named = "/".join(itertools.takewhile(lambda part: not re.search(r"[*?\[]", part), parts))
+    named = named.rstrip("/")
+    found = [partitions.placed(path, size, named) for path, size in sizes.items()]
+    if not (found := tables.live(found, named, whole=is_folder)):
+        raise Error(f"{pattern} has none of its Delta table's live rows. Name the table's folder.")
+    return found
 
 
 def expand(pattern: str, sort: str = "natural") -> list[str]:
     """The files behind one name, sorted. In a folder, names starting with . or _ are left out."""
-    pattern, key = local_text(pattern), _natural if sort == "natural" else str
+    return list(_sizes(local_text(pattern), sort))
+
+
+def _sizes(pattern: str, sort: str) -> dict[str, int]:
+    if not (sizes := _walk(pattern, sort)):
+        raise Error(f"No file at {pattern}. Check the path; a relative one starts at {Path.cwd()}.")
+    return sizes
+
+
+def _walk(pattern: str, sort: str) -> dict[str, int]:
+    key = _natural if sort == "natural" else str
     with base.reading(pattern):
         system, inner = base.filesystem(pattern)
-        kind = system.get_file_info(inner).type
-        if kind == pyarrow.fs.FileType.File:
-            return [pattern]
-        if kind == pyarrow.fs.FileType.Directory:
+        if (info := system.get_file_info(inner)).is_file:
+            return {pattern: info.size}
+        if info.type == pyarrow.fs.FileType.Directory:
             found = system.get_file_info(pyarrow.fs.FileSelector(inner, recursive=True))
-            inside = (PurePosixPath(f.path).relative_to(inner) for f in found if f.is_file)
+            inside = {PurePosixPath(f.path).relative_to(inner): f.size for f in found if f.is_file}
             shown = [p for p in inside if not any(part[0] in "._" for part in p.parts)]
             shown.sort(key=lambda path: list(map(key, path.parts)))
-            paths = [f"{pattern.rstrip('/')}/{path}" for path in shown]
-        else:
-            matches = sorted(_matches(pattern), key=key)
-            each = (path for match in matches if match != pattern for path in expand(match, sort))
-            paths = list(dict.fromkeys(each))  # `**` matches a file, and its folder too
-    if not paths:
-        raise Error(f"No file at {pattern}. Check the path; a relative one starts at {Path.cwd()}.")
-    return paths
+            return {f"{_inside(pattern)}{path}": inside[path] for path in shown}
+        matches = (match for match in sorted(_matches(pattern), key=key) if match != pattern)
+        # `**` matches a file, and its folder too.
+        return dict(item for match in matches for item in _walk(match, sort).items())
+
+
+def _inside(folder: str) -> str:
+    return f"{folder.rstrip('/')}/"
 
 
 def _natural(name: str) -> Any:

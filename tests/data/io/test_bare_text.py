@@ -6,7 +6,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from jctr.data.features.columns import labels
-from jctr.data.io import bare_text, lines, text
+from jctr.data.io import bare_text, lines
+from jctr.data.io.text import delimited, layout, numerals
 from jctr.errors import Error
 
 NAMES = ["c", "a"]
@@ -26,7 +27,8 @@ def outcomes(content, missing=("NA", "?")):
 
     def outcome(read):
         try:
-            return read(text._parse("abc", ",", chunk, rows, NAMES).take(np.arange(rows)[::-1]))
+            found = layout.Layout(tuple("abc"), ","), numerals.Marks()
+            return read(delimited.parse(*found, chunk, rows, NAMES).take(np.arange(rows)[::-1]))
         except Error as error:
             return str(error)
 

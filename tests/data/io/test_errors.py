@@ -174,4 +174,5 @@ def test_any_bytes_give_every_row_or_an_error(write, name, head, pieces, data):
     except Error as error:
         assert str(path) in str(error)
     else:
-        assert got == sum(bool(line.strip(b" ")) for line in body.splitlines())
+        rows = [line for line in body.splitlines() if line.strip(b" ")]
+        assert got == sum(not row.lstrip(b" ").startswith(b"#") for row in rows)

@@ -45,10 +45,10 @@ def test_rows_without_labels_keep_their_first_entry(write):
     ("suffix", "line", "problem"),
     [
         ("svm", "1 3:1 4", "'4' is not of the form id:value"),
-        ("svm", "1 qid:1 4:1", "'qid:1' is not of the form id:value"),
+        ("svm", "1 4:1 qid:1", "'qid:1' is not of the form id:value"),
         ("svm", "1 3:1 4:1e99", "'4:1e99' is not of the form id:value"),
         ("svm", "1 3:1", "1 entries where earlier rows have 2"),
-        ("svm", "# a comment", "only a comment"),
+        ("svm", "\t", "only tabs"),
         ("svm", "2 3:1 4:1", "'2' is not a label"),
         ("ffm", "1 3:1", "'3:1' is not of the form field:id:value"),
         ("ffm", "1 2:3:1", "field 2 is above every field at the start"),

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from jctr.data.config import Holdout
-from jctr.data.io import text
+from jctr.data.io.text import delimited
 from jctr.data.spool import Spool
 from tests.data.helpers import assert_same, dataset, fitted, refusal, source
 
@@ -38,8 +38,8 @@ def log(rows=600):
 
 @pytest.fixture
 def parses(monkeypatch):
-    rows, parse = [], text._parse
-    monkeypatch.setattr(text, "_parse", lambda *given: rows.append(given[3]) or parse(*given))
+    rows, parse = [], delimited.parse
+    monkeypatch.setattr(delimited, "parse", lambda *given: rows.append(given[3]) or parse(*given))
     return rows
 
 

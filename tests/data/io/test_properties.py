@@ -108,7 +108,7 @@ def test_the_loops_over_text_stay_within_it(bounds_checked, text):
     assert cells._keys_of_text(data, np.array([0, len(data)])).tolist() == [key(text)]
     split = (text.encode() + b".").splitlines()
     rows, indented = sum(map(bool, text.encode().splitlines())), (s[:1] == b" " for s in split)
-    assert lines._count(data) == (rows, len(split) - 1, sum(indented))
+    assert lines._count(data, ord("-")) == (rows, len(split) - 1, sum(indented), "-" in text)
 
 
 @pytest.mark.slow

@@ -1,0 +1,1 @@
+"""The formats that hold a row in a line of text."""
