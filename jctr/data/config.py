@@ -55,9 +55,13 @@ class LibsvmLayout(Settings):
     """How many entries a row has. One with more loses those whose value is zero."""
     order: tuple[NonNegativeInt, ...] | None = None
     """For each field, the rank of its id within a row. None takes the entries as written."""
+    commonest: tuple[Annotated[int, Field(ge=0, lt=2**64)], ...] | None = None
+    """Each field's commonest id. Rows that mostly have these in other places are refused."""
 
     @pydantic.model_validator(mode="after")
-    def _ranks_each_field(self) -> Self:
+    def _covers_each_field(self) -> Self:
+        if self.commonest is not None and len(self.commonest) != self.fields:
+            raise ValueError(f"`commonest` must hold {self.fields} ids, one for each field.")
         if self.order is not None and sorted(self.order) != list(range(self.fields)):
             raise ValueError(f"`order` must hold each number from 0 to {self.fields - 1} once.")
         return self
@@ -84,7 +88,9 @@ class DataConfig(Settings):
     negative_sampling: float = Field(default=1.0, gt=0, le=1)
     """The share of its negatives that the training data has kept. Probabilities undo it."""
     format: Literal["auto", "text", "jsonl", "parquet", "libsvm", "libffm", "norm", "raw"] = "auto"
+    """`auto` goes by each file's suffix, and for some formats by its first bytes."""
     columns: tuple[str, ...] | None = None
+    """The names of the columns of text that has no header."""
     delimiter: str | None = None
     """One character, or several such as `::`. None is whichever fits the first line best."""
     quoted: bool | None = None

@@ -20,6 +20,14 @@ def source(data, **config):
     return Source.open(data, "train", DataConfig(**config), "y")
 
 
+def cells_of(rows, names=None):
+    """Every row as its reader gives it, with text decoded."""
+    names = names or rows.files[0].columns
+    blocks = rows.map(lambda _, block: [block.column(n).to_pylist() for n in names], names)
+    found = (row for columns in blocks for row in zip(*columns, strict=True))
+    return [[cell.decode() if isinstance(cell, bytes) else cell for cell in row] for row in found]
+
+
 def fitted(train, **features):
     """An encoding whose label is `y`. Each table follows the settings of its column."""
     config = FeaturesConfig(**{"label": "y", **features})

@@ -4,6 +4,7 @@ import jax
 import numpy as np
 import pytest
 
+from jctr.models.config import ModelConfig
 from jctr.models.sequences import GRU, Attention, Conv
 
 
@@ -70,3 +71,9 @@ def test_a_layer_matches_numpy_however_much_padding_there_is(layer, reference, l
     np.testing.assert_allclose(got, want, atol=2e-5)
     assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(gradients))
     assert not gradients[1][~present].any()
+
+
+@pytest.mark.parametrize(("name", "pooling"), [("din", "attention"), ("DIEN", "gru")])
+def test_a_model_that_is_a_pooling_here_is_pointed_to_it(name, pooling):
+    with pytest.raises(ValueError, match=f"pooling: {pooling}"):
+        ModelConfig(name=name)

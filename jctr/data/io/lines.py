@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
-from numpy import uint32
+from numpy import uint8
 
 from jctr._util import buffers, threads
 from jctr._util.loops import compiled, read_only
@@ -20,6 +20,8 @@ from jctr.errors import Error
 CHUNK_BYTES = 8 << 20
 MAX_LINE_BYTES = 16 << 20
 _TAIL_BYTES = 64 << 10
+_RUN = 192
+"""So many bytes that a count of them fits in one."""
 COMPRESSED = (".gz", ".bz2", ".zst", ".lz4")
 _BREAK = re.compile(rb"[\r\n]")
 _LINE_END = re.compile(rb"\r\n?|\n")
@@ -76,7 +78,8 @@ class Syntax:
     mark: bytes = b'"'
     """A byte without which a chunk has no comment, and no row of several lines."""
     blank: re.Pattern[bytes] = _ONLY_SPACES
-    """The lines that aren't rows."""
+    """The lines that aren't rows. Each starts with a space or `--`, or is a comment."""
+    comments: bool = False
     join: Callable[[Lines, bool], Lines] | None = None
     """Masks the breaks inside rows. An unfinished row is left off, or if nothing more is to come,
     as the second argument says, refused."""
@@ -230,13 +233,13 @@ def _whole_lines(data: bytes) -> int:
 
 def _measure(lines: Lines, offset: int, syntax: Syntax, *, final: bool) -> _Span:
     """The span of the whole rows that `lines` start with."""
-    rows, ends, indented, marked = _count(read_only(lines.buffer), ord(syntax.mark))
+    rows, ends, suspects, marked = _count(read_only(lines.buffer), ord(syntax.mark))
     if marked and syntax.join and (joined := syntax.join(lines, final)) is not lines:
         lines, ends = joined, breaks(joined.buffer)
-        rows, _, indented, _ = _count(read_only(lines.masked or lines.buffer), 0)
+        rows, _, suspects, _ = _count(read_only(lines.masked or lines.buffer), 0)
     size = len(lines.buffer)
     span = _Span(offset, size, lines.first_line, rows, ends, joined=bool(lines.masked))
-    may_be_blank = indented or (marked and syntax.blank is not _ONLY_SPACES)
+    may_be_blank = suspects or (marked and syntax.comments)
     if may_be_blank and len((lines := lines.without(syntax.blank)).buffer) < size:
         rows = _count(read_only(lines.masked or lines.buffer), 0)[0]
         return dataclasses.replace(span, rows=rows, blanks=True)
@@ -245,17 +248,28 @@ def _measure(lines: Lines, offset: int, syntax: Syntax, *, final: bool) -> _Span
 
 @compiled
 def _count(data: np.ndarray, mark: int) -> tuple[int, int, int, bool]:
-    """Counts lines that aren't empty, line breaks (LF, CR or CRLF), and indented lines, and says
-    whether any byte is `mark`."""
+    """Counts lines that aren't empty, line breaks (LF, CR or CRLF), and lines that start with a
+    space or `--`, and says whether any byte is `mark`."""
     if len(data) == 0:
         return 0, 0, 0, False
-    breaks = uint32(data[0] == 10 or data[0] == 13)
-    rows, indented, marked = uint32(1 - breaks), uint32(data[0] == 32), data[0] == mark
-    for at in range(len(data) - 1):  # with narrow sums and no branches, so that it is vectorised
-        before, byte = data[at], data[at + 1]
-        first = (before == 10) | (before == 13)
-        rows = uint32(rows + (first & (byte != 10) & (byte != 13)))
-        indented = uint32(indented + (first & (byte == 32)))
-        breaks = uint32(breaks + ((byte == 13) | ((byte == 10) & (before != 13))))
-        marked |= byte == np.uint8(mark)
-    return int(rows), int(breaks), int(indented), marked
+    breaks = int(data[0] == 10 or data[0] == 13)
+    rows, suspects, marked = 1 - breaks, int(data[0] == 32), data[0] == mark
+    dashed = False
+    for start in range(1, len(data), _RUN):  # narrow sums and no branches, to be vectorised
+        befores, own = data[start - 1 :], data[start : start + _RUN]
+        starts = indents = feeds = uint8(0)
+        for at in range(len(own)):
+            before, byte = befores[at], own[at]
+            first = (before == 10) | (before == 13)
+            starts = uint8(starts + (first & (byte != 10) & (byte != 13)))
+            indents = uint8(indents + (first & (byte == 32)))
+            feeds = uint8(feeds + ((byte == 13) | ((byte == 10) & (before != 13))))
+            marked |= byte == uint8(mark)
+            dashed |= (before == 45) & (byte == 45)
+        rows, suspects, breaks = rows + int(starts), suspects + int(indents), breaks + int(feeds)
+    if dashed:
+        suspects += (data[0] == 45) & (data[1] == 45)
+        for at in range(len(data) - 2):
+            first = (data[at] == 10) | (data[at] == 13)
+            suspects += first & (data[at + 1] == 45) & (data[at + 2] == 45)
+    return rows, breaks, suspects, marked

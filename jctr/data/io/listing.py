@@ -20,7 +20,7 @@ def find(pattern: str, sort: str = "natural") -> list[Placed]:
     """The files that hold the rows behind one name, with the values that their folders give."""
     sizes = _sizes(pattern := local_text(pattern), sort)
     if pattern in sizes:
-        return [Placed(pattern, sizes[pattern])]
+        return [partitions.placed(pattern, sizes[pattern], pattern.rpartition("/")[0])]
     named, is_folder = pattern, all(path.startswith(_inside(pattern)) for path in sizes)
     if not is_folder:
         parts = pattern.split("/")

@@ -59,24 +59,35 @@ def open_files(
         else:
             groups.append((form, paths, placed))
 
-    def open_group(form: str, paths: list[str], placed: Placed) -> list[base.File] | lines.Empty:
+    def open_group(form: str, paths: list[str]) -> list[base.File]:
         try:
-            files = _open(form, paths, name, config, label, is_label)
-        except lines.Empty as empty:
-            return empty
-        return [file if file.features else partitions.added(file, placed) for file in files]
+            return _open(form, paths, name, config, label, is_label)
+        except lines.Empty:
+            if len(groups) == 1:
+                raise
+            return []
 
     # A compressed file is read through on one core, and any other on all.
     together = threads.cores() if groups[0][1][0].endswith(lines.COMPRESSED) else 4
-    tasks = [functools.partial(open_group, *group) for group in groups]
+    tasks = [functools.partial(open_group, form, paths) for form, paths, _ in groups]
     opened = (
-        [tasks[0]()]
-        if len(tasks) == 1
-        else list(threads.run_ahead(tasks, threads=together, ahead=together))
+        threads.run_ahead(tasks, threads=together, ahead=together) if tasks[1:] else [tasks[0]()]
     )
-    if isinstance(opened[0], Error) and all(isinstance(each, Error) for each in opened):
-        raise opened[0]
-    return _with_columns([file for each in opened if isinstance(each, list) for file in each])
+    files = [
+        (form, file, at) for (form, _, at), own in zip(groups, opened, strict=True) for file in own
+    ]
+    if not files:
+        raise Error(
+            f"{found[0].path} is empty, as are the other files. Check the job that wrote them."
+        )
+    # Spark leaves nulls out of JSON, so a file may lack a key that the others have.
+    keys = dict.fromkeys(key for form, file, _ in files if form == "jsonl" for key in file.columns)
+    return _with_columns(
+        [
+            partitions.added(file, partitions.with_nulls(at, keys if form == "jsonl" else ()))
+            for form, file, at in files
+        ]
+    )
 
 
 def settled(config: DataConfig, train: Any) -> DataConfig:

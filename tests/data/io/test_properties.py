@@ -107,7 +107,8 @@ def test_the_loops_over_text_stay_within_it(bounds_checked, text):
     data = np.frombuffer(text.encode(), np.uint8)
     assert cells._keys_of_text(data, np.array([0, len(data)])).tolist() == [key(text)]
     split = (text.encode() + b".").splitlines()
-    rows, indented = sum(map(bool, text.encode().splitlines())), (s[:1] == b" " for s in split)
+    rows = sum(map(bool, text.encode().splitlines()))
+    indented = (line.startswith((b" ", b"--")) for line in split)
     assert lines._count(data, ord("-")) == (rows, len(split) - 1, sum(indented), "-" in text)
 
 

@@ -3,9 +3,10 @@
 import dataclasses
 import functools
 import hashlib
+import itertools
 import re
 import urllib.parse
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Self
 
 import numpy as np
@@ -47,7 +48,7 @@ class _Extended(Block):
 
 def placed(path: str, size: int, named: str) -> Placed:
     """A file that was found in or under the folder `named`."""
-    own = _values(named.split("/")[-1:])
+    own = _values([*itertools.takewhile(KEYED.fullmatch, reversed(named.split("/")))][::-1])
     below = _values(path.removeprefix(named).split("/")[:-1])
     return Placed(path, size, own | below, tuple(own.keys() - below.keys()))
 
@@ -65,10 +66,16 @@ def aligned(files: Sequence[Placed]) -> list[Placed]:
     return [dataclasses.replace(f, values=nulls | dict(f.values), named=named) for f in files]
 
 
+def with_nulls(place: Placed, keys: Iterable[str]) -> Placed:
+    """Makes a file's column null if neither it nor its place has one of these."""
+    return dataclasses.replace(place, values={**dict.fromkeys(keys, pa.NA), **place.values})
+
+
 def added(file: base.File, place: Placed) -> base.File:
-    """The file with the columns of its place, unless it stores ones of those names."""
+    """The file with the columns of its place, unless it stores those, or its format fixes them."""
     stored = set(map(base.plain, file.columns)) if place.values else ()
-    if not (values := {k: v for k, v in place.values.items() if base.plain(k) not in stored}):
+    values = {key: value for key, value in place.values.items() if base.plain(key) not in stored}
+    if not values or file.features:
         return file
     columns, listed = (*file.columns, *values), [key for key in values if key not in place.named]
 

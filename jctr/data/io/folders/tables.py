@@ -1,4 +1,4 @@
-"""Table formats, whose folders hold the files of deleted and rewritten rows beside the live ones."""
+"""Table formats, whose folders hold files of deleted and rewritten rows beside the live ones."""
 
 import dataclasses
 import functools

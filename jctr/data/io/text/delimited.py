@@ -19,8 +19,10 @@ from jctr.data.io.text.layout import Layout
 from jctr.data.io.text.numerals import Marks
 from jctr.errors import Error
 
-_SAMPLE_BYTES = 128 << 10
+_HEAD_BYTES, _SAMPLE_BYTES = 1 << 20, 128 << 10
 _SPARE = [bytes([code]) for code in (*range(0x1F, 0x0D, -1), *range(1, 9))]
+_BLANK = rb"(?<![^\r\n])(?: +|---[-+]*+(?: *?%b *-[-+]*+)*+ *)(?![^\r\n])"
+"""A line of spaces, or a rule such as `---` or `---,---`."""
 _ESCAPED = re.compile(rb'(?<![^\t\r\n])"[^"\t\r\n]*+(""[^"\t\r\n]*+)++"(?![^\t\r\n])')
 
 
@@ -47,7 +49,7 @@ class _Bare(_Written, bare_text._Cells):
 
 
 def open_text(path: str, config: DataConfig, label: str, is_label: layout.IsLabel) -> base.File:
-    head = lines.head(path, config.skip_lines)
+    head = lines.head(path, config.skip_lines, size=min(lines.CHUNK_BYTES, _HEAD_BYTES))
     lookalikes.refuse(head, config, label)
     found = layout.detect(head, config, label, is_label)
     try:
@@ -68,6 +70,9 @@ def _index(
     """`stray` is the fault that the file would have if it were quoted."""
     quoting = quotes.syntax(found.delimiter, len(found.columns), stated=bool(config.quoted))
     syntax = quoting if found.quoted else lines.PLAIN
+    if len(found.columns) > 1:
+        blank = _BLANK % re.escape(found.delimiter.encode())
+        syntax = dataclasses.replace(syntax, blank=re.compile(blank))
     usual = None if found.delimiter == ";" else "."
     marks = Marks(config.decimal, usual, functools.partial(_sample, path, found, syntax))
 

@@ -11,10 +11,11 @@ from jctr.data.features.config import MAX_COLUMNS
 from jctr.data.io import base, lines
 from jctr.errors import Error
 
-_DELIMITERS = "\t", ",", ";", "|", "::", "||"
+_DELIMITERS = "\t", ",", ";", "|", "::"
 _HEAD_ROWS = 50
 _NUMBER = re.compile(r"[-+]?[\d.]+")
 _LABEL = re.compile(r"[-+]?[01]([.,]0*)?|true|false|yes|no", re.IGNORECASE)
+_FRACTION = re.compile(r"-?1([.,]0*)?|0|0?[.,]\d*|[\d.,]+[eE]-\d+")
 _RULE = re.compile(rb"(?=.*(---|===))[-=+|:,;\t ]+")
 _ROW = re.compile(rb'((?:(?<![^\t,;|:\r\n])"(?:[^"]++|"")*+"(?![^\t,;|:\r\n])|[^\r\n"]++|")++)')
 """A line, or several if a value is quoted across them, whatever the delimiter turns out to be."""
@@ -52,7 +53,7 @@ def detect(chunk: lines.Lines, config: DataConfig, label: str, is_label: IsLabel
     if config.columns is None or _is_header(found, config.columns):
         below = (row for row in every if row[0] > number)
         rules = [at for at, _ in itertools.takewhile(lambda row: _RULE.fullmatch(row[1]), below)]
-        skip = max(rules, default=number + lines.breaks(first))
+        skip = max(rules if len(found) > 1 else (), default=number + lines.breaks(first))
         return Layout(tuple(found), delimiter, quoted, skip, _HINT.format(number))
     columns, hint = config.columns, " See data.columns."
     if len(found) == len(columns) - 1 and label in columns:  # a file to be scored
@@ -68,6 +69,13 @@ def detect(chunk: lines.Lines, config: DataConfig, label: str, is_label: IsLabel
     return Layout(columns, delimiter, quoted, config.skip_lines, hint)
 
 
+def like_labels(classes: Sequence[str | None] | None, *, soft: bool) -> IsLabel:
+    """Tells whether a cell could be the label of a model that has these classes."""
+    if soft:
+        return _FRACTION.fullmatch
+    return (lambda cell: re.sub(r"\.0*$", "", cell) in classes) if classes else USUAL_LABEL
+
+
 def fields(line: bytes, delimiter: str, quoted: bool = True) -> list[str]:
     """The fields of a row, or if its first MiB already has too many, those."""
     if len(line) > 1 << 20:
@@ -75,13 +83,11 @@ def fields(line: bytes, delimiter: str, quoted: bool = True) -> list[str]:
         if len(first) > MAX_COLUMNS + 1:
             return first
     text, single = line.decode(errors="replace"), delimiter if len(delimiter) == 1 else "\x1f"
+    text, quote = text.replace(delimiter, single), '"' if quoted else None
     try:
-        quoting = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
-        found = next(
-            csv.reader([text.replace(delimiter, single)], delimiter=single, quoting=quoting)
-        )
+        found = next(csv.reader([text], delimiter=single, quotechar=quote))
     except csv.Error:  # a field beyond the module's size limit, or a stray quote
-        found = text.split(delimiter, MAX_COLUMNS + 1)
+        found = text.split(single, MAX_COLUMNS + 1)
     return [field.replace(single, delimiter).strip() for field in found]
 
 

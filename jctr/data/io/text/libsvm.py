@@ -21,7 +21,8 @@ MAX_FIELDS = 1000
 _FIELD_NAMES = tuple(f"field_{n}" for n in range(MAX_FIELDS))
 _NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 _ENTRY = rf"(?P<id>\d+):(?P<value>{_NUMBER})$"
-_SYNTAX = lines.Syntax(b"#", re.compile(rb"(?<![^\r\n])(?:[ \t]*#[^\r\n]*| +(?![^\r\n]))"))
+_BLANK = re.compile(rb"(?<![^\r\n])(?:[ \t]*#[^\r\n]*| +(?![^\r\n]))")
+_SYNTAX = lines.Syntax(b"#", _BLANK, comments=True)
 
 
 class _Entries(NamedTuple):
@@ -72,13 +73,20 @@ def layout_of(paths: Sequence[str], skip_lines: int) -> LibsvmLayout | None:
     if others or not count:
         return None
     ids = np.concatenate([_ids(head.items) for head in heads]).reshape(-1, count)
-    by_rank = np.argsort(ids[0])
-    ranked = ids[:, by_rank]
-    ascending = (ids[:, :-1] < ids[:, 1:]).all()
+    ranked = np.sort(ids)
+    if (ids[:, :-1] < ids[:, 1:]).all() or (ranked.max(axis=0)[:-1] < ranked.min(axis=0)[1:]).all():
+        return LibsvmLayout(fields=count, order=ids[0].argsort(stable=True).argsort().tolist())
     # Hashed ids have no order, and then only its place tells an entry's field.
-    if not ascending and (ranked.max(axis=0)[:-1] >= ranked.min(axis=0)[1:]).any():
-        return LibsvmLayout(fields=count)
-    return LibsvmLayout(fields=count, order=tuple(np.argsort(by_rank).tolist()))
+    commonest = tuple(int(own[counts.argmax()]) for own, counts in map(np.unique_counts, ids.T))
+    in_place, elsewhere = _sightings(ids, commonest)
+    return LibsvmLayout(fields=count, commonest=commonest if 20 * elsewhere < in_place else None)
+
+
+def _sightings(ids: np.ndarray, commonest: Sequence[int]) -> tuple[int, int]:
+    """How often the fields' commonest ids are in their own places, and how often in others."""
+    known = np.array(commonest, np.uint64)
+    in_place = int((ids == known).sum())
+    return in_place, int(np.isin(ids, known).sum()) - in_place
 
 
 def _common_length(entries: _Entries) -> int:
@@ -171,6 +179,13 @@ def _parse(
             f"{'the training' if layout else 'earlier'} rows have {count}. To read each row as one "
             "list, train with features.categorical=[features]."
         )
+    if by_field and layout and layout.commonest:
+        in_place, elsewhere = _sightings(_ids(entries.items).reshape(rows, -1), layout.commonest)
+        if elsewhere > max(in_place, 1):
+            raise Error(
+                f"From {chunk.locate(0)} on, entries are in another order than in the training "
+                "rows, where only its place tells an entry's field. Write them in that order."
+            )
 
     def column(at: int) -> pa.Array:
         if at == 0 or columns[at] == "qid":

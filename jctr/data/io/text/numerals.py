@@ -12,24 +12,32 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from jctr.data.io import base, cells
+from jctr.data.io.block import Block
 
 _GAPS = " '\u00a0\u2009\u202f\u2019"
 _MINUS = "\u2212"
 _ODD_BYTES = [mark.encode()[-1:] for mark in f",{_GAPS}{_MINUS}"]
 _OTHER = {".": ",", ",": "."}
+_AMBIGUOUS = (
+    "may have a decimal mark or a thousands mark, and the file doesn't show which. Set "
+    'data.decimal to "." or ",", whichever is its decimal mark.'
+)
 
 
-class Ambiguous(cells.BadCell):
-    """A number whose mark may be a decimal one or a thousands one."""
+class _Unsettled(cells.BadCell):
+    """A number that could be read in two ways, or only against `data.decimal`."""
 
-    def __init__(self, row: int, either_way: pa.Array) -> None:
-        super().__init__(
-            row,
-            "may have a decimal mark or a thousands mark, and the file doesn't show which. Set "
-            'data.decimal to "." or ",", whichever is its decimal mark.',
-        )
+    def __init__(self, rows: pa.Array, problem: str, either_way: pa.Array) -> None:
+        super().__init__(pc.index(rows, True).as_py(), problem)
         self.either_way = either_way
-        """The column under one of the readings, which shows whether it is numbers at all."""
+
+
+def loosely(block: Block, name: str) -> pa.Array:
+    """`block.numerals` under some reading, which is enough to tell whether a column is numbers."""
+    try:
+        return block.numerals(name)
+    except _Unsettled as unsettled:
+        return unsettled.either_way
 
 
 @dataclasses.dataclass(frozen=True)
@@ -62,26 +70,23 @@ class Marks:
         if not any(byte in data for byte in _ODD_BYTES) and (b"." not in data or self.are_plain):
             return column
         fits = {mark: _fits(words, mark) for mark in _OTHER}
-        if self.stated:
-            wrong = pc.and_not(fits[_OTHER[self.stated]], fits[self.stated])
-            problem = f"is not a number under data.decimal={self.stated!r}. Correct either."
-            cells.refuse(wrong.to_numpy(zero_copy_only=False), problem)
         both = pc.and_(*fits.values())
         marked = {mark: pc.and_(both, pc.match_substring(words, mark)) for mark in _OTHER}
         needed = [mark for mark in _OTHER if marked[mark].true_count]
-        mark = self._mark(name, words, needed) if needed else "."
+        mark = self.stated or (self._mark(name, words, needed) if needed else ".")
         for each in _OTHER[mark or "."], mark or ".":  # the second has the last word
             plain = pc.replace_substring_regex(words, f"[{_GAPS}{_OTHER[each]}]", "")
             plain = pc.replace_substring(pc.replace_substring(plain, each, "."), _MINUS, "-")
             column = pc.if_else(fits[each], plain.view(column.type), column)
         if mark is None:
-            raise Ambiguous(pc.index(pc.or_(*marked.values()), True).as_py(), column)
+            raise _Unsettled(pc.or_(*marked.values()), _AMBIGUOUS, column)
+        if self.stated and (bad := pc.and_not(fits[_OTHER[mark]], fits[mark])).true_count:
+            problem = f"is not a number under data.decimal={mark!r}. Correct one or the other."
+            raise _Unsettled(bad, problem, column)
         return column
 
     def _mark(self, name: str, words: pa.Array, needed: list[str]) -> str | None:
         """The decimal mark of a column in which those that are `needed` could be either kind."""
-        if self.stated:
-            return self.stated
         own = _shown(words) | self._by_column.get(base.plain(name), set())
         if not own and needed == [self.usual] and self._of_file != {","}:
             return "."

@@ -3,8 +3,9 @@
 import re
 
 import numpy as np
+from numpy import uint64
 
-from jctr._util.loops import compiled, read_only
+from jctr._util.loops import compiled, matches, read_only
 from jctr.data.io import lines
 from jctr.data.io.lines import Lines
 from jctr.errors import Error
@@ -26,6 +27,8 @@ def syntax(delimiter: str, columns: int, *, stated: bool) -> lines.Syntax:
     mark, strict = delimiter.encode(), delimiter == "\t" and not stated
 
     def join(chunk: Lines, final: bool) -> Lines:
+        if len(mark) == 1 and _are_tidy(read_only(chunk.buffer), mark[0]):
+            return chunk
         masked, separator = np.array(read_only(chunk.buffer)), mark[0]
         if len(mark) > 1:  # filled out so that every byte keeps its place
             filled = chunk.data.replace(mark, bytes([separator := _SEPARATOR]) * len(mark))
@@ -61,6 +64,28 @@ def _are_rows(row: bytes, delimiter: bytes, columns: int) -> bool:
         return False
     numbers = [at for at, cell in enumerate(first) if _NUMBER.fullmatch(cell)]
     return not numbers or all(any(_NUMBER.fullmatch(c[at]) for at in numbers) for c in rest)
+
+
+@compiled
+def _are_tidy(data: np.ndarray, separator: int) -> bool:
+    """Whether quotes only enclose whole cells, within a line. Each bit here stands for a byte."""
+    whole, one, last = len(data) // 64 * 64, uint64(1), uint64(63)
+    tail = np.full(64, 10, np.uint8)
+    for at in range(whole, len(data)):
+        tail[at - whole] = data[at]
+    faults, quoted, after_edge, after_close = uint64(0), uint64(0), one, uint64(0)
+    for start in range(0, whole + 1, 64):
+        own, at = (data if start < whole else tail), (start if start < whole else 0)
+        quotes, ends = matches(own, at, _QUOTE), matches(own, at, 10) | matches(own, at, 13)
+        edges = quotes | ends | matches(own, at, separator)
+        quoted = quotes ^ (quoted >> last)
+        for step in range(6):  # to the parity of the quotes so far
+            quoted ^= quoted << uint64(1 << step)
+        opens, closes = quotes & quoted, quotes & ~quoted
+        faults |= (ends & quoted) | (opens & ~(edges << one | after_edge))
+        faults |= (closes << one | after_close) & ~edges
+        after_edge, after_close = edges >> last, closes >> last
+    return bool(faults == 0)
 
 
 @compiled
