@@ -19,6 +19,8 @@ from jctr.data import Dataset
 from jctr.data.config import DataConfig
 from jctr.data.features.config import FeaturesConfig, IdSettings
 from jctr.data.features.fitting import fit_encoding
+from jctr.data.features.inference import types
+from jctr.data.features.inference.sample import Sample
 from jctr.data.io.hugectr import sample_writers
 from jctr.data.io.hugectr.sample_writers import ROWS_PER_FILE, write_norm, write_parquet
 from jctr.data.io.samples import Columns, Samples
@@ -66,7 +68,7 @@ def rate(path: Path, seed: int | None) -> float:
     dense, slots = opened.files[0].features
     features = FeaturesConfig(label="label", dense=dense, categorical=slots)
     rules = dict.fromkeys(COLUMNS.slots, IdSettings(ids="identity", rows=KEYS))
-    encoding = fit_encoding(opened, features, rules)
+    encoding = fit_encoding(opened, features, types.columns(Sample(opened), features), rules)
 
     def epoch() -> None:
         data = Dataset(encoding=encoding, splits={"train": source()}, batch_size=BATCH, seed=seed)

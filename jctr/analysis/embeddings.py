@@ -19,9 +19,6 @@ from jctr.errors import Error, show, suggest
 from jctr.training.state import Spec, State
 
 _ZERO_FRACTION = r"\.0+$"
-_NO_IDS = pa.table(
-    {"key": np.zeros(0, int), "id": pa.array([], pa.large_string()), "count": np.zeros(0, int)}
-)
 
 
 def field_of(schema: Schema, column: str) -> Field:
@@ -37,11 +34,11 @@ def by_id(spec: Spec, state: State, encoding: Encoding, column: str, source: Sou
 
     `spec` is for scoring, and has no dynamic table. Every process must call this.
     """
-    schema, ids = encoding.schema, _NO_IDS
+    schema, ids = encoding.schema, _counted(pa.nulls(0), cells.Column())
     field = field_of(schema, column)
-    source.require(field.columns)
+    source.require(names := [field.columns[0].name])
     waiting: list[pa.Table] = []
-    for part in source.map(lambda _, block: _count(block, field, schema.missing), field.columns):
+    for part in source.map(lambda _, block: _count(block, field.columns[0]), names):
         waiting.append(part)
         if sum(map(len, waiting)) > len(ids):  # so that memory follows the distinct ids
             ids, waiting = _merged([ids, *waiting]), []
@@ -69,31 +66,26 @@ def by_id(spec: Spec, state: State, encoding: Encoding, column: str, source: Sou
     )
 
 
-def _count(block: Block, field: Field, missing: Sequence[str]) -> pa.Table:
-    """The key, text and count of each id in a block."""
-
+def _count(block: Block, rule: cells.Column) -> pa.Table:
     def read(column: pa.Array) -> pa.Table:
-        if field.kind != "id":
-            cells.key_lists(column, field.separator, missing)  # which names the row of a bad item
-            column = _items(column, field.separator, missing)
-        keys, absent = cells.keys(column, missing)
-        words = cells.text(column.filter(~absent), ())
-        return pa.table({"key": keys[~absent], "id": words, "count": np.ones(len(words), int)})
+        if rule.listed:
+            cells.key_lists(column, rule)  # which names the row of a bad item
+        return _counted(cells.items(column, rule).values if rule.listed else column, rule)
 
-    return _merged([block.read(field.columns[0], read)])
+    return _merged([block.read(rule.name, read)])
 
 
-def _items(column: pa.Array, separator: str | None, missing: Sequence[str]) -> pa.Array:
-    if separator and not (cells.is_list(column.type) or cells.is_number(column.type)):
-        column = pc.split_pattern(cells.text(column, missing), separator)
-    items = pc.list_flatten(column) if cells.is_list(column.type) else column
-    return items.field("id") if items.type == cells.WEIGHTED_ID else items
+def _counted(ids: pa.Array, rule: cells.Column) -> pa.Table:
+    """The key, text and count of each."""
+    keys, absent = cells.keys(ids, dataclasses.replace(rule, fill=None))
+    words = cells.text(pa.array(keys[~absent]) if rule.part else ids.filter(~absent))
+    return pa.table({"key": keys[~absent], "id": words, "count": np.ones(len(words), int)})
 
 
 def _merged(parts: Sequence[pa.Table]) -> pa.Table:
     grouped = pa.concat_tables(parts).group_by("key", use_threads=False)
     merged = grouped.aggregate([("id", "first"), ("count", "sum")])
-    return merged.select(["key", "id_first", "count_sum"]).rename_columns(_NO_IDS.column_names)
+    return merged.select(["key", "id_first", "count_sum"]).rename_columns(["key", "id", "count"])
 
 
 def _integers_if_all_are(words: pa.ChunkedArray, keys: np.ndarray) -> pa.Array | pa.ChunkedArray:

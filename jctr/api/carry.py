@@ -63,6 +63,7 @@ def carry(config: Config, spec: Spec, fresh: State, encoding: Encoding) -> tuple
 def _inputs(schema: Schema, arrays: Arrays) -> list[list[str]]:
     """The column behind each place, in each way that models lay their inputs side by side."""
     numbers = [number.name for number in schema.numbers if number.dense]
+    numbers += [vector.name for vector in schema.vectors for _ in vector.shift]
     tables = (
         (f.name, arrays.get(("tables", "embedding", f.table, "weights"))) for f in schema.fields
     )
@@ -149,8 +150,13 @@ def _same_ids(
     before: IdSpace, table: IdSpace, earlier: Schema, encoding: Encoding, old: Arrays
 ) -> Pairs | None:
     schema = encoding.schema
-    made_from = {c for field in schema.fields if field.table == table.name for c in field.columns}
-    edges = [[n.edges for n in each.numbers if n.name in made_from] for each in (earlier, schema)]
+    made_from = {
+        (c.name, c.part) for f in schema.fields if f.table == table.name for c in f.columns
+    }
+    edges = [
+        [n.edges for n in each.numbers if (n.column.name, n.column.part) in made_from]
+        for each in (earlier, schema)
+    ]
     if edges[0] != edges[1]:
         return None
     if table.ids == "vocabulary":

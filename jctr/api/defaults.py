@@ -30,6 +30,7 @@ def resolved(config: Config, rows: Mapping[str, int], *, own_loss: bool = False)
         features = config.features
         numbers = [column for column in features.dense or () if column.bucketed]
         fields = len(features.categorical or ()) + len(numbers) + len(features.crosses)
+        fields += len(features.time_fields)
         changes["embedding.step_scale"] = _FEW_FIELDS / max(fields, _FEW_FIELDS)
     if config.train.eval_every == "auto":
         often = rows["train"] >= _OFTEN_TRAIN_ROWS and rows.get("valid", 0) >= _OFTEN_VALID_ROWS

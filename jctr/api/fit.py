@@ -151,9 +151,9 @@ def fit_opened(
 
 
 def evaluator(spec: Spec, data: Data, own: Mapping[str, Metric] | None = None) -> Evaluator:
-    settings, missing = data.config.train, data.encoding.schema.missing
+    settings, schema = data.config.train, data.encoding.schema
     groups = {
-        split: slices.read_groups(source, settings.group, missing)
+        split: slices.read_groups(source, schema.as_ids(settings.group))
         for split, source in data.splits.items()
         if settings.group is not None and split != "train"
     }

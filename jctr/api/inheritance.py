@@ -19,7 +19,7 @@ _OF_THE_CALL = (
     *("data.test", "data.cache", "data.host_gib", "data.device_gib"),
 )
 _OF_THE_DAY = "data.train", "data.valid", "data.synthetic", "data.sort", "data.raw.samples"
-_ROLES = "dense", "categorical", "ignore", "weight", "label"
+_ROLES = "dense", "categorical", "times", "ignore", "weight", "label"
 
 
 def settled(
@@ -80,7 +80,7 @@ def _remove(tree: Tree, key: str) -> None:
 def _merged(stored: Any, given: Any, path: str, *, resumed: bool) -> Any:
     if resumed and isinstance(given, str) and given == "auto" and _is_resolved(path):
         return stored
-    if path in ("features.dense", "features.categorical") and stored and given is not None:
+    if path in [f"features.{role}" for role in _ROLES[:3]] and stored and given is not None:
         earlier = {column["name"]: column for column in stored}
         columns = (spelt_out(column, "") for column in _listed(given))
         return [earlier.get(_name(c), {}) | c if isinstance(c, dict) else c for c in columns]
@@ -109,8 +109,8 @@ def _without_columns(stored: Tree, given: Tree) -> Tree:
     taken = {_name(column) for role in _ROLES for column in _listed(given.get(role) or ())}
     return stored | {
         role: [column for column in stored[role] if _name(column) not in taken]
-        for role in _ROLES[:3]
-        if stored[role] and role not in given
+        for role in _ROLES[:4]
+        if stored.get(role) and role not in given
     }
 
 

@@ -35,11 +35,12 @@ def rehearse(later: Later, opened: Opened, model: nn.Module, **own: Any) -> None
     """
 
     def compile_step() -> None:
-        encoding = provisional(opened.config.features, plan.table_settings(opened.config))
+        rules = plan.table_settings(opened.config)
+        encoding = provisional(opened.config.features, opened.columns, rules)
         with console.verbosity(False):
             precompile.programs(*assemble(opened, encoding, model, **own), steps=0)
 
-    plain = not any(c.separator or c.pooling for c in opened.config.features.categorical or ())
+    plain = not any(column.listed or column.width for column in opened.columns.values())
     # With several devices, sizing the buffers would read the rows.
     if plain and jax.device_count() == 1 and opened.splits["train"].rows > shuffling.WINDOW_ROWS:
         later(compile_step)

@@ -16,6 +16,7 @@ from jctr.data.features.config import USUAL_MIN_COUNT
 from jctr.data.features.encoding import Encoding
 from jctr.data.features.fitting import fit_encoding
 from jctr.data.features.schema import Schema
+from jctr.data.io.cells import Column
 from jctr.data.io.source import Source
 from jctr.data.loader.dataset import Dataset
 from jctr.embedding.capacity import with_capacities
@@ -59,11 +60,15 @@ def table_settings(config: Config) -> dict[str, EmbeddingConfig]:
         if number.name in stated:
             raise Error(f"{number.name!r} names a table and a bucketed column. Rename the table.")
         stated[number.name] = number.overrides
+    for name in features.time_fields:
+        stated[name] = {"ids": "vocabulary", "rows": None}
     return {name: config.embedding.model_copy(update=own) for name, own in stated.items()}
 
 
-def fit(config: Config, train: Source, earlier: Encoding | None = None) -> Encoding:
-    encoding = fit_encoding(train, config.features, table_settings(config), earlier)
+def fit(
+    config: Config, train: Source, columns: Mapping[str, Column], earlier: Encoding | None = None
+) -> Encoding:
+    encoding = fit_encoding(train, config.features, columns, table_settings(config), earlier)
     stated = {column.name: column.max_length for column in config.features.categorical or ()}
     for field in encoding.schema.fields_of("sequence"):
         if stated[field.name] is None or (field.longest or 0) > field.length:
@@ -116,7 +121,7 @@ def make_spec(config: Config, schema: Schema, model: nn.Module, **own: Any) -> S
             Sequence(name=f.name, pooling=str(f.pooling), length=f.length, candidate=f.candidate)
             for f in schema.fields_of("sequence")
         ),
-        dense_inputs=sum(number.dense for number in schema.numbers),
+        dense_inputs=schema.dense_inputs,
         optimizer=config.optimizer,
         precision=precision,
         loss_scale=precision.loss_scale,

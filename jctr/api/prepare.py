@@ -70,7 +70,7 @@ def open_run(
 def fit_encoding(opened: Opened) -> Encoding:
     config = opened.config
     earlier = None if config.train.warm_start is None else warm_start.earlier_encoding(config)
-    return plan.fit(config, opened.splits["train"], earlier)
+    return plan.fit(config, opened.splits["train"], opened.columns, earlier)
 
 
 def assemble(opened: Opened, encoding: Encoding, model: nn.Module, **own: Any) -> tuple[Spec, Data]:

@@ -1,6 +1,7 @@
 """From a config to data: opens the splits, and settles the columns' roles."""
 
 import dataclasses
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -13,12 +14,14 @@ from jctr._util.console import note, warn
 from jctr._util.paths import cache_folder
 from jctr.api import defaults
 from jctr.api.config_files import to_yaml
-from jctr.config import Categorical, Config, Dense
+from jctr.config import Config, FeaturesConfig
 from jctr.data import overlap, synthetic
 from jctr.data.config import DataConfig, Synthetic
-from jctr.data.features import checks, inference
 from jctr.data.features.encoding import Encoding
-from jctr.data.io import readers
+from jctr.data.features.inference import checks, roles, types
+from jctr.data.features.inference.sample import Sample
+from jctr.data.io import derived, readers
+from jctr.data.io.cells import Column
 from jctr.data.io.source import Source
 from jctr.data.loader.dataset import Dataset
 from jctr.data.spool import Spool, host_memory
@@ -44,6 +47,8 @@ class Opened:
 
     config: Config
     splits: Mapping[str, Source]
+    columns: Mapping[str, Column]
+    """By input, how the training data says that it is to be read."""
     best_possible_auc: Mapping[str, float | None]
     """By split, if the data is synthetic."""
     held_out: bool
@@ -73,13 +78,23 @@ def open_splits(config: Config, given: Mapping[str, Any], *, overlapping: bool =
             if data is not None
         }
     files = files if overlapping else overlap.apart(files)
-    splits = {name: Source.of(own) for name, own in files.items()}
+    optional = [column.source for column in config.features.inputs if column.serve_as is not None]
+    splits = {
+        name: Source.of(derived.offering(own, () if name == "train" else optional))
+        for name, own in files.items()
+    }
     for name, source in splits.items():
         source.require(config.features.needed)
         if not source.rows:
             raise Error(f"{source.files[0].name} has no rows. Give {name} data that has some.")
-    config = _with_features(config, splits["train"])
-    for finding in checks.findings(splits["train"], config.features):
+    sample = Sample(splits["train"])
+    features = types.with_times(sample, _with_roles(config.features, sample))
+    config, columns = (
+        config.model_copy(update={"features": features}),
+        types.columns(sample, features),
+    )
+    types.note_padding(features, columns)
+    for finding in checks.findings(sample, features, columns):
         warn(finding)
     splits["train"].parsed.spool = _spool(config.data)
     if config.train.mode == "validation":
@@ -87,7 +102,7 @@ def open_splits(config: Config, given: Mapping[str, Any], *, overlapping: bool =
     if held_out := "valid" not in splits:
         splits["train"], held = splits["train"].split(config.data.holdout)
         splits |= {"valid": held} if held.rows else {}
-    return Opened(config, splits, ceilings, held_out)
+    return Opened(config, splits, columns, ceilings, held_out)
 
 
 def dataset(
@@ -134,34 +149,30 @@ def _generate(config: Synthetic, label: str, stream: int) -> tuple[pa.Table, flo
     return table.drop_columns(synthetic.TRUTH), best
 
 
-def _with_features(config: Config, train: Source) -> Config:
-    features = config.features
+def _with_roles(features: FeaturesConfig, sample: Sample) -> FeaturesConfig:
     if features.dense is not None or features.categorical is not None:
-        if unused := inference.unused_columns(train, features):
+        if unused := roles.unused_columns(sample.source, features):
             note(f"Columns not listed under features, and so unused: {', '.join(unused)}")
-        return config
-    guess = inference.guess(train, features)
-    stated: dict[str, list[Any]] = {
-        "dense": [
-            c.name if c.transform == "auto" else {"name": c.name, "transform": c.transform}
-            for c in guess.dense
-        ],
-        "categorical": [column.name for column in guess.categorical],
+        return features
+    guess = roles.guess(sample, features)
+    found = guess.dense, guess.categorical, (*features.times, *guess.times)
+    stated = {
+        role: [
+            c.name if len(own := c.model_dump(exclude_defaults=True)) == 1 else own for c in each
+        ]
+        for role, each in zip(("dense", "categorical", "times"), found, strict=True)
+        if each or role != "times"
     }
-    hints = "".join(
-        f"# {name!r} looks like lists. If so, write {{name: {name}, separator: '{separator}'}}\n"
-        for name, separator in guess.separators.items()
-    )
-    shown = to_yaml({"features": stated})
-    note(f"Guessed the columns' roles. To change one, paste this into the config:\n{shown}{hints}")
-    for name, value in guess.almost_numbers.items():
+    # YAML would leave a bare ^ or ; unquoted, where it is easy to miss.
+    shown = re.sub(r"separator: ([\^;])", r"separator: '\1'", to_yaml({"features": stated}))
+    note(f"Guessed the columns' roles. To change one, paste this into the config:\n{shown}")
+    for name, value in (guess.almost_numbers or {}).items():
         warn(
             f"column {show(name)} looks like numbers, but is read as ids because of "
             f"{show(value)}. If that means missing, list it under features.missing. Otherwise "
-            "write numbers as 1234.5, with no decimal comma, thousands separator or unit."
+            "write numbers without a unit."
         )
-    columns = {
-        "dense": tuple(map(Dense.model_validate, stated["dense"])),
-        "categorical": tuple(map(Categorical.model_validate, stated["categorical"])),
-    }
-    return config.model_copy(update={"features": features.model_copy(update=columns)})
+    features = FeaturesConfig.model_validate(dict(features) | stated)
+    if unused := roles.unused_columns(sample.source, features):
+        note(f"Columns of fractions in lists of varying length, and so unused: {', '.join(unused)}")
+    return features

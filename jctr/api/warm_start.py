@@ -12,7 +12,7 @@ from jctr._util.console import note, warn
 from jctr.api import run_folder
 from jctr.api.run import load_run
 from jctr.api.splits import Data
-from jctr.config import Config
+from jctr.config import Config, FeaturesConfig
 from jctr.data.features.encoding import Encoding
 from jctr.errors import Error
 from jctr.metrics import pointwise
@@ -20,6 +20,11 @@ from jctr.metrics.scores import Metric, summarise
 from jctr.models import config as models
 from jctr.training.callbacks.progress_log import describe_metrics
 from jctr.training.storage import checkpoints
+
+_READING = {
+    *("column", "missing", "serve_as", "type", "separator", "weight_separator", "pooling"),
+    *("transform", "buckets", "format", "zone"),
+}
 
 
 def latest(folder: Path) -> Path:
@@ -40,7 +45,7 @@ def aligned(config: Config) -> Config:
     # Once a run has a checkpoint of its own, it no longer needs the earlier one.
     own = run_folder.latest_checkpoint(output) if output and not config.overwrite else None
     old, new = config_of(own or shipped(config)).features, config.features
-    kinds = "dense", "categorical", "crosses"
+    kinds = "dense", "categorical", "times", "crosses"
     changes = {kind: _in_order(getattr(new, kind), getattr(old, kind)) for kind in kinds}
     return config.model_copy(update={"features": new.model_copy(update=changes)})
 
@@ -80,18 +85,23 @@ def score_first(data: Data, model: nn.Module, own: Mapping[str, Metric]) -> dict
 
 
 def earlier_encoding(config: Config) -> Encoding:
-    """The earlier run's encoding, less the numbers whose settings have changed."""
+    """The earlier run's encoding, whose schema has only the inputs that are still read alike."""
     checkpoint = shipped(config)
     encoding = checkpoints.read_encoding(checkpoint, to_train=True)
-    old, new = (
-        {(c.name, c.transform, c.buckets) for c in each.features.dense or ()}
-        for each in (config_of(checkpoint), config)
-    )
-    same = {name for name, *_ in old & new}
-    numbers = tuple(number for number in encoding.schema.numbers if number.name in same)
-    return dataclasses.replace(
-        encoding, schema=encoding.schema.model_copy(update={"numbers": numbers})
-    )
+    old, new = (_readings(each.features) for each in (config_of(checkpoint), config))
+    changed = {name for name in old if old[name] != new.get(name)}
+    same = {
+        kind: tuple(each for each in getattr(encoding.schema, kind) if each.name not in changed)
+        for kind in ("numbers", "vectors", "fields")
+    }
+    return dataclasses.replace(encoding, schema=encoding.schema.model_copy(update=same))
+
+
+def _readings(features: FeaturesConfig) -> dict[str, Any]:
+    """By input, the settings that decide what is made of its values."""
+    found = {c.name: (features.missing, c.model_dump(include=_READING)) for c in features.inputs}
+    found |= {name: found[time.name] for time in features.times for name in time.fields}
+    return found | {c.name: [found.get(name) for name in c.columns] for c in features.crosses}
 
 
 def shipped(config: Config) -> Path:

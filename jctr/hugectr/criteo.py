@@ -109,7 +109,7 @@ def _codes(block: Block, name: str) -> np.ndarray:
 
 
 def _integers(column: pa.Array, token: int) -> np.ndarray:
-    values = cells.numbers(column, ())
+    values = cells.numbers(column)
     values = np.where(np.isnan(values), token, values)
     unfit = (values != np.round(values)) | (np.abs(values) > 2**53)
     cells.refuse(unfit, "is not an integer, as the numbers in a raw Criteo log are.")
@@ -117,7 +117,7 @@ def _integers(column: pa.Array, token: int) -> np.ndarray:
 
 
 def _words(column: pa.Array, token: int) -> np.ndarray:
-    words = cells.text(column, ()).fill_null(token.to_bytes(8).decode())
+    words = cells.text(column).fill_null(token.to_bytes(8).decode())
     fits = pc.and_(pc.string_is_ascii(words), pc.less_equal(pc.binary_length(words), 8))
     cells.refuse(~np.asarray(fits), "is not an id of a raw Criteo log, of up to 8 hex digits.")
     padded = pc.ascii_rpad(words, 8, "\0")

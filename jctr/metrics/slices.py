@@ -13,9 +13,9 @@ from jctr.metrics.pointwise import Values
 from jctr.metrics.scores import Metric, summarise
 
 
-def read_groups(source: Source, column: str, missing: Sequence[str]) -> cells.Keys:
-    source.require([column])
-    parts = source.map(lambda _, block: block.read(column, cells.keys, missing), [column])
+def read_groups(source: Source, rule: cells.Column) -> cells.Keys:
+    source.require([column := rule.name])
+    parts = source.map(lambda _, block: block.read(column, cells.keys, rule), [column])
     return _joined(list(parts))
 
 
@@ -26,18 +26,18 @@ def within_groups(groups: cells.Keys, *scored: Values) -> dict[str, Any]:
 
 
 def by_value(
-    source: Source, column: str, missing: Sequence[str], *scored: Values, own: Mapping[str, Metric]
+    source: Source, rule: cells.Column, *scored: Values, own: Mapping[str, Metric]
 ) -> list[dict[str, Any]]:
     """The metrics of logits, labels and weights for each value, as text. Missing is None."""
 
     def read(_: int, block: Block) -> tuple[cells.Keys, dict[int, str]]:
-        keys = block.read(column, cells.keys, missing)
+        keys = block.read(rule.name, cells.keys, rule)
         present = np.flatnonzero(~keys.missing)
         distinct, first = np.unique(keys.values[present], return_index=True)
-        words = block.take(present[first]).read(column, cells.text, ()).to_pylist()
+        words = block.take(present[first]).read(rule.name, cells.text).to_pylist()
         return keys, dict(zip(distinct.tolist(), words, strict=True))
 
-    parts = list(source.map(read, [column]))
+    parts = list(source.map(read, [rule.name]))
     keys, absent = _joined([keys for keys, _ in parts])
     words = {key: word for _, some in reversed(parts) for key, word in some.items()}
     order = np.flatnonzero(~absent)[np.argsort(keys[~absent], kind="stable")]

@@ -17,7 +17,7 @@ from jctr._version import __version__
 from jctr.checkpoint import storage
 from jctr.data.config import DataConfig
 from jctr.data.features.encoding import Encoding
-from jctr.data.features.schema import Schema
+from jctr.data.features.schema import Schema, from_version_1
 from jctr.errors import Error, show
 
 FORMAT_VERSION = 2
@@ -134,7 +134,11 @@ def _read_manifest(folder: Path) -> ExportManifest:
             f"1 to {FORMAT_VERSION}. Upgrade jctr."
         )
     try:
+        if version == 1:
+            document["encoding"] = from_version_1(document["encoding"])
         return ExportManifest.model_validate(document)
+    except (KeyError, TypeError):
+        raise _damaged(folder, f"encoding is wrong in {_MANIFEST}") from None
     except pydantic.ValidationError as error:
         place = ".".join(map(str, error.errors()[0]["loc"])) or "a key"
         raise _damaged(folder, f"{place} is wrong in {_MANIFEST}") from None

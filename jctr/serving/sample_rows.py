@@ -9,6 +9,8 @@ from jctr.data.features.schema import Field, Number
 ROWS = 200
 _ODD_SHARE = 0.1
 """The share of values that are missing, and of ids that are new."""
+_RANGES = {"boolean": (0, 2), "time": (10**9, 2 * 10**9)}
+_TYPES = {"boolean": pa.int64(), "time": pa.timestamp("s")}
 
 
 def rows(encoding: Encoding) -> pa.Table:
@@ -16,10 +18,17 @@ def rows(encoding: Encoding) -> pa.Table:
     schema, rng = encoding.schema, np.random.default_rng(0)
     columns = {name: pa.array(rng.integers(0, 10, ROWS)) for name in schema.columns(labelled=False)}
     for number in schema.numbers:
-        columns[number.name] = pa.array(_numbers(number, rng), mask=_some(rng, ROWS))
+        columns[number.column.name] = pa.array(_numbers(number, rng), mask=_some(rng, ROWS))
+    for vector in schema.vectors:
+        values = rng.normal(vector.shift, vector.scale, (ROWS, len(vector.shift)))
+        columns[vector.column.name] = pa.array(list(values), mask=_some(rng, ROWS))
     # A column may feed several fields. Single ids suit them all, so those are written last.
     for field in schema.fields_of("list", "sequence") + schema.fields_of("id"):
-        columns[field.columns[0]] = _column(encoding, field, rng)
+        columns[field.columns[0].name] = _column(encoding, field, rng)
+    for column in (column for column in schema.inputs.values() if not column.listed):
+        if column.type in _RANGES:
+            values, kind = rng.integers(*_RANGES[column.type], ROWS), _TYPES[column.type]
+            columns[column.name] = pa.array(values, kind, mask=_some(rng, ROWS))
     return pa.table(columns)
 
 
@@ -28,7 +37,7 @@ def _column(encoding: Encoding, field: Field, rng: np.random.Generator) -> pa.Ar
         return pa.array(_ids(encoding, field, rng, ROWS), mask=_some(rng, ROWS))
     offsets = np.append(0, np.cumsum(rng.integers(0, field.length + 4, ROWS)))
     items = pa.array(_ids(encoding, field, rng, offsets[-1]))
-    if encoding.schema.weighted_lists and field.kind == "list":
+    if field.columns[0].weighted and field.kind == "list":
         weights = pa.array(rng.random(len(items), np.float32))
         items = pa.StructArray.from_arrays([items, weights], ["id", "weight"])
     return pa.LargeListArray.from_arrays(offsets, items)
@@ -44,7 +53,14 @@ def _numbers(number: Number, rng: np.random.Generator) -> np.ndarray:
 
 def _ids(encoding: Encoding, field: Field, rng: np.random.Generator, count: int) -> np.ndarray:
     """An integer is its own key, so a vocabulary's keys serve as ids even where those were text."""
-    read = {other.table for other in encoding.schema.fields if other.columns == field.columns}
+    name, kind = field.columns[0].name, field.columns[0].type
+    if kind in _RANGES:
+        return rng.integers(*_RANGES[kind], count)
+    read = {
+        other.table
+        for other in encoding.schema.fields_of("id", "list", "sequence")
+        if other.columns[0].name == name
+    }
     if ranges := [t for t in encoding.schema.tables if t.name in read and t.ids == "identity"]:
         first, end = max(t.first_id for t in ranges), min(t.first_id + t.id_rows for t in ranges)
         return rng.integers(first, end, count)

@@ -97,7 +97,7 @@ class Scorer(abc.ABC):
                 values, and `groups`, the number of them that hold both classes.
             metrics: Metrics of one's own, as for `fit`.
         """
-        source, missing = self._open(data, labelled=True), self._encoding.schema.missing
+        source, schema = self._open(data, labelled=True), self._encoding.schema
         for name in (name for name in (by, group) if name is not None):
             if not isinstance(name, str):
                 raise Error(f"by= and group= each take the name of one column, not {show(name)}.")
@@ -106,9 +106,9 @@ class Scorer(abc.ABC):
         total, unseen = self._accumulate(source, labelled=True)
         found = summarise(*(scored := total.columns()), own=own) | {"unseen": unseen}
         if group is not None:
-            found |= slices.within_groups(slices.read_groups(source, group, missing), *scored)
+            found |= slices.within_groups(slices.read_groups(source, schema.as_ids(group)), *scored)
         if by is not None:
-            found["slices"] = slices.by_value(source, by, missing, *scored, own=own)
+            found["slices"] = slices.by_value(source, schema.as_ids(by), *scored, own=own)
         return found
 
     def plot_roc(self, data: Any, *, ax: "Axes | None" = None, label: str = "") -> "Axes":
@@ -153,7 +153,7 @@ class Scorer(abc.ABC):
         schema = self._encoding.schema
         if isinstance(data, list | tuple) and not data:
             return Source.of([])  # no rows, and so no names to check
-        source = Source.open(data, "given", self._files, schema.label)
+        source = Source.open(data, "given", self._files, schema.label, self._encoding.optional)
         source.require(schema.columns(labelled=labelled))
         return source
 

@@ -9,9 +9,10 @@ import xxhash
 
 from jctr.data import Dataset
 from jctr.data.config import DataConfig
-from jctr.data.features import inference
-from jctr.data.features.config import FeaturesConfig
+from jctr.data.features.config import FeaturesConfig, IdSettings
 from jctr.data.features.fitting import fit_encoding
+from jctr.data.features.inference import roles, types
+from jctr.data.features.inference.sample import Sample
 from jctr.data.io.source import Source
 from jctr.errors import Error
 
@@ -30,12 +31,16 @@ def cells_of(rows, names=None):
 
 def fitted(train, **features):
     """An encoding whose label is `y`. Each table follows the settings of its column."""
-    config = FeaturesConfig(**{"label": "y", **features})
+    config, sample = FeaturesConfig(**{"label": "y", **features}), Sample(train)
     if config.dense is None and config.categorical is None:
-        guess = inference.guess(train, config)
-        config = config.model_copy(update={"dense": guess.dense, "categorical": guess.categorical})
+        dense, categorical, times, _ = roles.guess(sample, config)
+        found = {"dense": dense, "categorical": categorical, "times": config.times + times}
+        config = config.model_copy(update=found)
+    config = types.with_times(sample, config)
     rules = {column.table_name: column for column in config.categorical or ()}
-    return fit_encoding(train, config, rules | {cross.name: cross for cross in config.crosses})
+    rules |= dict.fromkeys(config.time_fields, IdSettings(min_count=1))
+    rules |= {cross.name: cross for cross in config.crosses}
+    return fit_encoding(train, config, types.columns(sample, config), rules)
 
 
 def dataset(train, encoding, batch_size, **options):

@@ -1,7 +1,8 @@
 """Settings that say what each column means, and how its ids become rows."""
 
+import zoneinfo
 from collections import Counter
-from typing import Any, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import pydantic
 from pydantic import Field, NonNegativeInt, PositiveInt
@@ -20,6 +21,12 @@ MAX_MAGNITUDE = 2.0**31
 
 Ids = Literal["vocabulary", "hash", "identity", "dynamic"]
 Pooling = Literal["sum", "mean", "attention", "gru", "conv"]
+IdType = Literal["text", "integer", "number", "boolean", "time"]
+Part = Literal["place", "hour", "weekday", "minute", "day", "month"]
+Value = Annotated[
+    str, pydantic.BeforeValidator(lambda given: str(given) if isinstance(given, bool) else given)
+]
+"""One that a column may hold."""
 
 
 class IdSettings(Settings):
@@ -40,12 +47,15 @@ class IdSettings(Settings):
 
 
 class Label(Settings):
-    """The column to predict. With `positive`, that value is a click and one other value isn't."""
+    """The column to predict."""
 
     shorthand: ClassVar = "name"
 
     name: str
-    positive: str | None = None
+    positive: Several[Value] | None = None
+    """The values that are a click, if the label isn't 0/1, -1/1, true/false or yes/no."""
+    negative: Several[Value] | None = None
+    """Those that aren't. None takes the one other value, or the other ratings."""
     soft: bool = False
     """Takes any number from 0 to 1 as it is, and -1 for a label that a graph's loss ignores."""
     auxiliary: Several[str] = ()
@@ -55,6 +65,8 @@ class Label(Settings):
     def _soft_or_not(self) -> Self:
         if (self.positive is not None and self.soft) or (self.auxiliary and not self.soft):
             raise ValueError("`positive` can't go with `soft`, and `auxiliary` needs it.")
+        if self.positive == () or (self.negative and not self.positive):
+            raise ValueError("name the values that are a click under `positive`.")
         return self
 
     @pydantic.field_validator("name", mode="before")
@@ -64,41 +76,56 @@ class Label(Settings):
             raise ValueError("jctr trains on one label, not a list. Name one column.")
         return given
 
-    @pydantic.field_validator("positive", mode="before")
-    @classmethod
-    def _boolean_as_text(cls, given: Any) -> Any:
-        return str(given) if isinstance(given, bool) else given
 
-
-class Dense(Settings):
-    """A numeric column. `auto` gives the model both its standardised log and its bucket."""
-
-    shorthand: ClassVar = "name"
-
-    name: str
-    transform: Literal["auto", "log", "standard", "bucket", "none"] = "auto"
-    buckets: int = Field(default=32, ge=2, le=2**16)
-
-    @property
-    def bucketed(self) -> bool:
-        return self.transform in ("auto", "bucket")
-
-
-class Categorical(IdSettings):
-    """A column of ids. It holds lists if it has a `separator` or `pooling`, or is of list type."""
+class Input(Settings):
+    """A column that the model reads."""
 
     shorthand: ClassVar = "name"
 
     name: str
     column: str | None = None
     """The column to read, if it isn't `name`. This lets one column feed several fields."""
+    missing: Several[Value] = ()
+    """What is missing in this column alone, such as the 0 that pads a list."""
+    serve_as: Value | None = None
+    """The value to take wherever rows lack one. Rows to be scored then needn't have the column."""
+
+    @property
+    def source(self) -> str:
+        return self.column or self.name
+
+
+class Dense(Input):
+    """A column of numbers, or of vectors. `auto` gives a number's standardised log and bucket."""
+
+    transform: Literal["auto", "log", "standard", "bucket", "none"] = "auto"
+    buckets: int = Field(default=32, ge=2, le=2**16)
     separator: str | None = Field(default=None, min_length=1)
+    """What parts the numbers of a vector that is written without brackets."""
+
+    @property
+    def bucketed(self) -> bool:
+        return self.transform in ("auto", "bucket")
+
+
+class Categorical(Input, IdSettings):
+    """A column of ids, or of lists of them."""
+
+    type: IdType | None = None
+    """What every value is converted to. None takes it from the training data."""
+    separator: str | None = Field(default=None, min_length=1)
+    weight_separator: Annotated[str, Field(min_length=1)] | Literal[False] | None = None
+    """What parts an id from its weight. None is `:` if the items are like `a:0.5`."""
     pooling: Pooling | None = None
     table: str | None = None
     candidate: str | None = None
     """The column of single ids whose table this list shares, and to which attention compares it."""
     max_length: int | None = Field(default=None, gt=0, le=4096)
     """How many of its last ids a sequence keeps. None is the longest in training, up to 100."""
+    pretrained: str | None = None
+    """A file with the columns `id` and `vector`, from which the table starts."""
+    frozen: bool = False
+    """Whether training leaves the `pretrained` vectors as they are."""
 
     @property
     def ordered(self) -> bool:
@@ -106,7 +133,9 @@ class Categorical(IdSettings):
         return self.pooling in ("attention", "gru", "conv")
 
     @pydantic.model_validator(mode="after")
-    def _only_sequences_are_cut(self) -> Self:
+    def _keys_apply(self) -> Self:
+        if self.frozen and not self.pretrained:
+            raise ValueError(f"column {self.name!r} is frozen, but has no `pretrained` vectors.")
         if self.max_length and not self.ordered:
             raise ValueError(
                 f"column {self.name!r} has a max_length, which only applies with `pooling` "
@@ -115,12 +144,30 @@ class Categorical(IdSettings):
         return self
 
     @property
-    def source(self) -> str:
-        return self.column or self.name
-
-    @property
     def table_name(self) -> str:
         return self.table or self.name
+
+
+class Time(Input):
+    """A column of times. Each of its parts is a field, named as in `time.hour`."""
+
+    parts: Several[Part] | None = None
+    """None is hour, weekday and place, less any that dates or times of day lack."""
+    format: str | None = None
+    """As for `strptime`. None recognises the usual ones. ISO 8601 is read in any case."""
+    zone: str = "UTC"
+    """That in which hours and days are counted, and of a time that names none."""
+
+    @pydantic.field_validator("zone")
+    @classmethod
+    def _known(cls, zone: str) -> str:
+        if zone != "UTC" and zone not in (zones := zoneinfo.available_timezones()):
+            raise ValueError(f"there is no time zone {zone!r}. {suggest(zone, sorted(zones))}")
+        return zone
+
+    @property
+    def fields(self) -> dict[str, Part]:
+        return {f"{self.name}.{part}": part for part in self.parts or ()}
 
 
 class Cross(IdSettings):
@@ -143,25 +190,39 @@ class FeaturesConfig(Settings):
     ignore: Several[str] = ()
     dense: Several[Dense] | None = None
     categorical: Several[Categorical] | None = None
+    times: Several[Time] = ()
     crosses: tuple[Cross, ...] = ()
-    missing: Several[str] = (
-        *("NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan"),
-        *("null", "NULL", "None", "\\N", "?"),
-    )
+    missing: Several[Value] | None = None
+    """What is missing in every column. None is `NA`, `null` and the like, unless they are ids."""
+
+    @property
+    def inputs(self) -> list[Input]:
+        return [*(self.dense or ()), *(self.categorical or ()), *self.times]
+
+    @property
+    def targets(self) -> list[str]:
+        return [self.label.name, *self.label.auxiliary, *filter(None, [self.weight])]
+
+    @property
+    def time_fields(self) -> dict[str, Part]:
+        return {name: part for time in self.times for name, part in time.fields.items()}
 
     @property
     def roles(self) -> list[str]:
-        """The columns that have been given a role."""
-        inputs: list[Dense | Categorical] = [*(self.dense or ()), *(self.categorical or ())]
-        targets = [self.label.name, *self.label.auxiliary, *([self.weight] if self.weight else [])]
-        return [*targets, *self.ignore, *(column.name for column in inputs)]
+        """The names that have been given a role."""
+        return [*self.targets, *self.ignore, *(c.name for c in self.inputs), *self.time_fields]
+
+    @property
+    def only_crossed(self) -> list[str]:
+        """The columns of crosses that are no field by themselves."""
+        fields = {*self.time_fields, *(c.name for c in self.inputs if not isinstance(c, Time))}
+        crossed = (name for cross in self.crosses for name in cross.columns)
+        return list(dict.fromkeys(name for name in crossed if name not in fields))
 
     @property
     def needed(self) -> list[str]:
         """The columns that training reads, the label first."""
-        crossed = [name for cross in self.crosses for name in cross.columns]
-        sources = {column.name: column.source for column in self.categorical or ()}
-        return [*(sources.get(n, n) for n in self.roles if n not in self.ignore), *crossed]
+        return [*self.targets, *(column.source for column in self.inputs), *self.only_crossed]
 
     @pydantic.field_validator("categorical")
     @classmethod

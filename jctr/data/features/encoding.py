@@ -8,7 +8,7 @@ import numpy as np
 
 from jctr._util import buffers
 from jctr.data.batch import NO_ROW, Batch
-from jctr.data.features.columns import ids, labels, lists, numeric
+from jctr.data.features.columns import ids, labels, lists, numeric, vectors
 from jctr.data.features.schema import Schema
 from jctr.data.features.vocabulary import RowFinder
 from jctr.data.io.block import Block
@@ -28,15 +28,20 @@ class Encoding:
     def finder(self) -> RowFinder:
         return RowFinder.build(self.schema.tables, self.vocabularies)
 
+    @functools.cached_property
+    def optional(self) -> set[str]:
+        """The columns that rows to be scored may lack."""
+        return {column.name for column in self.schema.inputs.values() if column.optional}
+
     def encode(self, block: Block, *, labelled: bool) -> Batch:
         """Encodes and range-checks every row. Unlabelled rows get label 0 and weight 1."""
         schema, finder = self.schema, self.finder
         targets = labels.encode(block, schema) if labelled else labels.empty(schema, len(block))
-        values = numeric.read(block, [number.name for number in schema.numbers], schema.missing)
-        dense, parts = (
-            numeric.encode(block, values, schema.numbers),
-            [ids.encode(block, schema, finder)],
-        )
+        values = numeric.read(block, [number.column for number in schema.numbers])
+        dense = numeric.encode(block, values, schema.numbers)
+        if schema.vectors:
+            dense = np.hstack([dense, *(vectors.encode(block, own) for own in schema.vectors)])
+        parts = [ids.encode(block, schema, finder)]
         if schema.fields_of("bucket"):
             parts.append(ids.of_rows(numeric.buckets(values, schema.numbers), schema))
         for field in schema.fields_of("cross", "sequence"):
@@ -50,7 +55,7 @@ class Encoding:
         schema = self.schema
         places = len(schema.slots) - len(schema.fields_of("list"))
         keys, wide_keys = ids.parted(ids.empty(schema, 0, places))
-        dense = numeric.empty(schema.numbers)
+        dense = np.zeros((0, schema.dense_inputs), np.float32)
         return Batch(keys, dense, *labels.empty(schema), lists.empty(schema), wide_keys)
 
     def count_unseen(self, batch: Batch) -> np.ndarray:

@@ -1,10 +1,12 @@
 """The fitted description of a model's inputs: everything but the vocabularies themselves."""
 
+import dataclasses
 import math
-from typing import Literal
+from typing import Any, Literal
 
 from jctr._util.settings import Settings
 from jctr.data.features.config import Ids, Pooling
+from jctr.data.io.cells import Column
 
 
 class IdSpace(Settings):
@@ -25,11 +27,10 @@ class Field(Settings):
 
     name: str
     kind: Literal["id", "bucket", "cross", "sequence", "list"]
-    columns: tuple[str, ...]
+    columns: tuple[Column, ...]
     table: str
     missing_row: int
     rare_row: int | None = None
-    separator: str | None = None
     pooling: Pooling | None = None
     candidate: str | None = None
     length: int = 1
@@ -42,6 +43,7 @@ class Number(Settings):
     """A numeric column. As a dense input it is `(f(x) - shift) / scale`, or 0 if missing."""
 
     name: str
+    column: Column
     dense: bool
     log: bool = False
     """Whether f(x) is sign(x) ln(1 + |x|) rather than x."""
@@ -49,6 +51,19 @@ class Number(Settings):
     scale: float = 1.0
     edges: tuple[float, ...] | None = None
     """If it is bucketed, the smallest value of each bucket but the first."""
+    exact: bool = False
+    """Whether values meet the edges in float64. Otherwise it is float32, as any format has."""
+    limits: tuple[float, float] | None = None
+    """What x is clipped to."""
+
+
+class Vector(Settings):
+    """A column of vectors. As dense inputs they are `(x - shift) / scale`, or 0 if missing."""
+
+    name: str
+    column: Column
+    shift: tuple[float, ...]
+    scale: tuple[float, ...]
 
 
 class Totals(Settings):
@@ -74,12 +89,16 @@ class Schema(Settings):
     """How the columns of a file become a batch."""
 
     label: str
-    classes: tuple[str | None, str] | None
+    classes: tuple[tuple[str, ...], tuple[str, ...]] | None
+    """The values that aren't a click and those that are, if the config names them."""
     soft_labels: tuple[str, ...] = ()
     """If the label is soft: it, and then the auxiliary ones."""
     weight: str | None
     missing: tuple[str, ...]
+    """What is missing in a column that the model doesn't read."""
     numbers: tuple[Number, ...]
+    vectors: tuple[Vector, ...] = ()
+    """In `Batch.dense`, they follow the numbers."""
     fields: tuple[Field, ...]
     """In the order of `Batch.keys` (ids, buckets, crosses, sequences), then `Batch.lists`."""
     tables: tuple[IdSpace, ...]
@@ -102,8 +121,52 @@ class Schema(Settings):
     def fields_of(self, *kinds: str) -> list[Field]:
         return [field for field in self.fields if field.kind in kinds]
 
+    @property
+    def dense_inputs(self) -> int:
+        return sum(n.dense for n in self.numbers) + sum(len(v.shift) for v in self.vectors)
+
+    @property
+    def inputs(self) -> dict[str, Column]:
+        """By its name in the config, how each is read."""
+        fields = {f.name: f.columns[0] for f in self.fields if f.kind != "cross"}
+        crossed = {c.name: c for f in self.fields_of("cross") for c in f.columns}
+        return (
+            crossed | fields | {each.name: each.column for each in (*self.numbers, *self.vectors)}
+        )
+
     def columns(self, *, labelled: bool) -> list[str]:
         """The columns to read."""
-        inputs = [n.name for n in self.numbers] + [c for f in self.fields for c in f.columns]
+        inputs = [each.column.name for each in (*self.numbers, *self.vectors)]
+        inputs += [column.name for field in self.fields for column in field.columns]
         targets = [self.label, *self.soft_labels, *([self.weight] if self.weight else [])]
         return list(dict.fromkeys([*(targets if labelled else []), *inputs]))
+
+    def as_ids(self, name: str) -> Column:
+        """How to read any column as single ids, as when rows are grouped by it."""
+        own = (f.columns[0] for f in self.fields_of("id") if not f.columns[0].part)
+        rule = next((c for c in own if c.name == name), Column(name, missing=self.missing))
+        return dataclasses.replace(rule, fill=None)
+
+
+def from_version_1(schema: dict[str, Any]) -> dict[str, Any]:
+    """Its columns had no types, and one list of missing values."""
+    numbers = {number["name"] for number in schema["numbers"]}
+
+    def column(name: str, kind: str, separator: str | None = None) -> dict[str, Any]:
+        listed, numeric = kind in ("list", "sequence"), kind in ("bucket", "cross")
+        return {
+            "name": name,
+            "type": "number" if numeric and name in numbers else "verbatim",
+            "missing": schema["missing"],
+            "listed": listed,
+            "weighted": kind == "list" and schema["weighted_lists"],
+            "separator": separator,
+        }
+
+    for field in schema["fields"]:
+        separator = field.pop("separator")
+        field["columns"] = [column(name, field["kind"], separator) for name in field["columns"]]
+    for number in schema["numbers"]:
+        number["column"] = column(number["name"], "bucket")
+    classes = schema["classes"] and [[word] if word else [] for word in schema["classes"]]
+    return schema | {"classes": classes}

@@ -17,6 +17,7 @@ from jctr._util import buffers
 from jctr._util.loops import compiled, inlined, lowest_bit, matches, word_at
 from jctr.data.io import cells
 from jctr.data.io.block import Block
+from jctr.data.io.cells import Column
 from jctr.data.io.lines import Lines
 
 _LINE_FEED = 10
@@ -48,20 +49,23 @@ class _Cells(Block):
         values = np.empty(len(self), np.float32)
         return values if _read_bits(*self._cells([name]), values) else None
 
-    def numbers(self, names: Sequence[str], missing: Sequence[str]) -> np.ndarray:
-        if cells.sentinels(*missing):
-            return super().numbers(names, missing)
-        values = buffers.empty((len(names), len(self)), np.float64).T
-        for at in np.flatnonzero(_read_numbers(*self._cells(names), values)).tolist():
-            values[:, at] = self.read(names[at], cells.numbers, missing)
+    def numbers(self, columns: Sequence[Column]) -> np.ndarray:
+        values = buffers.empty((len(columns), len(self)), np.float64).T
+        others = _read_numbers(*self._cells([column.name for column in columns]), values)
+        if left := [at for at, column in enumerate(columns) if others[at] or not column.plain]:
+            values[:, left] = super().numbers([columns[at] for at in left])
         return values
 
-    def keys(self, names: Sequence[str], missing: Sequence[str]) -> cells.Keys:
-        if cells.sentinels(*missing):
-            return super().keys(names, missing)
-        shape = len(names), len(self)
+    def keys(self, columns: Sequence[Column]) -> cells.Keys:
+        shape = len(columns), len(self)
         found = cells.Keys(buffers.empty(shape, np.int64).T, buffers.empty(shape, bool).T)
-        _read_keys(*self._cells(names), *_keys_of_missing(*missing), *found)
+        marks = _keys_of_missing(*(column.missing for column in columns))
+        words = _read_keys(*self._cells([column.name for column in columns]), *marks, *found)
+        for at, column in enumerate(columns):
+            if not column.plain or (words[at] and column.type in cells.NUMERIC):
+                found.values[:, at], found.missing[:, at] = self.read(
+                    column.name, cells.keys, column
+                )
         return found
 
     def _cells(self, names: Sequence[str]) -> tuple[np.ndarray, ...]:
@@ -84,12 +88,15 @@ def parse(
     return _Cells(firsts, chunk.locate, data, starts, positions)
 
 
-@functools.cache
-def _keys_of_missing(*missing: str) -> tuple[np.ndarray, np.ndarray]:
-    """Their keys, and a table of those keys' low bits that rules most others out."""
-    words = [np.frombuffer(word.encode(), np.uint8) for word in ("", *missing)]
-    keys = np.array([cells.key_of(word, 0, len(word)) for word in words], uint64)
-    return keys, np.isin(np.arange(_SIEVE + 1), keys & _SIEVE)
+@functools.lru_cache(maxsize=16)
+def _keys_of_missing(*missing: tuple[str, ...]) -> tuple[np.ndarray, np.ndarray]:
+    """Each column's, padded with the empty word's, and a table of those keys' low bits that rules
+    most others out."""
+    width = max(map(len, missing), default=0)
+    words = [word.encode() for own in missing for word in (*own, *[""] * (width - len(own)))]
+    keys = [cells.key_of(np.frombuffer(word, np.uint8), 0, len(word)) for word in words]
+    padded = np.array(keys, uint64).reshape(len(missing), width)
+    return padded, np.isin(np.arange(_SIEVE + 1), padded & _SIEVE)
 
 
 @compiled
@@ -164,7 +171,9 @@ def _read_keys(
     sieve: np.ndarray,
     keys: np.ndarray,
     missing: np.ndarray,
-) -> None:
+) -> np.ndarray:
+    """Marks the columns in which some id is a word: not an integer, and not missing."""
+    words = np.zeros(len(columns), np.bool_)
     for row in range(len(firsts)):
         for at in range(len(columns)):
             cell = firsts[row] + columns[at]
@@ -178,9 +187,12 @@ def _read_keys(
             if not absent:
                 key = cells.key_of(data, start, stop)
                 if sieve[key & uint64(_SIEVE)] and not cells.integer(data, start, stop)[0]:
-                    for mark in marks:
-                        absent |= key == mark
+                    for mark in range(marks.shape[1]):
+                        absent |= key == marks[at, mark]
+                if not (words[at] or absent):
+                    words[at] = not cells.integer(data, start, stop)[0]
             keys[row, at], missing[row, at] = key, absent
+    return words
 
 
 @compiled

@@ -55,6 +55,8 @@ class File:
     """The values that the file's place in a folder gives all its rows."""
     stored: "File | None" = None
     """The file without those."""
+    optional: frozenset[str] = frozenset()
+    """Columns that read as null if it lacks them."""
 
     def __post_init__(self) -> None:
         check_width(self.name, len(self.columns))

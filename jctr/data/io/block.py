@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from jctr.data.io import cells
+from jctr.data.io.cells import Column
 from jctr.errors import Error, show
 
 T = TypeVar("T")
@@ -55,10 +56,10 @@ class Block:
     def _select(self, rows: np.ndarray) -> Any:
         return self.table.take(rows)
 
-    def read(self, name: str, reader: Callable[..., T], *args: Any) -> T:
+    def read(self, name: str, reader: Callable[..., T], *args: Any, numerals: bool = False) -> T:
         """Applies one of the readers in `cells` to a column."""
         try:
-            return reader(self.column(name), *args)
+            return reader(self.numerals(name) if numerals else self.column(name), *args)
         except cells.BadCell as bad:
             raise self.error(bad.row, name, str(bad)) from None
 
@@ -66,26 +67,26 @@ class Block:
         """A column in float32, if the reader can tell at a glance that it holds only 0 and 1."""
         return None
 
-    def numbers(self, names: Sequence[str], missing: Sequence[str]) -> np.ndarray:
-        """The named columns as a [rows, names] matrix, with NaN for a missing value."""
-        matrix = np.empty((len(names), len(self)), np.float64)
-        for at, name in enumerate(names):
-            matrix[at] = self.read(name, lambda _, n=name: cells.numbers(self.numerals(n), missing))
+    def numbers(self, columns: Sequence[Column]) -> np.ndarray:
+        """A [rows, columns] matrix, with NaN for a missing value."""
+        matrix = np.empty((len(columns), len(self)), np.float64)
+        for at, own in enumerate(columns):
+            matrix[at] = self.read(own.name, cells.numbers, own, numerals=own.type != "time")
         return matrix.T
 
-    def keys(self, names: Sequence[str], missing: Sequence[str]) -> cells.Keys:
-        """The keys of the named columns as [rows, names] matrices."""
-        shape = len(names), len(self)
+    def keys(self, columns: Sequence[Column]) -> cells.Keys:
+        """As [rows, columns] matrices."""
+        shape = len(columns), len(self)
         values, absent = np.empty(shape, np.int64), np.empty(shape, bool)
-        for at, name in enumerate(names):
-            values[at], absent[at] = self.read(name, cells.keys, missing)
+        for at, own in enumerate(columns):
+            values[at], absent[at] = self.read(own.name, cells.keys, own)
         return cells.Keys(values.T, absent.T)
 
-    def distinct_numbers(self, names: Sequence[str], missing: Sequence[str]) -> Distinct:
-        return Distinct(self.numbers(names, missing))
+    def distinct_numbers(self, columns: Sequence[Column]) -> Distinct:
+        return Distinct(self.numbers(columns))
 
-    def distinct_keys(self, names: Sequence[str], missing: Sequence[str]) -> Distinct:
-        return Distinct(*self.keys(names, missing))
+    def distinct_keys(self, columns: Sequence[Column]) -> Distinct:
+        return Distinct(*self.keys(columns))
 
     def refuse(self, bad: np.ndarray, names: Sequence[str], problem: str) -> None:
         """Raises for the first cell that a [rows, names] matrix marks."""
@@ -96,6 +97,8 @@ class Block:
     def error(self, row: int, name: str, problem: str) -> Error:
         """An error that gives a cell's place and value, followed by `problem`."""
         column = self.column(name)[row : row + 1]
+        if column.type == cells.MIXED:
+            column = max(column.flatten(), key=lambda part: -part.null_count)
         if cells.is_list(column.type):  # of any length, and only its start is shown
             column = pc.list_slice(column, 0, 80, return_fixed_size_list=False)
         try:

@@ -15,9 +15,9 @@ import xxhash
 
 from jctr.data.io import base, cells
 from jctr.data.io.block import Block
+from jctr.data.io.cells import Column, objects
 from jctr.errors import Error
 
-_LISTS = list, tuple, set, np.ndarray
 _TEXT = str, bytes
 _FEW_ROWS = 256
 
@@ -37,7 +37,7 @@ class _FewRows(Block):
         return self.rows
 
     def column(self, name: str) -> pa.Array:
-        column = _to_arrow(self.table[name])
+        column = to_arrow(self.table[name])
         column = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
         return column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
 
@@ -45,40 +45,38 @@ class _FewRows(Block):
         table = {name: self.column(name).take(rows) for name in self.table}
         return type(self)(table, lambda row: self.locate(rows[row]), len(rows))
 
-    def numbers(self, names: Sequence[str], missing: Sequence[str]) -> np.ndarray:
-        matrix = np.empty((len(names), len(self)), np.float64)
+    def numbers(self, columns: Sequence[Column]) -> np.ndarray:
+        matrix = np.empty((len(columns), len(self)), np.float64)
         try:
-            for places, column in self._by_type(names):
-                matrix[places] = cells.numbers(column, missing).reshape(len(places), -1)
+            for places, joined, rule in self._alike(columns):
+                matrix[places] = cells.numbers(joined, rule).reshape(len(places), -1)
         except cells.BadCell:
-            return super().numbers(names, missing)  # which names the cell
+            return super().numbers(columns)  # which names the cell
         return matrix.T
 
-    def keys(self, names: Sequence[str], missing: Sequence[str]) -> cells.Keys:
-        shape = len(names), len(self)
+    def keys(self, columns: Sequence[Column]) -> cells.Keys:
+        shape = len(columns), len(self)
         values, absent = np.empty(shape, np.int64), np.empty(shape, bool)
         try:
-            for places, column in self._by_type(names):
-                found = (array.reshape(len(places), -1) for array in cells.keys(column, missing))
+            for places, joined, rule in self._alike(columns):
+                found = (array.reshape(len(places), -1) for array in cells.keys(joined, rule))
                 values[places], absent[places] = found
         except cells.BadCell:
-            return super().keys(names, missing)
+            return super().keys(columns)
         return cells.Keys(values.T, absent.T)
 
-    def _by_type(self, names: Sequence[str]) -> Iterator[tuple[list[int], pa.Array]]:
-        """For each type, which of the names have it, and their columns end to end."""
-        plain: dict[type, list[int]] = {}
-        converted: dict[pa.DataType, dict[int, pa.Array]] = {}
-        for at, name in enumerate(names):
-            if kind := _plain_type(self.table[name]):
-                plain.setdefault(kind, []).append(at)
+    def _alike(self, columns: Sequence[Column]) -> Iterator[tuple[list[int], pa.Array, Column]]:
+        """For each type and rule, which of the columns have it, and their values end to end."""
+        groups: dict[tuple[Any, Column], dict[int, Any]] = {}
+        for at, column in enumerate(columns):
+            if not (kind := _plain_type(values := self.table[column.name])):
+                kind = (values := self.column(column.name)).type
+            groups.setdefault((kind, column.rule), {})[at] = values
+        for (kind, rule), own in groups.items():
+            if isinstance(kind, type):
+                yield list(own), to_arrow([x for values in own.values() for x in values]), rule
             else:
-                column = self.column(name)
-                converted.setdefault(column.type, {})[at] = column
-        for places in plain.values():
-            yield places, _to_arrow([value for at in places for value in self.table[names[at]]])
-        for columns in converted.values():
-            yield list(columns), pa.concat_arrays(list(columns.values()))
+                yield list(own), pa.concat_arrays(list(own.values())), rule
 
 
 def open_table(data: Any, name: str) -> base.File:
@@ -108,7 +106,7 @@ def open_table(data: Any, name: str) -> base.File:
 
     @functools.cache
     def arrow(at: int) -> pa.Array | pa.ChunkedArray:
-        return _to_arrow(named[at][1])
+        return to_arrow(named[at][1])
 
     def parse(start: int, count: int, names: Sequence[str]) -> Block:
         def locate(row: int) -> str:
@@ -175,25 +173,6 @@ def _plain_type(values: Any) -> type | None:
     return kind if not others and kind in (str, int, float) else None
 
 
-def _to_arrow(values: Any) -> pa.Array | pa.ChunkedArray:
-    try:
-        done = isinstance(values, pa.Array | pa.ChunkedArray)
-        column = values if done else pa.array(values, from_pandas=True)
-    except (pa.ArrowException, OverflowError, UnicodeError):
-        column = _mixed_as_text(values)
-    plain = base.without_views(kind := column.type)
+def to_arrow(values: Any) -> pa.Array | pa.ChunkedArray:
+    plain = base.without_views(kind := (column := objects.to_arrow(values)).type)
     return column if plain is kind else column.cast(plain)
-
-
-def _mixed_as_text(values: Any) -> pa.Array:
-    """Mixed Python objects, such as 7 beside "a7", as the bytes of their text, like a CSV's."""
-
-    def text(value: Any) -> bytes | None:
-        if value is None or (isinstance(value, float) and value != value):
-            return None
-        return str(value).encode(errors="surrogatepass")  # refused where the cell is read
-
-    if not any(isinstance(value, _LISTS) for value in values):
-        return pa.array(map(text, values), pa.large_binary())
-    lists = (value if isinstance(value, _LISTS) else [value] for value in values)
-    return pa.array([list(map(text, items)) for items in lists], pa.large_list(pa.large_binary()))

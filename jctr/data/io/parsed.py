@@ -18,6 +18,7 @@ from jctr._util import buffers
 from jctr._util.loops import compiled
 from jctr.data.io import cells
 from jctr.data.io.block import Block, Distinct
+from jctr.data.io.cells import Column
 from jctr.data.spool import Spool
 
 _DISK_SHARE = 0.25
@@ -27,16 +28,17 @@ _DISK_SHARE = 0.25
 class Wanted(NamedTuple):
     """The columns to keep, by how they will be read."""
 
-    ids: tuple[str, ...]
-    numbers: tuple[str, ...]
+    ids: tuple[Column, ...]
+    numbers: tuple[Column, ...]
     others: tuple[str, ...]
     flags: tuple[str, ...]
     """Those of the others that will be asked for their `zeros_and_ones` first."""
-    missing: tuple[str, ...]
+    numerals: tuple[str, ...] = ()
+    """Those of the others that will be read as numbers."""
 
     @property
     def names(self) -> list[str]:
-        return list(dict.fromkeys((*self.ids, *self.numbers, *self.others)))
+        return list(dict.fromkeys([*(c.name for c in (*self.ids, *self.numbers)), *self.others]))
 
 
 class Coded(NamedTuple):
@@ -73,32 +75,34 @@ class Parsed(Block):
         column = self.others.get(name)
         return column[self.table].astype(np.float32) if isinstance(column, np.ndarray) else None
 
-    def distinct_numbers(self, names: Sequence[str], missing: Sequence[str]) -> Distinct:
-        found = self._distinct(self.floats, self.wanted.numbers, names)
+    def distinct_numbers(self, columns: Sequence[Column]) -> Distinct:
+        found = self._distinct(self.floats, self.wanted.numbers, columns)
         return found._replace(values=found.values.view(np.float64), missing=None)
 
-    def distinct_keys(self, names: Sequence[str], missing: Sequence[str]) -> Distinct:
-        return self._distinct(self.ids, self.wanted.ids, names)
+    def distinct_keys(self, columns: Sequence[Column]) -> Distinct:
+        return self._distinct(self.ids, self.wanted.ids, columns)
 
-    def numbers(self, names: Sequence[str], missing: Sequence[str]) -> np.ndarray:
-        found = self.distinct_numbers(names, missing)
+    def numbers(self, columns: Sequence[Column]) -> np.ndarray:
+        found = self.distinct_numbers(columns)
         return found.spread(found.values)
 
-    def keys(self, names: Sequence[str], missing: Sequence[str]) -> cells.Keys:
-        values, absent, _, spread = self.distinct_keys(names, missing)
+    def keys(self, columns: Sequence[Column]) -> cells.Keys:
+        values, absent, _, spread = self.distinct_keys(columns)
         assert absent is not None
         return cells.Keys(spread(values), spread(absent))
 
-    def counts(self) -> np.ndarray:
-        """For each of `ids.values`, how many of these rows hold it. Missing ids don't count."""
-        counts = buffers.empty(self.ids.values.shape, np.int64)
-        _count(self.ids.codes, self.ids.bounds, self.table, counts)
+    def counts(self, coded: Coded) -> np.ndarray:
+        """For each of its values, how many of these rows hold it."""
+        counts = buffers.empty(coded.values.shape, np.int64)
+        _count(coded.codes, coded.bounds, self.table, counts)
         return counts
 
-    def _distinct(self, coded: Coded, kept: tuple[str, ...], names: Sequence[str]) -> Distinct:
+    def _distinct(
+        self, coded: Coded, kept: tuple[Column, ...], wanted: Sequence[Column]
+    ) -> Distinct:
         values, bounds, codes = coded
-        if tuple(names) != kept:
-            chosen = np.array([kept.index(name) for name in names], int)
+        if tuple(wanted) != kept:
+            chosen = np.array([kept.index(column) for column in wanted], int)
             own = [values[bounds[at] : bounds[at + 1]] for at in chosen]
             values, codes = np.concatenate([values[:0], *own]), codes[chosen]
             bounds = np.cumsum([0, *map(len, own)])
@@ -107,7 +111,7 @@ class Parsed(Block):
         columns = _numbered(bounds, np.empty(len(values), np.uint16))
 
         def spread(results: np.ndarray) -> np.ndarray:
-            each = buffers.empty((len(self), len(names)), results.dtype)
+            each = buffers.empty((len(self), len(wanted)), results.dtype)
             bits = f"u{results.itemsize}"  # so that one compiled loop serves several types
             _spread(results.ravel().view(bits), bounds, codes, self.table, each.view(bits))
             return each
@@ -136,10 +140,10 @@ class ParsedChunks:
     def add(self, key: Hashable, block: Block, raw: Callable[[], Block]) -> Parsed:
         wanted = self.wanted
         assert wanted is not None
-        numbers = block.numbers(wanted.numbers, wanted.missing).astype(np.float64, copy=False)
-        ids = _coded(*block.keys(wanted.ids, wanted.missing))
+        numbers = block.numbers(wanted.numbers).astype(np.float64, copy=False)
+        ids = _coded(*block.keys(wanted.ids))
         floats = _coded(numbers.view(np.int64))
-        others = {name: _compact(block, name, name in wanted.flags) for name in wanted.others}
+        others = {name: _compact(block, name, wanted) for name in wanted.others}
         # Only this process ever reads the pickle back.
         arrays = *ids, *floats, np.frombuffer(pickle.dumps(others), np.uint8)
         if kept := self.spool.keep(arrays, self._file):
@@ -159,10 +163,11 @@ class ParsedChunks:
         return Parsed(rows, lambda row: raw().locate(row), self.wanted, ids, floats, others, raw)
 
 
-def _compact(block: Block, name: str, flag: bool) -> Any:
-    bits = block.zeros_and_ones(name) if flag else None
+def _compact(block: Block, name: str, wanted: Wanted) -> Any:
+    if name in wanted.flags and (bits := block.zeros_and_ones(name)) is not None:
+        return bits.astype(np.uint8)
     # Joining copies a column out of the buffers that it shares, which a pickle would take whole.
-    return pa.concat_arrays([block.column(name)]) if bits is None else bits.astype(np.uint8)
+    return block.read(name, lambda own: pa.concat_arrays([own]), numerals=name in wanted.numerals)
 
 
 def _coded(matrix: np.ndarray, missing: np.ndarray | None = None) -> Coded:
@@ -219,7 +224,6 @@ def _count(codes: np.ndarray, bounds: np.ndarray, rows: np.ndarray, counts: np.n
             counts[at] = 0
         for at in range(len(rows)):
             counts[first + codes[column, uint64(rows[at])]] += 1
-        counts[first] = 0
 
 
 @compiled

@@ -11,6 +11,7 @@ import pyarrow as pa
 from jctr.data.features.config import Categorical, Dense
 from jctr.data.io import cells
 from jctr.data.io.block import Block
+from jctr.data.io.cells import Column
 
 KEY_TYPES: dict[str, np.dtype] = {"I32": np.dtype("<u4"), "I64": np.dtype("<i8")}
 """HugeCTR's names for the two widths of a key."""
@@ -61,8 +62,8 @@ class Samples:
     @classmethod
     def read(cls, block: Block, columns: Columns) -> Self:
         """The samples in a block of any format. A missing id leaves its slot empty."""
-        labels, dense = block.numbers(columns.labels, ()), block.numbers(columns.dense, ())
-        lists = [block.read(name, cells.key_lists, None, ()) for name in columns.slots]
+        labels, dense = (block.numbers(list(map(Column, names))) for names in columns[:2])
+        lists = [block.read(name, cells.key_lists, Column()) for name in columns.slots]
         counts = np.empty((len(block), len(lists)), np.int32)
         for slot, found in enumerate(lists):
             counts[:, slot] = np.bincount(found.rows, minlength=len(block))

@@ -11,7 +11,7 @@ import numpy as np
 
 from jctr._util import threads
 from jctr.data.config import DataConfig, Holdout
-from jctr.data.io import base, readers
+from jctr.data.io import base, derived, readers
 from jctr.data.io.block import Block
 from jctr.data.io.parsed import ParsedChunks
 
@@ -61,8 +61,11 @@ class Source:
     """Shared by all the sources that are cut from the same files."""
 
     @classmethod
-    def open(cls, data: Any, name: str, config: DataConfig, label: str) -> Self:
-        return cls.of(readers.open_files(data, name, config, label))
+    def open(
+        cls, data: Any, name: str, config: DataConfig, label: str, optional: Iterable[str] = ()
+    ) -> Self:
+        """The `optional` columns read as null in a file that lacks them."""
+        return cls.of(derived.offering(readers.open_files(data, name, config, label), optional))
 
     @classmethod
     def of(cls, files: Sequence[base.File]) -> Self:
@@ -78,7 +81,7 @@ class Source:
     def require(self, names: Sequence[str]) -> None:
         """Raises now, not hours into a run, if any file lacks one of these columns."""
         for file in self.files:
-            base.find_columns(file.name, (*file.columns, *file.empty_columns), names, file.hint)
+            derived.origins(file, names)
 
     def first_block(self, names: Sequence[str]) -> Block:
         (block,) = self.map(lambda _, block: block, names, only=[0])

@@ -12,7 +12,7 @@ from jctr._util.settings import Settings
 from jctr.checkpoint import storage
 from jctr.checkpoint.storage import Arrays
 from jctr.data.features.encoding import Encoding
-from jctr.data.features.schema import Schema
+from jctr.data.features.schema import Schema, from_version_1
 from jctr.errors import Error
 from jctr.training.state import Spec, State
 from jctr.training.storage import snapshot
@@ -73,7 +73,8 @@ def _from_version_1(document: dict[str, Any]) -> dict[str, Any]:
     for record in progress["history"]:
         if record["step"] == document["kept_step"] and "valid" in record:
             progress["kept"] = {"step": record["step"], "metrics": record["valid"]}
-    return document | {"format_version": FORMAT_VERSION}
+    encoding = from_version_1(document["encoding"])
+    return document | {"format_version": FORMAT_VERSION, "encoding": encoding}
 
 
 def read_latest(checkpoint: Path) -> Manifest:

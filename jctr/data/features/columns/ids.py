@@ -19,29 +19,27 @@ Ids = np.ndarray
 def encode(block: Block, schema: Schema, finder: RowFinder) -> Ids:
     """The ids of the fields that are plain columns."""
     fields = schema.fields_of("id")
-    names = [field.columns[0] for field in fields]
-    found = find(block.distinct_keys(names, schema.missing), fields, schema, finder)
+    columns = [field.columns[0] for field in fields]
+    found = find(block.distinct_keys(columns), fields, schema, finder)
     if finder.may_refuse and found.size and found[..., 0].min() == NO_ROW:
         row, at = np.argwhere(found[..., 0] == NO_ROW)[0]
-        raise block.error(row, names[at], out_of_range(fields[at], schema))
+        raise block.error(row, columns[at].name, out_of_range(fields[at], schema))
     return found
 
 
 def encode_cross(block: Block, field: Field, schema: Schema, finder: RowFinder) -> Ids:
-    keys = cross_keys(block, field, schema.numbers, schema.missing)[:, None]
+    keys = cross_keys(block, field, schema.numbers)[:, None]
     return find(Distinct(keys, np.zeros(keys.shape, bool)), [field], schema, finder)
 
 
-def cross_keys(
-    block: Block, field: Field, numbers: Sequence[Number], missing: Sequence[str]
-) -> np.ndarray:
+def cross_keys(block: Block, field: Field, numbers: Sequence[Number]) -> np.ndarray:
     """A number takes part as its bucket."""
 
-    def keys_of(name: str) -> cells.Keys:
-        for number in (number for number in numbers if number.name == name):
-            buckets = numeric.buckets(numeric.read(block, [name], missing), [number])
+    def keys_of(column: cells.Column) -> cells.Keys:
+        for number in (n for n in numbers if n.column == column and n.edges is not None):
+            buckets = numeric.buckets(numeric.read(block, [column]), [number])
             return cells.Keys(buckets, buckets > len(number.edges or ()))
-        return block.keys([name], missing)
+        return block.keys([column])
 
     keys, absent = zip(*map(keys_of, field.columns), strict=True)
     return hashing.cross_keys(np.hstack(keys, dtype=np.int64), np.hstack(absent))

@@ -1,12 +1,14 @@
 """Labels and weights, where a misread value costs most."""
 
+import re
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from jctr._util.console import note
 from jctr.data.features.config import MAX_MAGNITUDE, Label
 from jctr.data.features.schema import Schema, Totals
 from jctr.data.io import cells
@@ -14,12 +16,16 @@ from jctr.data.io.block import Block
 from jctr.data.io.source import Source
 from jctr.errors import Error, show
 
+Classes = tuple[tuple[str, ...], tuple[str, ...]]
+
+_MOST_CLASSES = 20
 _TOTALS_ROWS = 1 << 24
 _CLICKED = {"1": 1, "true": 1, "yes": 1, "0": 0, "-1": 0, "false": 0, "no": 0}
+_CAPITALISED = {spell(word): word for word in ("True", "False") for spell in (str.lower, str.upper)}
 _WHOLE = r"^\+?(-?\d+)(\.0*)?$"
 _REMEDY = (
-    "Use 0/1, -1/1, true/false or yes/no, or set features.label.positive. Remove any row that "
-    "isn't data, such as a second header or a spreadsheet's empty row."
+    "Use 0/1, -1/1, true/false or yes/no, or set features.label.positive, as in [4, 5] for "
+    "ratings. Remove any row that isn't data, such as a second header or a spreadsheet's empty row."
 )
 
 
@@ -38,8 +44,8 @@ def count(block: Block, label: Label) -> Counter[str | None]:
     return seen
 
 
-def fit(label: Label, seen: Counter[str | None]) -> tuple[str | None, str] | None:
-    """The negative and positive labels, if the config names the positive one."""
+def fit(label: Label, seen: Counter[str | None]) -> Classes | None:
+    """The negative and positive labels, if the config names the positive ones."""
     if label.positive is None:
         if {"-1", "0", "1"} <= seen.keys():
             raise Error(
@@ -47,15 +53,32 @@ def fit(label: Label, seen: Counter[str | None]) -> tuple[str | None, str] | Non
                 "negative one way, and remove any rows whose label is unknown."
             )
         return None
-    positive = spelling(label.positive)
-    others = [word for word, _ in seen.most_common() if word not in (None, positive)]
-    if positive is None or (positive not in seen and len(others) > 1):
+    positive = _spelt(label.positive)
+    others = tuple(word for word, _ in seen.most_common() if word and word not in positive)
+    if not positive or (not seen.keys() & positive and len(others) > 1):
         raise Error(
-            f"Column {label.name!r} doesn't hold {show(label.positive)}, but "
+            f"Column {label.name!r} doesn't hold {_listed(label.positive, 'or')}, but "
             f"{', '.join(map(show, others[:5]))}. Set features.label.positive to one of those, "
             "in quotes."
         )
-    return others[0] if others else None, positive
+    if label.negative is not None:
+        return tuple(word for word in _spelt(label.negative) if word not in positive), positive
+    # In text, a third value may be a misspelt click, and a negative number may mean "unknown".
+    ratings = all(re.fullmatch(r"\d+(\.\d+)?", word) for word in (*others, *positive))
+    if ratings and 1 < len(others) <= _MOST_CLASSES:
+        note(f"In column {label.name!r}, {_listed(sorted(others, key=float), 'and')} are no click.")
+        return others, positive
+    return others[:1], positive
+
+
+def clicked(block: Block, label: Label) -> np.ndarray:
+    """Which rows are clicks, before the other values are known."""
+    if label.soft:
+        return _read(block, label.name, soft_labels) > 0.5
+    if label.positive is None:
+        return _read(block, label.name, labels, None) == 1
+    (words, index), positive = block.read(label.name, spellings), _spelt(label.positive)
+    return np.array([word in positive for word in words], bool)[index]
 
 
 def encode(block: Block, schema: Schema) -> tuple[np.ndarray, np.ndarray]:
@@ -69,7 +92,7 @@ def encode(block: Block, schema: Schema) -> tuple[np.ndarray, np.ndarray]:
     else:
         clicks = block.read(schema.label, labels, schema.classes)
     if schema.weight:
-        factors = block.read(schema.weight, weights, schema.missing)
+        factors = block.read(schema.weight, weights, schema.missing, numerals=True)
     return clicks, factors
 
 
@@ -115,7 +138,9 @@ def empty(schema: Schema, rows: int = 0) -> tuple[np.ndarray, np.ndarray]:
 
 def _read(block: Block, name: str, reader: Callable[..., np.ndarray], *args: object) -> np.ndarray:
     plain = block.zeros_and_ones(name)
-    return block.read(name, reader, *args) if plain is None else plain
+    return (
+        block.read(name, reader, *args, numerals=reader is soft_labels) if plain is None else plain
+    )
 
 
 def spellings(column: pa.Array) -> tuple[list[str | None], np.ndarray]:
@@ -123,18 +148,24 @@ def spellings(column: pa.Array) -> tuple[list[str | None], np.ndarray]:
     words = column if cells.is_number(column.type) else cells.text(column, ())
     coded = pc.dictionary_encode(words, null_encoding="encode")
     words = pc.replace_substring_regex(cells.text(coded.dictionary, ()), _WHOLE, r"\1")
-    return words.to_pylist(), coded.indices.to_numpy()
+    # Python writes True and Polars true.
+    return [_CAPITALISED.get(word, word) for word in words.to_pylist()], coded.indices.to_numpy()
 
 
-def spelling(value: str) -> str | None:
-    """One label as `spellings` writes it."""
-    return spellings(pa.array([value]))[0][0]
+def _spelt(values: Iterable[str]) -> tuple[str, ...]:
+    """Labels as `spellings` writes them."""
+    return tuple(filter(None, spellings(pa.array(values, pa.string()))[0]))
 
 
-def labels(column: pa.Array, classes: tuple[str | None, str] | None) -> np.ndarray:
-    """1 for a click and 0 otherwise. `classes` names the negative and the positive value."""
+def _listed(words: Iterable[str], conjunction: str) -> str:
+    *others, last = map(show, words)
+    return f"{', '.join(others)} {conjunction} {last}" if others else last
+
+
+def labels(column: pa.Array, classes: Classes | None) -> np.ndarray:
+    """1 for a click and 0 otherwise. `classes` names the negative and the positive values."""
     if classes is None and cells.is_number(column.type):
-        numbers = cells.numbers(column, ())
+        numbers = cells.numbers(column)
         cells.refuse((numbers != 0) & (np.abs(numbers) != 1), f"is not a label. {_REMEDY}")
         return (numbers == 1).astype(np.float32)
     words, index = spellings(column)
@@ -142,24 +173,27 @@ def labels(column: pa.Array, classes: tuple[str | None, str] | None) -> np.ndarr
         values = [_CLICKED.get((word or "").lower(), np.nan) for word in words]
         problem = f"is not a label. {_REMEDY}"
     else:
-        known = {word: value for value, word in enumerate(classes) if word is not None}
+        known = {word: value for value, own in enumerate(classes) for word in own}
         values = [known.get(word or "", np.nan) for word in words]
-        problem = f"is not one of the labels {' and '.join(map(repr, known))}. Correct it."
+        problem = (
+            f"is not one of the labels {_listed(known, 'and')}. Correct it, or train with every "
+            "value under features.label.positive or features.label.negative."
+        )
     found = np.array(values, np.float32)[index]
     cells.refuse(np.isnan(found), problem)
     return found
 
 
 def soft_labels(column: pa.Array) -> np.ndarray:
-    values = cells.numbers(column, ())
+    values = cells.numbers(column)
     usable = ((values >= 0) & (values <= 1)) | (values == -1)
     cells.refuse(~usable, "is not a soft label. Use a number from 0 to 1, or -1 for none.")
     return values.astype(np.float32)
 
 
-def weights(column: pa.Array, missing: Sequence[str]) -> np.ndarray:
+def weights(column: pa.Array, missing: tuple[str, ...]) -> np.ndarray:
     """Sample weights, none negative or huge."""
-    values = cells.numbers(column, missing)
+    values = cells.numbers(column, cells.Column(type="number", missing=missing))
     usable = (values >= 0) & (values <= MAX_MAGNITUDE)
     cells.refuse(~usable, "is not a weight. Give every row a weight from 0 to 2^31.")
     return values.astype(np.float32)

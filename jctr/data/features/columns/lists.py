@@ -1,7 +1,5 @@
 """Lists of ids: pooled ones lie end to end, and a sequence has a fixed number of places."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from jctr.data.batch import NO_ROW, Lists
@@ -11,35 +9,18 @@ from jctr.data.features.schema import Field, Schema
 from jctr.data.features.vocabulary import RowFinder
 from jctr.data.io import cells
 from jctr.data.io.block import Block, Distinct
-from jctr.data.io.source import Source
 
 DEFAULT_MAX_LENGTH = 100
 
 
-def among(source: Source, columns: Sequence[Categorical]) -> tuple[list[Categorical], bool]:
-    """The columns that hold lists, and whether any has weights. Those sum, and others average."""
-    if not columns:
-        return [], False
-    block = source.first_block(list({column.source: 0 for column in columns}))
-    kinds = {column.name: block.column(column.source).type for column in columns}
-    items = {name: kind.value_type for name, kind in kinds.items() if cells.is_list(kind)}
-    weighted = {name for name, kind in items.items() if kind == cells.WEIGHTED_ID}
-    lists = [
-        c.model_copy(update={"pooling": c.pooling or ("sum" if c.name in weighted else "mean")})
-        for c in columns
-        if c.separator or c.pooling or c.name in items
-    ]
-    return lists, bool(weighted)
-
-
-def lengths(block: Block, column: Categorical, missing: Sequence[str]) -> np.ndarray:
-    found = block.read(column.source, cells.key_lists, column.separator, missing)
-    return np.bincount(found.rows, minlength=len(block))
+def lengths(block: Block, column: cells.Column) -> np.ndarray:
+    return np.bincount(block.read(column.name, cells.key_lists, column).rows, minlength=len(block))
 
 
 def fit(draft: Field, column: Categorical, longest: int) -> Field:
-    """`longest` is the most ids in a row of the sample."""
-    own: dict[str, object] = {"separator": column.separator, "pooling": column.pooling}
+    """`longest` is the most ids in a row of the sample. Weighted lists sum, and others average."""
+    usual = "sum" if draft.columns[0].weighted else "mean"
+    own: dict[str, object] = {"pooling": column.pooling or usual}
     if column.ordered:
         length = column.max_length or min(max(longest, 1), DEFAULT_MAX_LENGTH)
         own |= {"kind": "sequence", "candidate": column.candidate}
@@ -86,10 +67,10 @@ def encode(block: Block, schema: Schema, finder: RowFinder) -> Lists | None:
 
 def _column(block: Block, field: Field, schema: Schema, finder: RowFinder) -> cells.KeyLists:
     """One column's lists, with `Ids` in place of keys."""
-    (name,) = field.columns
-    lists = block.read(name, cells.key_lists, field.separator, schema.missing)
+    (column,) = field.columns
+    lists = block.read(name := column.name, cells.key_lists, column)
     ordered = field.kind == "sequence"
-    if (ordered or not schema.weighted_lists) and (weighted := lists.weights != 1).any():
+    if (ordered or not column.weighted) and (weighted := lists.weights != 1).any():
         reason = f"{field.pooling} pooling can't use" if ordered else "the training data didn't"
         problem = f"has weights, which {reason}. Give the ids alone."
         raise block.error(lists.rows[weighted.argmax()], name, problem)

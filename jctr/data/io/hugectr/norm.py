@@ -11,6 +11,7 @@ from jctr._util import buffers, threads
 from jctr.data.config import NormLayout
 from jctr.data.io import base, cells
 from jctr.data.io.block import Block
+from jctr.data.io.cells import Column
 from jctr.data.io.hugectr import norm_index, norm_plain, norm_records
 from jctr.data.io.hugectr.norm_index import Index, Span
 from jctr.data.io.samples import KEY_TYPES, Columns, Samples
@@ -36,29 +37,29 @@ class _Records(Block):
     def _select(self, rows: np.ndarray) -> Samples:
         return self.table.take(rows)
 
-    def numbers(self, names: Sequence[str], missing: Sequence[str]) -> np.ndarray:
+    def numbers(self, columns: Sequence[Column]) -> np.ndarray:
         labels, dense, _ = self.table.sizes
-        if cells.sentinels(*missing) or (at := self._among(names, labels, dense)) is None:
-            return super().numbers(names, missing)
+        if (at := self._among(columns, labels, dense)) is None:
+            return super().numbers(columns)
         return self.table.dense[:, at]
 
-    def keys(self, names: Sequence[str], missing: Sequence[str]) -> cells.Keys:
+    def keys(self, columns: Sequence[Column]) -> cells.Keys:
         samples, (labels, dense, slots) = self.table, self.table.sizes
-        if cells.sentinels(*missing) or (at := self._among(names, labels + dense, slots)) is None:
-            return super().keys(names, missing)
+        if (at := self._among(columns, labels + dense, slots)) is None:
+            return super().keys(columns)
         if samples.counts is None:
             keys = samples.keys[:, at]
             return cells.Keys(keys, np.broadcast_to(False, keys.shape))
         if (several := samples.counts[:, at] > 1).any():
             row, column = np.argwhere(several)[0]
             problem = "is not a single id. List the column as categorical with a `pooling`."
-            raise self.error(row, names[column], problem)
+            raise self.error(row, columns[column].name, problem)
         padded = np.append(samples.keys, samples.keys.dtype.type(0))  # the last slot may be empty
         return cells.Keys(padded[samples.starts[:, at]], samples.counts[:, at] == 0)
 
-    def _among(self, names: Sequence[str], first: int, count: int) -> slice | list[int] | None:
-        """The places of the names among `count` columns, if all are there; a slice if it can be."""
-        at = [self.positions[name] - first for name in names]
+    def _among(self, columns: Sequence[Column], first: int, count: int) -> slice | list[int] | None:
+        """Their places among `count` columns, if all are there and plain; a slice if it can be."""
+        at = [self.positions[column.name] - first if column.plain else -1 for column in columns]
         if not at or min(at) < 0 or max(at) >= count:
             return None
         return slice(at[0], at[-1] + 1) if at == list(range(at[0], at[-1] + 1)) else at

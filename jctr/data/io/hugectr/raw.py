@@ -11,6 +11,7 @@ from jctr._util.loops import compiled
 from jctr.data.config import DataConfig
 from jctr.data.io import base, cells
 from jctr.data.io.block import Block
+from jctr.data.io.cells import Column
 from jctr.data.io.samples import Columns
 from jctr.errors import Error
 
@@ -34,23 +35,23 @@ class _Records(Block):
         return self.table[rows]
 
     def zeros_and_ones(self, name: str) -> np.ndarray | None:
-        words, values = self._integers([name], ()), np.empty(len(self), np.float32)
+        words, values = self._integers([Column(name)]), np.empty(len(self), np.float32)
         return values if words is not None and _read_bits(words, values) else None
 
-    def numbers(self, names: Sequence[str], missing: Sequence[str]) -> np.ndarray:
-        words = self._integers(names, missing)
-        return super().numbers(names, missing) if words is None else words
+    def numbers(self, columns: Sequence[Column]) -> np.ndarray:
+        words = self._integers(columns)
+        return super().numbers(columns) if words is None else words
 
-    def keys(self, names: Sequence[str], missing: Sequence[str]) -> cells.Keys:
-        if (words := self._integers(names, missing)) is None:
-            return super().keys(names, missing)
+    def keys(self, columns: Sequence[Column]) -> cells.Keys:
+        if (words := self._integers(columns)) is None:
+            return super().keys(columns)
         return cells.Keys(words, np.broadcast_to(False, words.shape))
 
-    def _integers(self, names: Sequence[str], missing: Sequence[str]) -> np.ndarray | None:
-        """A view of the named columns, if they lie side by side and hold only present integers."""
-        if cells.sentinels(*missing):
+    def _integers(self, columns: Sequence[Column]) -> np.ndarray | None:
+        """A view of the columns, if they lie side by side and hold only present integers."""
+        if not all(column.plain for column in columns):
             return None
-        at = [self.positions[name] for name in names]
+        at = [self.positions[column.name] for column in columns]
         if at and at[0] >= self.floats and at == list(range(at[0], at[0] + len(at))):
             return self._words(slice(at[0], at[-1] + 1))
         return None

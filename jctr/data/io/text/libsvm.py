@@ -131,7 +131,7 @@ def _entries(chunk: lines.Lines, with_fields: bool) -> _Entries:
             f"{chunk.locate(parents[at])}: {show(entries[at].as_py())} is not of the form {form}. "
             "Mend the line, keep values within 2^31, or set data.format."
         )
-    ids = cells.keys(parts.field("id"), ()).values
+    ids = cells.keys(parts.field("id")).values
     items = pa.StructArray.from_arrays([ids, weights], fields=list(cells.WEIGHTED_ID))
     if with_fields:
         fields = pc.cast(parts.field("field"), pa.int64()).to_numpy()

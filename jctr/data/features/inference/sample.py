@@ -1,0 +1,119 @@
+"""Rows from all over the training files, since they may be sorted."""
+
+import contextlib
+import dataclasses
+import functools
+import re
+from collections.abc import Sequence
+from typing import NamedTuple, Self
+
+import numpy as np
+import pyarrow as pa
+
+from jctr.data.features.columns import labels
+from jctr.data.features.config import Label
+from jctr.data.io import cells
+from jctr.data.io.block import Block
+from jctr.data.io.source import Source
+from jctr.data.io.text import numerals
+from jctr.errors import Error
+
+USUAL_MISSING = (
+    *("NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan"),
+    *("null", "NULL", "None", "\\N", "?"),
+)
+_CHUNKS, _ROWS, _CELLS = 16, 1 << 16, 1 << 24
+
+
+class Words(NamedTuple):
+    """The distinct values of a column as text, commonest first."""
+
+    words: pa.Array
+    counts: np.ndarray
+    nulls: int
+
+    @classmethod
+    def of(cls, parts: Sequence[pa.Array]) -> Self:
+        found = [(part if cells.is_number(part.type) else cells.text(part)) for part in parts]
+        values, counts = zip(*(part.value_counts().flatten() for part in found), strict=True)
+        words, counts = pa.concat_arrays(list(map(cells.text, values))), np.concatenate(counts)
+        absent = np.concatenate([own.is_null(nan_is_null=True) for own in values])
+        coded = words.filter(~absent).dictionary_encode()
+        sums = np.bincount(coded.indices.to_numpy(), counts[~absent]).astype(int)
+        order = np.argsort(-sums, kind="stable")
+        return cls(coded.dictionary.take(order), sums[order], int(counts[absent].sum()))
+
+    def without(self, missing: Sequence[str]) -> Self:
+        kept = ~cells.nulls(cells.text(self.words, missing, verbatim=True))
+        return type(self)(self.words.filter(kept), self.counts[kept], self.nulls)
+
+    def among(self, spellings: Sequence[str]) -> list[str]:
+        return self.words.filter(cells.nulls(cells.text(self.words, spellings))).to_pylist()
+
+    def are(self, pattern: str) -> bool:
+        """Whether there are some, and all match."""
+        tries = self.words[:16], self.words
+        return len(self.words) > 0 and all(cells.matching(some, pattern).all() for some in tries)
+
+    def share(self, pattern: str) -> float:
+        """Of the rows that hold one of the commonest values, those that match."""
+        counts = self.counts[:2000]
+        return counts @ cells.matching(self.words[:2000], pattern) / max(counts.sum(), 1)
+
+
+class Sample:
+    """Each column is read, and its values are counted, once."""
+
+    def __init__(self, source: Source) -> None:
+        self.source, self._blocks = source, dict[str, tuple[Block, ...]]()
+        self.parts, self.words = functools.cache(self._parts), functools.cache(self._words)
+
+    def load(self, names: Sequence[str]) -> None:
+        """Reads those that are new in one pass. Their rows come in the same random order."""
+        if not (new := [name for name in dict.fromkeys(names) if name not in self._blocks]):
+            return
+        rows = min(_ROWS, _CELLS // len(self.source.files[0].columns))
+        filled = tuple(chunk for chunk in self.source.chunks if chunk.rows)
+        some = dataclasses.replace(self.source, chunks=filled)
+        some = some.spread(max(_CHUNKS, len(filled) * rows // some.rows))
+        share = rows / some.rows
+
+        def chosen(number: int, block: Block) -> Block:
+            order = np.random.default_rng(number).permutation(len(block))
+            return block.take(order[: int(share * len(block)) + 1])
+
+        blocks = tuple(some.map(chosen, new))
+        self._blocks |= dict.fromkeys(new, blocks)
+
+    def numbers(self, name: str, missing: Sequence[str]) -> np.ndarray | None:
+        """None if some value is no number."""
+        rule = cells.Column(type="number", missing=tuple(missing))
+        with contextlib.suppress(cells.BadCell):
+            parts = _joined([numerals.loosely(block, name) for block in self._blocks[name]])
+            return np.concatenate([cells.numbers(part, rule) for part in parts])
+        return None
+
+    def clicked(self, label: Label) -> np.ndarray | None:
+        """None if some label can't be read, which is left for fitting to report."""
+        with contextlib.suppress(Error):
+            return np.concatenate([labels.clicked(b, label) for b in self._blocks[label.name]])
+        return None
+
+    def _parts(self, name: str) -> list[pa.Array]:
+        """The column, in one piece unless its type varies from file to file."""
+        return _joined([block.column(name) for block in self._blocks[name]])
+
+    def _words(self, name: str) -> Words | None:
+        """None unless it holds single values that can be read."""
+        with contextlib.suppress(cells.BadCell):
+            return Words.of(self.parts(name))
+        return None
+
+
+def named(name: str, pattern: str) -> bool:
+    """Whether a column's name, as `snake_case`, matches anywhere."""
+    return bool(re.search(pattern, re.sub(r"(?<=[a-z])(?=[A-Z])|\W+", "_", name.strip()).lower()))
+
+
+def _joined(parts: list[pa.Array]) -> list[pa.Array]:
+    return [pa.concat_arrays(parts)] if len({part.type for part in parts}) == 1 else parts

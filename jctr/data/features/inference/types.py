@@ -1,0 +1,153 @@
+"""Fixes the rule by which each column is read, from its settings and from the sample."""
+
+import contextlib
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from jctr._util import threads
+from jctr._util.console import note
+from jctr.data.features.config import Categorical, Dense, FeaturesConfig, IdType, Input
+from jctr.data.features.inference import structure, time_formats
+from jctr.data.features.inference.sample import USUAL_MISSING, Sample, Words
+from jctr.data.io import cells
+from jctr.data.io.cells import Column
+
+NAMES = "NA", "None"
+"""Spellings of a null that are often a region or a choice."""
+TRUTH = "(?i:true|false)"
+_DECIMAL = r"-?(?:0|[1-9]\d*)(?:\.\d+)?(?:[eE][-+]\d+)?"
+
+
+def with_times(sample: Sample, features: FeaturesConfig) -> FeaturesConfig:
+    """With the format and the parts of each time."""
+    sample.load(features.needed)
+    missing = missing_in(features)
+    times = (time_formats.settled(t, sample.words(t.source), missing) for t in features.times)
+    return features.model_copy(update={"times": tuple(times)})
+
+
+def columns(sample: Sample, features: FeaturesConfig) -> dict[str, Column]:
+    """By the name of each input."""
+    sample.load(features.needed)
+    crossed = [Categorical(name=name) for name in features.only_crossed]
+    inputs = [*(features.dense or ()), *(features.categorical or ()), *crossed]
+
+    def settled(at: int) -> Column:
+        if isinstance(config := inputs[at], Dense):
+            return _of_numbers(sample, config, features)
+        return _of_ids(sample, config, features)
+
+    rules = threads.map_parallel(settled, range(len(inputs)))
+    found = dict(zip((config.name for config in inputs), rules, strict=True))
+    for time in features.times:
+        rule = _stated(time, (*missing_in(features), *time_formats.NEVER), type="time")
+        rule = dataclasses.replace(rule, format=time.format, zone=time.zone)
+        found |= {name: dataclasses.replace(rule, part=part) for name, part in time.fields.items()}
+    return found
+
+
+def note_padding(features: FeaturesConfig, found: Mapping[str, Column]) -> None:
+    for config in features.categorical or ():
+        stated = {*config.missing, *missing_in(features), *time_formats.NEVER[2:]}
+        if (rule := found[config.name]).listed and (pads := set(rule.missing) - stated):
+            note(f"Column {config.name!r} is padded with {min(pads)}, which is left out.")
+
+
+def missing_in(features: FeaturesConfig) -> tuple[str, ...]:
+    """What is missing in any column but one of text."""
+    return USUAL_MISSING if features.missing is None else features.missing
+
+
+def missing_elsewhere(features: FeaturesConfig) -> tuple[str, ...]:
+    """What is missing in a column that the model doesn't read, and whose type isn't known."""
+    return tuple(w for w in missing_in(features) if features.missing or w not in NAMES)
+
+
+def _stated(config: Input, missing: tuple[str, ...], **own: Any) -> Column:
+    optional = config.serve_as is not None
+    return Column(
+        config.source,
+        missing=(*missing, *config.missing),
+        optional=optional,
+        **{"fill": config.serve_as or None} | own,
+    )
+
+
+def _of_numbers(sample: Sample, config: Dense, features: FeaturesConfig) -> Column:
+    rule = _stated(config, missing_in(features), type="number", separator=config.separator)
+    if not (config.separator or structure.is_listed(sample, rule.name, rule.missing)):
+        return rule
+    found = structure.lists(sample, rule)
+    usual = np.bincount(found.lengths, minlength=2).argmax() if found else 1
+    return dataclasses.replace(rule, width=max(int(usual), 1))
+
+
+def _of_ids(sample: Sample, config: Categorical, features: FeaturesConfig) -> Column:
+    missing, values = missing_in(features), sample.words(config.source)
+    rule = _stated(config, missing, separator=config.separator)
+    listed = config.separator or config.pooling or config.weight_separator
+    if (
+        listed
+        or (not config.type and structure.is_listed(sample, rule.name, missing))
+        or not values
+    ):
+        rule, values = _of_lists(sample, config, rule, is_listed=bool(listed))
+    kind = config.type or _type_of(values.without(rule.missing))
+    rule = dataclasses.replace(rule, type=kind)
+    if kind != "text" or features.missing is not None:
+        return rule
+    # In text, each of the usual words that occurs is an id. If the column has no null, though, the
+    # commonest may be how the file spells one.
+    words = [word for word in values.among(USUAL_MISSING) if word not in config.missing]
+    if words and not (values.nulls or rule.fill):
+        if words[0] in NAMES and not _spells_null(sample, features, words[0]):
+            rule = dataclasses.replace(rule, fill=words[0])
+        else:
+            del words[0]
+    return dataclasses.replace(rule, missing=tuple(w for w in rule.missing if w not in words))
+
+
+def _of_lists(
+    sample: Sample, config: Categorical, rule: Column, *, is_listed: bool
+) -> tuple[Column, Words]:
+    """The rule but for its type, and the items. A value that can't be read is met in fitting."""
+    listed = is_listed or structure.is_listed(sample, rule.name, rule.missing)
+    rule = dataclasses.replace(
+        rule, listed=listed, weight_separator=config.weight_separator or None
+    )
+    found = structure.lists(sample, rule) if listed else None
+    if found and config.weight_separator is None and (mark := found.weight_separator):
+        found = structure.lists(sample, rule := dataclasses.replace(rule, weight_separator=mark))
+    if found is None:
+        return rule, Words.of([pa.nulls(0)])
+    padding = () if config.missing or not found.padding else (found.padding,)
+    weighted = found.weighted or bool(rule.weight_separator)
+    rule = dataclasses.replace(rule, weighted=weighted, missing=(*rule.missing, *padding))
+    return rule, found.items
+
+
+def _type_of(values: Words) -> IdType:
+    if values.are(cells.INTEGER):
+        return "integer"
+    if values.are(TRUTH):
+        return "boolean"
+    with contextlib.suppress(cells.BadCell):
+        if values.are(cells.ISO):
+            cells.times(values.words, Column(type="time"))
+            return "time"
+        # Versions such as 1.1 and 1.10 are one number, but two ids.
+        if values.are(_DECIMAL) and len(np.unique(cells.numbers(values.words))) == len(
+            values.words
+        ):
+            return "number"
+    return "text"
+
+
+def _spells_null(sample: Sample, features: FeaturesConfig, word: str) -> bool:
+    """Whether a column of numbers holds it too."""
+    found = (sample.words(config.source) for config in features.inputs)
+    return any(v and v.among([word]) and v.without([word]).are(cells.NUMBER) for v in found)

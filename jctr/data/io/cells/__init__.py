@@ -1,0 +1,62 @@
+"""Reads an Arrow column as text, numbers, keys, lists or times, alike for every file format.
+
+What a value becomes depends on the value and on its `Column` alone, never on its neighbours.
+"""
+
+from jctr.data.io.cells.as_keys import INTEGER, NUMERIC, Keys, integer, key_of, keys
+from jctr.data.io.cells.as_lists import (
+    BRACKETED,
+    WEIGHTED_ID,
+    Items,
+    KeyLists,
+    field,
+    items,
+    key_lists,
+    vectors,
+)
+from jctr.data.io.cells.as_numbers import numbers
+from jctr.data.io.cells.as_text import (
+    MIXED,
+    NUMBER,
+    TRUTHS,
+    BadCell,
+    is_list,
+    is_number,
+    matching,
+    nulls,
+    refuse,
+    text,
+)
+from jctr.data.io.cells.as_times import ISO, times
+from jctr.data.io.cells.column import Column
+
+__all__ = [
+    "BRACKETED",
+    "INTEGER",
+    "ISO",
+    "MIXED",
+    "NUMBER",
+    "NUMERIC",
+    "TRUTHS",
+    "WEIGHTED_ID",
+    "BadCell",
+    "Column",
+    "Items",
+    "KeyLists",
+    "Keys",
+    "field",
+    "integer",
+    "is_list",
+    "is_number",
+    "items",
+    "key_lists",
+    "key_of",
+    "keys",
+    "matching",
+    "nulls",
+    "numbers",
+    "refuse",
+    "text",
+    "times",
+    "vectors",
+]

@@ -1,0 +1,118 @@
+"""A column of single ids as 64-bit keys."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy import uint64
+
+from jctr._util.loops import compiled, inlined, read_only, word_at
+from jctr.data.hashing import xxh64
+from jctr.data.io.cells.as_text import matching, nulls, plain_number, refuse, respelt, text
+from jctr.data.io.cells.as_times import times
+from jctr.data.io.cells.column import Column
+
+INTEGER = r"(?:0|-?[1-9]\d*)(?:\.0+)?"
+NUMERIC = "integer", "number", "boolean"
+"""The types in which a number is one id however it is spelt."""
+_TEXT = Column()
+_LETTERS = uint64(0x4040404040404040)
+"""In each byte, a bit that letters have and that digits, signs and points lack."""
+
+
+class Keys(NamedTuple):
+    """Ids as 64-bit patterns held in signed integers, and which of them are missing."""
+
+    values: np.ndarray
+    missing: np.ndarray
+
+
+def keys(column: pa.Array, rule: Column = _TEXT) -> Keys:
+    """An integer is itself, a time is its microseconds, and any other text is its XXH64."""
+    if rule.type == "time":
+        found = times(column, rule)
+        return Keys(np.nan_to_num(found).astype(np.int64), np.isnan(found))
+    if pa.types.is_integer(column.type):
+        values, absent = column.fill_null(0).to_numpy().astype(np.int64), nulls(column)
+    elif pa.types.is_floating(column.type):
+        values, absent = _keys_of_floats(column)
+    else:
+        words = text(column, rule.missing, verbatim=rule.type == "verbatim")
+        if rule.type in NUMERIC and (odd := ~matching(words, INTEGER) & ~nulls(words)).any():
+            words = pc.replace_with_mask(words, odd, respelt(words.filter(odd), plain_number))
+        values, absent = _keys_of_words(words)
+    if rule.sentinels:
+        absent = absent | np.isin(values, _spelt(list(rule.sentinels), rule))
+    if rule.type == "boolean":
+        remedy = "Correct it, or train with `type: text` for this column."
+        refuse(~absent & (values >> 1 != 0), f"is neither true nor false. {remedy}")
+    if rule.fill is None:
+        return Keys(values, absent)
+    return Keys(np.where(absent, _spelt([rule.fill], rule), values), np.zeros_like(absent))
+
+
+def _spelt(words: list[str], rule: Column) -> np.ndarray:
+    """The keys of values that a config gives."""
+    return keys(pa.array(map(plain_number, words) if rule.type in NUMERIC else words)).values
+
+
+def _keys_of_floats(column: pa.Array) -> Keys:
+    values = column.to_numpy(zero_copy_only=False)
+    refuse(
+        np.abs(values) >= 2.0 ** (np.finfo(values.dtype).nmant + 1),
+        "is too large for a float to hold as an exact id. Store the column as integers or text.",
+    )
+    absent = np.isnan(values)
+    found = np.where(absent, 0, values).astype(np.int64)
+    if (fractions := ~absent & (found != values)).any():
+        found[fractions] = _keys_of_words(text(column.filter(fractions))).values
+    return Keys(found, absent)
+
+
+def _keys_of_words(words: pa.Array) -> Keys:
+    _, offsets, data = words.buffers()
+    bounds = np.frombuffer(offsets, np.int64)[words.offset :][: len(words) + 1]
+    return Keys(_keys_of_text(read_only(data or b""), bounds), nulls(words))
+
+
+@compiled
+def _keys_of_text(data: np.ndarray, bounds: np.ndarray) -> np.ndarray:
+    found = np.empty(len(bounds) - 1, np.int64)
+    for i in range(len(found)):
+        found[i] = key_of(data, bounds[i], bounds[i + 1])
+    return found
+
+
+@inlined
+def key_of(data: np.ndarray, start: int, stop: int) -> uint64:
+    """The key of the text in `data[start:stop]`."""
+    # Finding the first letter of a hexadecimal id one byte at a time would mispredict branches.
+    if stop - start < 8 or not word_at(data, start, 8) & _LETTERS:
+        is_integer, value = integer(data, start, stop)
+        if is_integer:
+            return value
+    return xxh64(data, start, stop)
+
+
+@inlined
+def integer(data: np.ndarray, start: int, stop: int) -> tuple[bool, uint64]:
+    """Matches `(0|-?[1-9][0-9]*)(\\.0+)?` within [-2^63, 2^64), giving the value modulo 2^64."""
+    negative = start < stop and data[start] == ord("-")
+    first = at = start + 1 if negative else start
+    value = uint64(0)
+    while at < stop and ord("0") <= data[at] <= ord("9"):
+        digit = uint64(data[at] - ord("0"))
+        if at - first >= 19 and value > (uint64(0xFFFFFFFFFFFFFFFF) - digit) // uint64(10):
+            return False, value
+        value = value * uint64(10) + digit
+        at += 1
+    if at == first or (data[first] == ord("0") and (negative or at - first > 1)):
+        return False, value
+    if stop - at >= 2 and data[at] == ord("."):
+        at += 1
+        while at < stop and data[at] == ord("0"):
+            at += 1
+    if at < stop or (negative and value > uint64(1) << uint64(63)):
+        return False, value
+    return True, uint64(0) - value if negative else value
