@@ -46,7 +46,9 @@ def carry(config: Config, spec: Spec, fresh: State, encoding: Encoding) -> tuple
         scale = old.get(("calibration", "scale"), 1)
         arrays["calibration", "earlier_scale"] = np.array(scale, np.float32)
     for table in schema.tables:
-        afresh += _carry_table(table, earlier, encoding, old, arrays)
+        afresh += _carry_table(
+            table, earlier, encoding, old, arrays, frozen=table.name in config.features.frozen
+        )
     for name, space in spec.layout.key_spaces.items():
         room = max(space.slots, len(arrays["keys", name, "keys"]) / MAX_LOAD)
         arrays["keys", name, "slots"] = np.array(int(room))
@@ -104,7 +106,7 @@ def _carry_dense(old: Arrays, new: Snapshot) -> Iterator[str]:
 
 
 def _carry_table(
-    table: IdSpace, earlier: Schema, encoding: Encoding, old: Arrays, new: Snapshot
+    table: IdSpace, earlier: Schema, encoding: Encoding, old: Arrays, new: Snapshot, *, frozen: bool
 ) -> Iterator[str]:
     schema = encoding.schema
     before = next((each for each in earlier.tables if each.name == table.name), None)
@@ -127,10 +129,12 @@ def _carry_table(
     for path in paths:
         # State that only shares a name, as Adagrad's and Adam's squares do, isn't carried.
         alike = {p for p in old if p[:3] == path[:3]} == {p for p in paths if p[1] == path[1]}
+        given = table.pretrained and path[1] == "embedding"
         if path in fitting and (alike or path[3] == "weights"):
-            if path[3] == "weights" and table.ids == "vocabulary" and rare_rows:
+            if path[3] == "weights" and table.ids == "vocabulary" and rare_rows and not given:
                 new[path][: table.id_rows] = old[path][rare_rows[0]]  # how new ids have scored
-            new[path][targets] = old[path][sources]
+            if not (given and frozen):  # whose file may have changed
+                new[path][targets] = old[path][sources]
         else:
             what = "rows" if path[3] == "weights" else "optimizer state"
             yield f"the {path[1]} {what} of table {table.name!r}"

@@ -122,9 +122,12 @@ def _plan_for(shared: Data, config: Config, model: nn.Module) -> tuple[Spec, Dat
     config = defaults.resolved(config, {split: shared.rows(split) for split in shared.splits})
     early_stopping.check_monitor(config.train, ())
     spec = plan.make_spec(config, shared.encoding.schema, model)
+    spec = plan.with_first_rows(spec, config, shared.encoding)
     sampled = list(shared.negative_sampling)
     data = splits.dataset(config, shared.encoding, spec, shared.splits, sampled=sampled)
-    data = dataclasses.replace(data, kept=shared.kept, set_aside=shared.set_aside)
+    data = dataclasses.replace(
+        data, kept=shared.kept, set_aside=shared.set_aside, usages=shared.usages
+    )
     spec = plan.sized_for(spec, data, "train")
     memory.check(spec, data.batch_size)
     return spec, data

@@ -18,7 +18,9 @@ from jctr.api.config_files import ConfigLike
 from jctr.api.prepare import assemble, fit_encoding, open_run, summary
 from jctr.api.run import Run
 from jctr.api.splits import Data, Opened
+from jctr.data.features import pretrained
 from jctr.data.features.columns import labels
+from jctr.data.io.source import Source
 from jctr.metrics import slices
 from jctr.metrics.scores import Metric, checked_metrics
 from jctr.routing.processes import barrier
@@ -113,7 +115,7 @@ def fit_opened(
     """Starts a run, resumes it, or finds it finished. `own` may hold a loss or an optimizer."""
     folder = Path(opened.config.output) if opened.config.output else None
     with run_folder.claimed(folder) if folder and is_primary() else contextlib.nullcontext():
-        hashing = threads.in_background(run_folder.fingerprints, opened.splits if folder else {})
+        hashing = threads.in_background(run_folder.fingerprints, _read(opened) if folder else {})
         latest = folder and run_folder.resumable(folder, opened.config.overwrite)
         stored = checkpoints.read_latest(latest) if latest else None
         opened = opened.resolved(own_loss=own.get("loss") is not None)
@@ -146,8 +148,17 @@ def fit_opened(
         scores = _final_scores(best, evaluate, known, opened.best_possible_auc)
         if folder and is_primary():
             run_folder.write_metrics(folder, scores)
-    run = Run.from_state(best.spec, data, best.state)
+    run = Run._of(best.spec, data, best.state)
     return dataclasses.replace(run, metrics=scores, history=best.progress.history, folder=folder)
+
+
+def _read(opened: Opened) -> dict[str, Source]:
+    """All the files that decide the model."""
+    files = pretrained.paths(opened.config.features).items()
+    return {
+        **opened.splits,
+        **{f"vectors of {n!r}": pretrained.open_file(path) for n, path in files},
+    }
 
 
 def evaluator(spec: Spec, data: Data, own: Mapping[str, Metric] | None = None) -> Evaluator:

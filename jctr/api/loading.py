@@ -12,6 +12,7 @@ from jctr._util import buffers, console
 from jctr.api import plan
 from jctr.api.prepare import assemble
 from jctr.api.splits import Data, Opened
+from jctr.data.features import pretrained
 from jctr.data.features.fitting import provisional
 from jctr.data.loader import shuffling
 from jctr.training.devices import precompile, resident
@@ -41,6 +42,7 @@ def rehearse(later: Later, opened: Opened, model: nn.Module, **own: Any) -> None
             precompile.programs(*assemble(opened, encoding, model, **own), steps=0)
 
     plain = not any(column.listed or column.width for column in opened.columns.values())
+    plain &= not pretrained.paths(opened.config.features)
     # With several devices, sizing the buffers would read the rows.
     if plain and jax.device_count() == 1 and opened.splits["train"].rows > shuffling.WINDOW_ROWS:
         later(compile_step)

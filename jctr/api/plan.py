@@ -1,6 +1,7 @@
 """From a config and its encoding to a `Spec`: the tables, their places and the arithmetic."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -11,11 +12,12 @@ import jax
 from jctr._util.console import note
 from jctr.analysis import arithmetic
 from jctr.config import Config, EmbeddingConfig
+from jctr.data.features import pretrained, profile
 from jctr.data.features.columns import labels
 from jctr.data.features.config import USUAL_MIN_COUNT
 from jctr.data.features.encoding import Encoding
 from jctr.data.features.fitting import fit_encoding
-from jctr.data.features.schema import Schema
+from jctr.data.features.schema import Pretrained, Schema
 from jctr.data.io.cells import Column
 from jctr.data.io.source import Source
 from jctr.data.loader.dataset import Dataset
@@ -26,6 +28,7 @@ from jctr.embedding.optimizers import SparseOptimizer
 from jctr.errors import Error
 from jctr.kernels import launch
 from jctr.models.graph.model import Graph
+from jctr.models.inputs import Projection
 from jctr.models.sequences import Sequence
 from jctr.routing.all_to_all import choose_route
 from jctr.routing.mesh import make_mesh
@@ -62,6 +65,9 @@ def table_settings(config: Config) -> dict[str, EmbeddingConfig]:
         stated[number.name] = number.overrides
     for name in features.time_fields:
         stated[name] = {"ids": "vocabulary", "rows": None}
+    for name in pretrained.paths(features):
+        if stated[name].setdefault("ids", "vocabulary") != "vocabulary":
+            raise Error(f"Table {name!r} is pretrained, so it needs `ids: vocabulary`. Set that.")
     return {name: config.embedding.model_copy(update=own) for name, own in stated.items()}
 
 
@@ -78,8 +84,17 @@ def fit(
             )
     if config.model.name == "graph":  # its weights alone must give its scores, as in HugeCTR
         return encoding
-    schema = encoding.schema.model_copy(update={"totals": labels.totals(train, encoding.schema)})
-    return dataclasses.replace(encoding, schema=schema)
+    found = {
+        "totals": labels.totals(train, encoding.schema),
+        "profile": profile.fit(encoding, train),
+    }
+    return encoding.with_schema(encoding.schema.model_copy(update=found))
+
+
+def with_first_rows(spec: Spec, config: Config, encoding: Encoding) -> Spec:
+    files = pretrained.paths(config.features).items()
+    readers = ((n, functools.partial(pretrained.rows, path, encoding, n)) for n, path in files)
+    return dataclasses.replace(spec, first_rows=tuple(readers))
 
 
 def with_precision(config: Config) -> Config:
@@ -121,6 +136,7 @@ def make_spec(config: Config, schema: Schema, model: nn.Module, **own: Any) -> S
             Sequence(name=f.name, pooling=str(f.pooling), length=f.length, candidate=f.candidate)
             for f in schema.fields_of("sequence")
         ),
+        projections=() if isinstance(model, Graph) else tuple(_projections(config, schema)),
         dense_inputs=schema.dense_inputs,
         optimizer=config.optimizer,
         precision=precision,
@@ -151,6 +167,18 @@ def sized_for(spec: Spec, data: Dataset, split: str) -> Spec:
     sample, local = whole.fullest_batch(split), layout.mesh.devices.shape[1]
     stacks = tuple(with_capacities(stack, sample, local) for stack in layout.stacks)
     return dataclasses.replace(spec, layout=dataclasses.replace(layout, stacks=stacks))
+
+
+def _projections(config: Config, schema: Schema) -> Iterator[Projection]:
+    by_table, start = table_settings(config), sum(number.dense for number in schema.numbers)
+    for table in (table for table in schema.tables if table.pretrained):
+        fields = tuple((f.name, f.length) for f in schema.fields if f.table == table.name)
+        own: Any = table.pretrained
+        yield Projection(name=table.name, dim=by_table[table.name].dim, fields=fields, **dict(own))
+    for vector in schema.vectors:
+        dim, width = by_table.get(vector.name, config.embedding).dim, len(vector.shift)
+        yield Projection(name=vector.name, width=width, dim=dim, start=start)
+        start += width
 
 
 def _prior(config: Config, schema: Schema) -> Prior | None:
@@ -204,10 +232,12 @@ def _tables(
             counted=keys.ids == "vocabulary",
         )
         crossed = all(field.kind == "cross" for field in readers.values())
-        if not crossed or getattr(model, "embed_crosses", True):
-            yield dataclasses.replace(
-                table, optimizer=table.optimizer.with_defaults(*scales, for_vectors=True)
-            )
+        optimizer = table.optimizer.with_defaults(*scales, for_vectors=True)
+        if keys.pretrained:
+            frozen = keys.name in config.features.frozen
+            yield _pretrained(table, optimizer, keys.pretrained, frozen=frozen)
+        elif not crossed or getattr(model, "embed_crosses", True):
+            yield dataclasses.replace(table, optimizer=optimizer)
         if first_order:
             yield dataclasses.replace(
                 table,
@@ -220,6 +250,23 @@ def _tables(
                 l2=table.l2 if linear.l2 is None else linear.l2,
                 init_scale=0.0,
             )
+
+
+def _pretrained(
+    table: TableSpec, usual: SparseOptimizer, vectors: Pretrained, *, frozen: bool
+) -> TableSpec:
+    """Adagrad's defaults are made to move the vectors as they would if their size were 1."""
+    own, size = table.optimizer, vectors.scale
+    if frozen:
+        usual, table = (
+            SparseOptimizer(name="sgd", learning_rate=0),
+            dataclasses.replace(table, l2=0),
+        )
+    elif own.name == "adagrad" and own.learning_rate is None and own.initial_accumulator is None:
+        scaled = {"learning_rate": usual.rate * size, "initial_accumulator": usual.start / size**2}
+        usual = usual.model_copy(update=scaled)
+    init_scale = table.init_scale * size
+    return dataclasses.replace(table, dim=vectors.width, optimizer=usual, init_scale=init_scale)
 
 
 def _following(dense: OptimizerConfig) -> SparseOptimizer:

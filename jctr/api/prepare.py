@@ -75,6 +75,7 @@ def fit_encoding(opened: Opened) -> Encoding:
 
 def assemble(opened: Opened, encoding: Encoding, model: nn.Module, **own: Any) -> tuple[Spec, Data]:
     spec = plan.make_spec(opened.config, encoding.schema, model, **own)
+    spec = plan.with_first_rows(spec, opened.config, encoding)
     sampled = ("train", "valid") if opened.held_out else ("train",)
     data = dataset(opened.config, encoding, spec, opened.splits, sampled=sampled)
     return plan.sized_for(spec, data, "train"), data

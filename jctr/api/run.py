@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import functools
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -13,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from jctr._util import atomic, threads
-from jctr._util.console import note
+from jctr._util.console import note, verbosity
 from jctr._util.paths import local_text, user_path
 from jctr.analysis import embeddings, plots, summary
 from jctr.api import own_models, plan, run_folder
@@ -33,8 +32,7 @@ from jctr.serving import export, predictor
 from jctr.serving.folder import ExportManifest, Format, is_export
 from jctr.serving.predictor import Predictor
 from jctr.serving.scorer import Scorer
-from jctr.training import evaluation
-from jctr.training.callbacks import progress_log
+from jctr.training import evaluation, untrained
 from jctr.training.state import Spec, State
 from jctr.training.storage import checkpoints, snapshot, to_static
 
@@ -67,21 +65,17 @@ class Run(Scorer):
     @classmethod
     def from_state(cls, spec: Spec, data: Data, state: State) -> Self:
         """Wraps the result of a training loop of one's own."""
+        tables = tuple(own | {"weights": own["weights"].copy()} for own in state.tables)
+        state = dataclasses.replace(state, tables=tables)
+        warm = data.config.train.warm_start is not None
+        return cls._of(spec, data, untrained.filled(spec, state, data, warm=warm))
+
+    @classmethod
+    def _of(cls, spec: Spec, data: Data, state: State) -> Self:
         train = Source.of(data.splits["train"].files)
         return cls(
             config=data.config, spec=spec, state=state, _encoding=data.encoding, _train=train
         )
-
-    def predict(self, data: Any) -> np.ndarray:
-        """The click probability of each row, in order. No label is needed.
-
-        >>> run.predict({"user": [0, 1], "ad": [0, 0]}) > 0.5
-        array([ True, False])
-        """
-        probabilities, unseen = self._predict(data)
-        if unseen:
-            note(progress_log.describe_unseen(unseen))
-        return probabilities
 
     def export(self, folder: str | os.PathLike[str], *, format: Format = "jax") -> Path:
         """Writes a folder that `jctr.load` scores with, needing neither config nor model class.
@@ -105,8 +99,9 @@ class Run(Scorer):
             encoding=encoding.schema,
             metrics={split: dict(scores) for split, scores in self.metrics.items()},
         )
-        quietly = functools.partial(Scorer.predict, dataclasses.replace(self, metrics={}))
-        difference = export.write(folder, manifest, spec, state, encoding, quietly)
+        with verbosity(False):  # made-up rows are unlike the training data
+            trainer = dataclasses.replace(self).predict
+            difference = export.write(folder, manifest, spec, state, encoding, trainer)
         note(f"Exported to {folder}. Its largest difference from the run was {difference:.1g}.")
         return folder
 
@@ -162,7 +157,14 @@ class Run(Scorer):
 
     def _score(self, source: Source, *, labelled: bool) -> Iterator[Scores]:
         splits = {"given": source}
-        rows = dataset(self.config, self._encoding, self.spec, splits, labelled=labelled)
+        rows = dataset(
+            self.config,
+            self._encoding,
+            self.spec,
+            splits,
+            labelled=labelled,
+            observe=self._monitor.observe,
+        )
         sized = any(stack.capacities[0] for stack in self.spec.layout.stacks)
         spec = self.spec if sized else plan.sized_for(self.spec, rows, "given")
         return evaluation.score(spec, self.state, rows, "given")

@@ -103,10 +103,11 @@ def check_resumable(
     differences = [
         *_differences(stored.model_dump(mode="json"), config.model_dump(mode="json"), "")
     ]
-    for split in ("train", "valid"):
+    for split in sorted({"valid", *(key.removesuffix(", whole") for key in fingerprints)}):
         keys = {split, *manifest.fingerprints.keys() & {f"{split}, whole"}}  # version 1 lacks that
         if any(manifest.fingerprints.get(key) != fingerprints.get(key) for key in keys):
-            differences.append(f"data.{split} has other contents")
+            name = f"data.{split}" if split in ("train", "valid") else f"the file of {split}"
+            differences.append(f"{name} has other contents")
     refuse(folder, differences)
 
 

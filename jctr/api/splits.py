@@ -15,9 +15,9 @@ from jctr._util.paths import cache_folder
 from jctr.api import defaults
 from jctr.api.config_files import to_yaml
 from jctr.config import Config, FeaturesConfig
-from jctr.data import overlap, synthetic
+from jctr.data import holdout, overlap, synthetic
 from jctr.data.config import DataConfig, Synthetic
-from jctr.data.features.encoding import Encoding
+from jctr.data.features.encoding import Encoding, Observer
 from jctr.data.features.inference import checks, roles, types
 from jctr.data.features.inference.sample import Sample
 from jctr.data.io import derived, readers
@@ -100,7 +100,10 @@ def open_splits(config: Config, given: Mapping[str, Any], *, overlapping: bool =
     if config.train.mode == "validation":
         splits = {name: dataclasses.replace(source, cores=1) for name, source in splits.items()}
     if held_out := "valid" not in splits:
-        splits["train"], held = splits["train"].split(config.data.holdout)
+        by = config.data.holdout.column
+        order = types.order(sample, features, by) if by else None
+        rows = holdout.rows(splits["train"], config.data.holdout, order)
+        splits["train"], held = splits["train"].split(rows)
         splits |= {"valid": held} if held.rows else {}
     return Opened(config, splits, columns, ceilings, held_out)
 
@@ -113,6 +116,7 @@ def dataset(
     *,
     labelled: bool = True,
     sampled: Sequence[str] = (),
+    observe: Observer | None = None,
 ) -> Data:
     """`sampled` names the splits that `data.negative_sampling` holds for."""
     shuffled = config.train.shuffle and config.train.mode != "validation"
@@ -127,6 +131,7 @@ def dataset(
         seed=config.train.seed if shuffled else None,
         negative_sampling=dict.fromkeys(sampled, config.data.negative_sampling),
         labelled=labelled,
+        observe=observe,
         devices=spec.layout.mesh.size,
         own_devices=own_devices(spec.layout.mesh),
     )

@@ -1,6 +1,6 @@
 """Settings for finding and reading files."""
 
-from typing import Annotated, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import pydantic
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
@@ -18,6 +18,17 @@ class Holdout(Settings):
 
     share: float = Field(default=0.1, ge=0, lt=1)
     by: Literal["random", "last"] = "random"
+    column: str | None = None
+    """A time or a number by which rows are last, in place of the order of the files."""
+
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def _a_column_means_last(cls, given: Any) -> Any:
+        if not (isinstance(given, dict) and given.get("column")):
+            return given
+        if given.get("by") == "random":
+            raise ValueError("`column` says which rows are last. Set `by: last`, or remove it.")
+        return {"by": "last"} | given
 
 
 class RawSamples(Settings):

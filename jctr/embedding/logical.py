@@ -1,7 +1,7 @@
 """Converts between stacks on devices and logical tables on the host, a bounded chunk at a time."""
 
 import functools
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from types import MappingProxyType
 from typing import Any
 
@@ -26,6 +26,9 @@ HostTables = dict[str, dict[str, dict[str, np.ndarray]]]
 InUse = Mapping[str, np.ndarray]
 """For the tables that have vacant rows, the others, in the order that the host has them."""
 _ALL: InUse = MappingProxyType({})
+
+FirstRows = tuple[tuple[str, Callable[[], Iterable[tuple[np.ndarray, np.ndarray]]]], ...]
+"""For each pretrained table, what reads some of its rows: their numbers, and their vectors."""
 
 _Piece = tuple[TableSpec, slice, slice]
 """Some rows of a table, and where they are in a chunk."""
@@ -54,6 +57,22 @@ def to_devices(layout: Layout, host: HostTables, in_use: InUse = _ALL) -> Tables
     return tuple(
         _stack_to_devices(layout.mesh, s, host[s.like.role], in_use) for s in layout.stacks
     )
+
+
+def with_rows(layout: Layout, tables: Tables, first_rows: FirstRows) -> Tables:
+    """The tables, which are donated, with those vectors written in."""
+    readers, written = dict(first_rows), [dict(arrays) for arrays in tables]
+    for stack, arrays in zip(layout.stacks, written, strict=True):
+        for placed in stack.placed if stack.like.role == "embedding" else ():
+            for rows, vectors in readers.get(placed.table.name, tuple)():
+                addresses = stack.address(rows, placed.device, placed.spread, placed.start)
+                spare = (1 << len(rows).bit_length()) - len(rows)  # so that few sizes compile
+                arrays["weights"] = _writer(layout.mesh, stack)(
+                    arrays["weights"],
+                    np.pad(addresses, (0, spare), constant_values=-1),
+                    np.pad(vectors, [(0, spare), (0, 0)]).astype(stack.dtypes["weights"]),
+                )
+    return tuple(written)
 
 
 def _stack_to_devices(

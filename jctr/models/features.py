@@ -26,11 +26,10 @@ class Vectors:
     places: tuple[tuple[int, int], ...] = struct.field(pytree_node=False, default=())
     """For each name, its group and its place there."""
 
-    def with_vector(self, name: str, vector: Float[Array, "batch dim"]) -> "Vectors":
-        """These vectors, with `vector` in place of that of the field `name`."""
-        places = list(self.places)
-        places[self.names.index(name)] = len(self.groups), 0
-        return Vectors((*self.groups, vector[:, None]), self.names, tuple(places))
+    def with_run(self, name: str, run: Float[Array, "batch length dim"]) -> "Vectors":
+        """These vectors, with `run` as those of the field `name`, which may be new."""
+        places = dict(zip(self.names, self.places, strict=True)) | {name: (len(self.groups), 0)}
+        return Vectors((*self.groups, run), tuple(places), tuple(places.values()))
 
     def run(self, name: str, length: int) -> Float[Array, "batch length dim"]:
         """The vectors that lie from a field's place on."""
@@ -52,7 +51,8 @@ class Vectors:
 class Features:
     """One batch of inputs, looked up and pooled, in the compute type.
 
-    Each categorical column, bucketed number and cross is a field with a vector of its own.
+    Each categorical column, bucketed number, part of a time, cross and column of vectors is a
+    field with a vector of its own.
     """
 
     dense: Float[Array, "batch dense"]

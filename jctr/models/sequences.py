@@ -5,7 +5,6 @@ on how much padding there is, nor does its result. An empty sequence gives a zer
 """
 
 import dataclasses
-from typing import Any
 
 import flax.linen as nn
 import jax.numpy as jnp
@@ -37,8 +36,8 @@ class Attention(nn.Module):
 
     @nn.compact
     def __call__(self, items: Items, present: Present, candidate: Pooled) -> Pooled:
-        keys = _normalised(items)
-        query = jnp.broadcast_to(_normalised(candidate)[:, None], keys.shape)
+        keys = normalised(items)
+        query = jnp.broadcast_to(normalised(candidate)[:, None], keys.shape)
         pairs = jnp.concatenate([keys, query, keys - query, keys * query], axis=2)
         hidden = nn.relu(nn.Dense(self.hidden, dtype=items.dtype, name="hidden")(pairs))
         weights = nn.Dense(1, dtype=items.dtype, name="weight")(hidden)
@@ -82,23 +81,7 @@ class Conv(nn.Module):
         return nn.Dense(items.shape[2], use_bias=False, dtype=items.dtype, name="mix")(found)
 
 
-class WithSequences(nn.Module):
-    """Runs `model` on features whose sequences have been pooled by layers named `pool_NAME`."""
-
-    model: nn.Module
-    sequences: tuple[Sequence, ...]
-
-    def setup(self) -> None:
-        nn.share_scope(self, self.model)  # the model's weights keep the paths they have without us
-
-    @nn.compact
-    def __call__(self, features: Features, *, train: bool) -> Any:
-        for sequence in self.sequences:
-            features = _pooled(features, sequence)
-        return self.model(features, train=train)
-
-
-def _pooled(features: Features, sequence: Sequence) -> Features:
+def pooled(features: Features, sequence: Sequence) -> Features:
     """`features` with one vector for `sequence`, and the mean of its first-order terms."""
     name, linear = sequence.name, features._first_order
     items, present = features._vectors.run(name, sequence.length), features._present[name]
@@ -109,12 +92,13 @@ def _pooled(features: Features, sequence: Sequence) -> Features:
         vector = {"gru": GRU, "conv": Conv}[sequence.pooling](name=layer)(items, present)
     if linear is not None:
         count = jnp.maximum(present.sum(axis=1, keepdims=True), 1)
-        linear = linear.with_vector(name, linear.run(name, sequence.length).sum(axis=1) / count)
-    vectors = features._vectors.with_vector(name, vector)
+        terms = linear.run(name, sequence.length).sum(axis=1) / count
+        linear = linear.with_run(name, terms[:, None])
+    vectors = features._vectors.with_run(name, vector[:, None])
     return dataclasses.replace(features, _vectors=vectors, _first_order=linear)
 
 
-def _normalised(vectors: Float[Array, "*n dim"]) -> Float[Array, "*n dim"]:
+def normalised(vectors: Float[Array, "*n dim"]) -> Float[Array, "*n dim"]:
     """Rows start tiny, and products of two would be too faint to learn from."""
     exact = vectors.astype(jnp.float32)
     return (exact / jnp.sqrt((exact**2).mean(axis=-1, keepdims=True) + 1e-6)).astype(vectors.dtype)

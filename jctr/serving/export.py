@@ -1,6 +1,5 @@
 """Writes an export, and lets it appear only once it scores as the trainer does."""
 
-import dataclasses
 from collections.abc import Callable
 from pathlib import Path
 from typing import get_args
@@ -51,8 +50,7 @@ def write(
     if is_primary():
         with export_folder.replacing(folder) as draft:
             export_folder.write(draft, Contents(manifest, encoding, serialised, built.weights))
-            # Without validation's metrics, made-up rows raise no warning.
-            predictor = dataclasses.replace(predictors.read(draft), metrics={})
+            predictor = predictors.read(draft)
             found = [np.concatenate([predictor.predict(rows[:1]), predictor.predict(rows[1:])])]
             if manifest.format == "tensorflow":
                 saved_model.write(draft, built, example)

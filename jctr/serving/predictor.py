@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -62,11 +63,14 @@ class Predictor(Scorer):
     def _batches(self, source: Source, *, labelled: bool) -> Iterator[Batch]:
         """Each chunk that has rows, encoded."""
         encoding, names = self._encoding, self._encoding.schema.columns(labelled=labelled)
+        encode = functools.partial(
+            encoding.encode, labelled=labelled, observe=self._monitor.observe
+        )
         if len(source.chunks) == 1 and source.rows:  # threads would cost more than a row does
-            yield encoding.encode(source.chunks[0].read(names), labelled=labelled)
+            yield encode(source.chunks[0].read(names))
             return
         filled = [at for at, chunk in enumerate(source.chunks) if chunk.rows]
-        batches = source.map(lambda _, b: encoding.encode(b, labelled=labelled), names, only=filled)
+        batches = source.map(lambda _, block: encode(block), names, only=filled)
         with contextlib.closing(batches):
             yield from batches
 

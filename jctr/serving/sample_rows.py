@@ -27,8 +27,8 @@ def rows(encoding: Encoding) -> pa.Table:
         columns[field.columns[0].name] = _column(encoding, field, rng)
     for column in (column for column in schema.inputs.values() if not column.listed):
         if column.type in _RANGES:
-            values, kind = rng.integers(*_RANGES[column.type], ROWS), _TYPES[column.type]
-            columns[column.name] = pa.array(values, kind, mask=_some(rng, ROWS))
+            counts, kind = rng.integers(*_RANGES[column.type], ROWS), _TYPES[column.type]
+            columns[column.name] = pa.array(counts, kind, mask=_some(rng, ROWS))
     return pa.table(columns)
 
 

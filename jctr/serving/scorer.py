@@ -2,6 +2,7 @@
 
 import abc
 import dataclasses
+import functools
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -9,7 +10,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from jctr._util.console import note
 from jctr._util.paths import user_path
 from jctr.analysis import plots
 from jctr.data.config import DataConfig
@@ -37,8 +37,13 @@ class Scorer(abc.ABC):
     metrics: Mapping[str, Mapping[str, Any]] = dataclasses.field(default_factory=dict)
 
     def predict(self, data: Any) -> np.ndarray:
-        """The click probability of each row, in order. No label is needed."""
-        return self._predict(data)[0]
+        """The click probability of each row, in order. No label is needed.
+
+        >>> run.predict({"user": [0, 1], "ad": [0, 0]}) > 0.5
+        array([ True, False])
+        """
+        total, _ = self._accumulate(self._open(data, labelled=False), labelled=False)
+        return pointwise.probabilities(total.columns()[0])
 
     def write_predictions(
         self, data: Any, output: str | os.PathLike[str], *, keep: str | Sequence[str] = ()
@@ -165,14 +170,11 @@ class Scorer(abc.ABC):
     def _columns(self, data: Any) -> tuple[Values, Values, Values]:
         return self._accumulate(self._open(data, labelled=True), labelled=True)[0].columns()
 
-    def _predict(self, data: Any) -> tuple[np.ndarray, dict[str, int]]:
-        total, unseen = self._accumulate(self._open(data, labelled=False), labelled=False)
-        return pointwise.probabilities(total.columns()[0]), unseen
+    @functools.cached_property
+    def _monitor(self) -> drift.Monitor:
+        return drift.Monitor(self._encoding.schema, self.metrics.get("valid"))
 
     def _report_unseen(self, counts: Any, rows: int) -> dict[str, int]:
-        """The counts by name, with a warning for each that is far above validation's."""
-        schema = self._encoding.schema
-        unseen = by_name([field.name for field in schema.fields], self._totals(np.asarray(counts)))
-        for warning in drift.warnings(schema, unseen, rows, self.metrics.get("valid")):
-            note(warning)
-        return unseen
+        """The counts by name. This ends a call, and warns of any drift."""
+        self._monitor.report(totals := self._totals(np.asarray(counts)), rows)
+        return by_name([field.name for field in self._encoding.schema.fields], totals)

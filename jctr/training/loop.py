@@ -6,7 +6,7 @@ from fractions import Fraction
 from typing import Any
 
 from jctr.data.loader.dataset import Dataset
-from jctr.training import calibration, growth, interval
+from jctr.training import calibration, growth, interval, untrained
 from jctr.training.callbacks.base import LoopCallback, Position
 from jctr.training.config import TrainConfig
 from jctr.training.devices import dispatch
@@ -39,7 +39,7 @@ def train(
             for callback in callbacks:
                 at = callback.on_pause(at)
             if (planned := at.progress.step == evaluation) or at.ending:
-                at, running = _evaluated(at, running, evaluate), RunningMetrics()
+                at, running = _evaluated(at, running, evaluate, config), RunningMetrics()
                 for callback in callbacks:
                     at = callback.on_evaluation(at, planned=planned)
             for callback in callbacks:
@@ -64,11 +64,14 @@ def _pauses(at: Position, callbacks: Sequence[LoopCallback]) -> list[int]:
     return list(filter(None, asked))
 
 
-def _evaluated(at: Position, running: RunningMetrics, evaluate: Evaluator) -> Position:
+def _evaluated(
+    at: Position, running: RunningMetrics, evaluate: Evaluator, config: TrainConfig
+) -> Position:
     """`at` with a record of the steps since the last one, and of the validation metrics."""
     progress, data = at.progress, evaluate.data
     interval.check_finite(at.state, progress.step)
     record: dict[str, Any] = {"step": progress.step, "epoch": progress.done / data.steps("train")}
-    state, valid = calibration.validated(at.spec, at.state, evaluate)
+    state = untrained.filled(at.spec, at.state, data, warm=config.warm_start is not None)
+    state, valid = calibration.validated(at.spec, state, evaluate)
     record |= running.record(at.spec, data.batch_size) | ({"valid": valid} if valid else {})
     return at._replace(state=state).with_progress(history=(*progress.history, record))

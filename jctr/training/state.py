@@ -12,9 +12,11 @@ from jaxtyping import Array, Bool, Float, Int32, UInt32
 
 from jctr.embedding.dynamic.admission import Ids, Turnover
 from jctr.embedding.layout import Layout
+from jctr.embedding.logical import FirstRows
 from jctr.embedding.tables import Tables
 from jctr.kernels.launch import cuda_capability
-from jctr.models.sequences import Sequence, WithSequences
+from jctr.models.inputs import Projection, WithInputs
+from jctr.models.sequences import Sequence
 from jctr.precision import Policy
 from jctr.precision.scaling import LossScale
 from jctr.training.optimizer import OptimizerConfig
@@ -51,6 +53,8 @@ class Spec:
     fields: tuple[str, ...]
     sequences: tuple[Sequence, ...] = ()
     """Those of the fields that are ordered lists."""
+    projections: tuple[Projection, ...] = ()
+    first_rows: FirstRows = ()
     dense_inputs: int
     optimizer: OptimizerConfig
     transformation: optax.GradientTransformation | None = None
@@ -83,8 +87,9 @@ class Spec:
 
     @property
     def network(self) -> nn.Module:
-        """The model, behind the layers that pool its sequences if it has any."""
-        return WithSequences(self.model, self.sequences) if self.sequences else self.model
+        """The model, behind any layers that its inputs need."""
+        layers = self.projections, self.sequences
+        return WithInputs(self.model, *layers) if any(layers) else self.model
 
 
 @struct.dataclass

@@ -1,5 +1,6 @@
 """The pure core: `init`, `train_step` and `apply`. None of them changes or donates its inputs."""
 
+import dataclasses
 import functools
 from typing import Any
 
@@ -10,7 +11,7 @@ from jax.sharding import NamedSharding
 from jaxtyping import Array, Float, Int32, PRNGKeyArray
 
 from jctr.data.batch import Batch
-from jctr.embedding import tables
+from jctr.embedding import logical, tables
 from jctr.embedding.dynamic import admission
 from jctr.embedding.lookup import Ahead, Rows, Trace, ahead, lookup, sweep, update
 from jctr.embedding.tables import Tables
@@ -121,7 +122,12 @@ def init(spec: Spec, key: PRNGKeyArray) -> State:
     >>> int(jctr.init(spec, jax.random.key(0)).step)
     0
     """
-    return init_from(spec, key, tables.facts_of(spec.layout), spec.prior)
+    return with_first_rows(spec, init_from(spec, key, tables.facts_of(spec.layout), spec.prior))
+
+
+def with_first_rows(spec: Spec, state: State) -> State:
+    found = logical.with_rows(spec.layout, state.tables, spec.first_rows)
+    return dataclasses.replace(state, tables=found)
 
 
 def init_from(spec: Spec, key: PRNGKeyArray, facts: tables.Facts, prior: Prior | None) -> State:
@@ -157,7 +163,7 @@ def _kernels(spec: Spec, tables: Tables, trace: Trace) -> Kernels:
     capability = None if spec.precision.emulate else layout.kernel_capability
     embedded = [at for at, stack in enumerate(layout.stacks) if stack.like.role == "embedding"]
     origin = None
-    if len(embedded) == 1 and not spec.sequences:
+    if len(embedded) == 1 and spec.network is spec.model:
         stack = layout.stacks[at := embedded[0]]
         if stack.shards == 1 and not stack.lists:
             origin = Origin(tables[at]["weights"], trace.entries[at].singles)

@@ -7,6 +7,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 import pydantic
 from pydantic import Field, NonNegativeInt, PositiveInt
 
+from jctr._util.paths import path_text
 from jctr._util.settings import Settings, Several
 from jctr.errors import suggest
 
@@ -122,7 +123,7 @@ class Categorical(Input, IdSettings):
     """The column of single ids whose table this list shares, and to which attention compares it."""
     max_length: int | None = Field(default=None, gt=0, le=4096)
     """How many of its last ids a sequence keeps. None is the longest in training, up to 100."""
-    pretrained: str | None = None
+    pretrained: Annotated[str, pydantic.BeforeValidator(path_text)] | None = None
     """A file with the columns `id` and `vector`, from which the table starts."""
     frozen: bool = False
     """Whether training leaves the `pretrained` vectors as they are."""
@@ -206,6 +207,11 @@ class FeaturesConfig(Settings):
     @property
     def time_fields(self) -> dict[str, Part]:
         return {name: part for time in self.times for name, part in time.fields.items()}
+
+    @property
+    def frozen(self) -> set[str]:
+        """The names of the tables that training leaves as they are."""
+        return {column.table_name for column in self.categorical or () if column.frozen}
 
     @property
     def roles(self) -> list[str]:

@@ -2,16 +2,19 @@
 
 import dataclasses
 import functools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
 from jctr._util import buffers
-from jctr.data.batch import NO_ROW, Batch
+from jctr.data.batch import NO_ROW, Batch, Lists
 from jctr.data.features.columns import ids, labels, lists, numeric, vectors
 from jctr.data.features.schema import Schema
 from jctr.data.features.vocabulary import RowFinder
-from jctr.data.io.block import Block
+from jctr.data.io.block import Block, Distinct
+
+Observer = Callable[[Block, Distinct, Batch], object]
+"""Is shown each block, the values of its numbers, and its batch."""
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -33,7 +36,13 @@ class Encoding:
         """The columns that rows to be scored may lack."""
         return {column.name for column in self.schema.inputs.values() if column.optional}
 
-    def encode(self, block: Block, *, labelled: bool) -> Batch:
+    def with_schema(self, schema: Schema) -> "Encoding":
+        """One whose tables are the same, so that their index needn't be built again."""
+        changed = dataclasses.replace(self, schema=schema)
+        vars(changed)["finder"] = self.finder
+        return changed
+
+    def encode(self, block: Block, *, labelled: bool, observe: Observer | None = None) -> Batch:
         """Encodes and range-checks every row. Unlabelled rows get label 0 and weight 1."""
         schema, finder = self.schema, self.finder
         targets = labels.encode(block, schema) if labelled else labels.empty(schema, len(block))
@@ -48,7 +57,10 @@ class Encoding:
             encode = ids.encode_cross if field.kind == "cross" else lists.encode_sequence
             parts.append(encode(block, field, schema, finder))
         keys, wide_keys = ids.parted(_side_by_side(parts))
-        return Batch(keys, dense, *targets, lists.encode(block, schema, finder), wide_keys)
+        batch = Batch(keys, dense, *targets, lists.encode(block, schema, finder), wide_keys)
+        if observe:
+            observe(block, values, batch)
+        return batch
 
     def no_rows(self) -> Batch:
         """An empty batch with the widths and types of any other."""
@@ -64,13 +76,18 @@ class Encoding:
         singles = batch.keys.shape[1]
         counts = np.zeros(len(rare), int)
         counts[:singles] = (batch.keys == rare[:singles]).sum(axis=0)
-        if batch.lists is not None:
-            lengths = np.diff(batch.lists.offsets)
-            field = singles + np.repeat(np.indices(lengths.shape)[1].ravel(), lengths.ravel())
-            ids = batch.lists.ids[batch.lists.ids != NO_ROW]
-            counts += np.bincount(field[ids == rare[field]], minlength=len(rare))
+        for slot, own in enumerate(slot_ids(batch.lists) if batch.lists else (), singles):
+            counts[slot] = (own == rare[slot]).sum()
         lengths = np.array([field.length for field in self.schema.fields], int)
         return np.add.reduceat(counts, np.cumsum(lengths) - lengths)
+
+
+def slot_ids(pooled: Lists) -> list[np.ndarray]:
+    """The ids of each list column, without padding."""
+    lengths = np.diff(pooled.offsets)
+    columns = np.repeat(np.indices(lengths.shape)[1].ravel(), lengths.ravel())
+    present = pooled.ids[pooled.ids != NO_ROW]
+    return [present[columns == at] for at in range(lengths.shape[1])]
 
 
 def _side_by_side(parts: list[ids.Ids]) -> ids.Ids:

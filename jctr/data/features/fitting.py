@@ -9,7 +9,7 @@ import numpy as np
 
 from jctr._util import progress, threads
 from jctr._util.console import note
-from jctr.data.features import vocabulary_counts
+from jctr.data.features import pretrained, vocabulary_counts
 from jctr.data.features.columns import ids, labels, lists, numeric, vectors
 from jctr.data.features.config import (
     MAX_TABLE_ROWS,
@@ -118,11 +118,9 @@ def fit_encoding(
 
     sample = _sample(source.sample(SAMPLE_ROWS), features, inputs)
     classes = labels.fit(features.label, sample.labels)
-    fitted: dict[str, Any] = (
-        {each.name: each for each in (*earlier.schema.numbers, *earlier.schema.vectors)}
-        if earlier
-        else {}
-    )
+    fitted: dict[str, Any] = {
+        each.name: each for each in (earlier.schema.numeric if earlier else ())
+    }
 
     def fit_number(at: int) -> Number:
         return fitted.get(dense[at][0].name) or numeric.fit(*dense[at], sample.values[:, at])
@@ -142,6 +140,19 @@ def fit_encoding(
     ]
     rules = {**rules, **buckets}
     chosen = {name: own for name, own in found.items() if rules[name].ids == "vocabulary"}
+    starts = {}
+    for name, path in pretrained.paths(features).items():
+        field = next(field for field in drafts if field.table == name)
+        chosen[name], starts[name] = pretrained.fit(path, field, chosen[name])
+    for table in (
+        earlier.schema.tables if earlier else ()
+    ):  # its projection was learned at this scale
+        if (
+            table.pretrained
+            and table.name in starts
+            and table.pretrained.width == starts[table.name].width
+        ):
+            starts[table.name] = table.pretrained
     _note_min_counts(
         {n: own.min_count for n, own in chosen.items() if rules[n].min_count == "auto"}
     )
@@ -172,7 +183,7 @@ def fit_encoding(
             for (config, column), values in zip(listed_numbers, sample.vectors, strict=True)
         ),
         fields=fields,
-        tables=tables,
+        tables=tuple(t.model_copy(update={"pretrained": starts.get(t.name)}) for t in tables),
         weighted_lists=any(f.pooling == "mean" or f.columns[0].weighted for f in fields),
         list_ids_per_row=float(list_ids.mean()) * (1 if steady else 1.25),
     )

@@ -9,6 +9,14 @@ from jctr.data.features.config import Ids, Pooling
 from jctr.data.io.cells import Column
 
 
+class Pretrained(Settings):
+    """The vectors that a table starts from."""
+
+    width: int
+    scale: float
+    """The root mean square of their numbers."""
+
+
 class IdSpace(Settings):
     """A key space. Its first `id_rows` rows belong to ids, the rest to missing and rare values.
 
@@ -20,6 +28,7 @@ class IdSpace(Settings):
     id_rows: int
     rows: int
     first_id: int = 0
+    pretrained: Pretrained | None = None
 
 
 class Field(Settings):
@@ -85,6 +94,17 @@ class Totals(Settings):
         return math.log((self.clicks + half) / (self.weight - self.clicks + half))
 
 
+class Profile(Settings):
+    """What a `Meter` found in a sample of the training rows."""
+
+    marks: dict[str, tuple[float, float, float]]
+    """By number: a low value, the median, and a high value."""
+    filters: dict[str, str]
+    """By hashed column, a bit for each of its commonest ids, in base 64."""
+    shares: tuple[float, ...]
+    rows: int
+
+
 class Schema(Settings):
     """How the columns of a file become a batch."""
 
@@ -107,6 +127,7 @@ class Schema(Settings):
     """The room that a batch first makes for its lists."""
     totals: Totals | None = None
     """None if the model doesn't start from them, as a graph doesn't."""
+    profile: Profile | None = None
 
     @property
     def slots(self) -> list[Field]:
@@ -122,6 +143,10 @@ class Schema(Settings):
         return [field for field in self.fields if field.kind in kinds]
 
     @property
+    def numeric(self) -> list[Number | Vector]:
+        return [*self.numbers, *self.vectors]
+
+    @property
     def dense_inputs(self) -> int:
         return sum(n.dense for n in self.numbers) + sum(len(v.shift) for v in self.vectors)
 
@@ -130,13 +155,11 @@ class Schema(Settings):
         """By its name in the config, how each is read."""
         fields = {f.name: f.columns[0] for f in self.fields if f.kind != "cross"}
         crossed = {c.name: c for f in self.fields_of("cross") for c in f.columns}
-        return (
-            crossed | fields | {each.name: each.column for each in (*self.numbers, *self.vectors)}
-        )
+        return crossed | fields | {each.name: each.column for each in self.numeric}
 
     def columns(self, *, labelled: bool) -> list[str]:
         """The columns to read."""
-        inputs = [each.column.name for each in (*self.numbers, *self.vectors)]
+        inputs = [each.column.name for each in self.numeric]
         inputs += [column.name for field in self.fields for column in field.columns]
         targets = [self.label, *self.soft_labels, *([self.weight] if self.weight else [])]
         return list(dict.fromkeys([*(targets if labelled else []), *inputs]))

@@ -10,14 +10,12 @@ from typing import Any, Literal, Self, TypeVar
 import numpy as np
 
 from jctr._util import threads
-from jctr.data.config import DataConfig, Holdout
+from jctr.data.config import DataConfig
 from jctr.data.io import base, derived, readers
 from jctr.data.io.block import Block
 from jctr.data.io.parsed import ParsedChunks
 
 T = TypeVar("T")
-
-MAX_HOLDOUT_ROWS = 1_000_000
 
 
 @dataclasses.dataclass(frozen=True)
@@ -112,13 +110,8 @@ class Source:
         """Whole chunks from all over the files, holding about `rows` rows."""
         return self.spread(-(-rows * len(self.chunks) // self.rows)) if self.rows > rows else self
 
-    def split(self, holdout: Holdout) -> tuple[Self, Self]:
-        """The rows to train on and those held out, which depend only on how many rows there are."""
-        count = min(round(self.rows * holdout.share), MAX_HOLDOUT_ROWS, self.rows - 1)
-        if holdout.by == "last":
-            held = np.arange(self.rows - count, self.rows)
-        else:
-            held = np.sort(np.random.default_rng(0).choice(self.rows, count, replace=False))
+    def split(self, held: np.ndarray) -> tuple[Self, Self]:
+        """The other rows, and those with these ascending numbers."""
         train, valid, start = [], [], 0
         for chunk in self.chunks:
             low, high = np.searchsorted(held, [start, start + chunk.rows])

@@ -1,5 +1,6 @@
 """Streams encoded batches. Batch k of an epoch depends only on the data, the seed and k."""
 
+import collections
 import contextlib
 import dataclasses
 import functools
@@ -23,11 +24,12 @@ from jctr.data.batch import (
     stacked,
     with_arrays,
 )
-from jctr.data.features.encoding import Encoding
+from jctr.data.features.encoding import Encoding, Observer
 from jctr.data.io.block import Block
 from jctr.data.io.source import Source
 from jctr.data.loader import shuffling
 from jctr.data.loader.epoch_plan import EpochPlan
+from jctr.data.loader.usage import Unread, Usage
 from jctr.data.spool import Spool
 from jctr.errors import Error, suggest
 
@@ -60,6 +62,8 @@ class Dataset:
     """Encoded rows, which every view of the same data shares."""
     set_aside: dict[Any, Batch] = dataclasses.field(default_factory=dict, repr=False)
     """By chunk, held-out rows that have been encoded, but not yet asked for."""
+    usages: dict[Any, Usage] = dataclasses.field(default_factory=dict, repr=False)
+    observe: Observer | None = dataclasses.field(default=None, repr=False)
 
     def batches(self, split: str, *, epoch: int = 0, start: int = 0) -> Iterator[Batch]:
         """The batches of one pass over a split, as NumPy arrays, from batch number `start` on."""
@@ -91,6 +95,16 @@ class Dataset:
                     shards = None
         if shards is not None:
             self.kept[key] = shards
+
+    def unread(self) -> list[Unread]:
+        """The rows of the tables that `train` never reads. This may take a pass over it, so nothing
+        is said of a format that states its features and is streamed."""
+        source = self._source("train")
+        if source.files[0].features and self.is_large("train") and not self.mixes("train"):
+            return []
+        if len(self._usage.typical) < len(source.chunks):
+            collections.deque(dataclasses.replace(self, set_aside={})._encoded("train"), 0)
+        return list(self._usage.unread())
 
     def encoded_bytes(self, split: str) -> int:
         """About how many a split takes."""
@@ -145,6 +159,12 @@ class Dataset:
     @property
     def _columns(self) -> list[str]:
         return self.encoding.schema.columns(labelled=self.labelled)
+
+    @property
+    def _usage(self) -> Usage:
+        if (key := (source := self.splits["train"], self.encoding)) not in self.usages:
+            self.usages[key] = Usage(self.encoding.schema, len(source.chunks))
+        return self.usages[key]
 
     def mixes(self, split: str) -> bool:
         return split == "train" and self.seed is not None
@@ -214,13 +234,17 @@ class Dataset:
         source, _ = self.splits[split], self.encoding.finder  # built once, not by every thread
         numbers, aside = range(first, len(source.chunks)), self.set_aside
 
+        usage = self._usage if split == "train" else None
+
         def encode(number: int, block: Block) -> Batch:
-            chunk, rows = source.chunks[number], self.encoding.encode(block, labelled=self.labelled)
-            if len(block) == chunk.rows:
-                return rows
-            held = sliced(rows, chunk.rows, len(block))
-            aside[chunk.key] = with_arrays(held, map(np.copy, arrays(held)))
-            return sliced(rows, 0, chunk.rows)
+            chunk = source.chunks[number]
+            rows = self.encoding.encode(block, labelled=self.labelled, observe=self.observe)
+            if len(block) > chunk.rows:
+                held, rows = sliced(rows, chunk.rows, len(block)), sliced(rows, 0, chunk.rows)
+                aside[chunk.key] = with_arrays(held, map(np.copy, arrays(held)))
+            if usage and number not in usage.typical:
+                usage.add(number, rows)
+            return rows
 
         if split == "train":
             valid = self.splits.get("valid")

@@ -34,7 +34,8 @@ class Generic(NamedTuple):
 def of(spec: Spec) -> Generic:
     """Dynamic tables, and tables or lists that a mesh divides, keep their own programs."""
     layout, starts = spec.layout, dict[int, int]()
-    spec = dataclasses.replace(spec, prior=spec.prior and Prior())  # the state has its values
+    # The state has the values of these.
+    spec = dataclasses.replace(spec, prior=spec.prior and Prior(), first_rows=())
     readers = [(slot, placed) for s in layout.stacks for slot, placed in s.readers.items()]
     agreed = all(starts.setdefault(slot, placed.start) == placed.start for slot, placed in readers)
     divided = any(s.shards > 1 or (s.lists and layout.mesh.size > 1) for s in layout.stacks)
@@ -59,7 +60,8 @@ def taking_starts(function: Callable[[Spec, State, Batch], Any]) -> Callable[...
 
 
 def init(spec: Spec, seed: int) -> State:
-    return creator(of(spec).spec)(jax.random.key(seed), tables.facts_of(spec.layout), spec.prior)
+    state = creator(of(spec).spec)(jax.random.key(seed), tables.facts_of(spec.layout), spec.prior)
+    return step.with_first_rows(spec, state)
 
 
 def blank(spec: Spec) -> State:

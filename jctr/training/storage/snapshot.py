@@ -53,7 +53,9 @@ def for_scoring(spec: Spec) -> Spec:
     )
     layout = dataclasses.replace(spec.layout, stacks=stacks, sketch_size=0)
     optimizer = OptimizerConfig(name="sgd", average=spec.optimizer.average)
-    return dataclasses.replace(spec, layout=layout, optimizer=optimizer, transformation=None)
+    return dataclasses.replace(
+        spec, layout=layout, optimizer=optimizer, transformation=None, first_rows=()
+    )
 
 
 def shapes(spec: Spec, sizes: Mapping[str, int] | None = None) -> Shapes:

@@ -54,12 +54,12 @@ def guess(sample: Sample, features: FeaturesConfig) -> Guess:
         return _roles(sample, names[at], missing, clicked)
 
     found = [role for own in threads.map_parallel(roles, range(len(names))) for role in own]
-    dense, ids, times = ([r for r in found if isinstance(r, k)] for k in (Dense, Categorical, Time))
+    ids = [role for role in found if isinstance(role, Categorical)]
     odd = {c.name: _odd_number(sample.words(c.name), missing) for c in ids if not c.separator}
     return Guess(
-        tuple(dense),
+        tuple(role for role in found if isinstance(role, Dense)),
         _with_candidates(sample, ids, missing),
-        tuple(times),
+        tuple(role for role in found if isinstance(role, Time)),
         {name: value for name, value in odd.items() if value and not named(name, _ID_NAME)},
     )
 
@@ -156,7 +156,7 @@ def _likeness(a: Words, b: Words) -> float:
     """The cosine of their ids' frequencies. Integer codes of any two things overlap, so those must
     also end at about the same one, and be too many for that to be chance."""
     keys = [cells.keys(values.words).values for values in (a, b)]
-    _, in_a, in_b = np.intersect1d(*keys, return_indices=True)
+    _, in_a, in_b = np.intersect1d(keys[0], keys[1], return_indices=True)
     if not a.are(cells.INTEGER):
         return min(
             a.counts[in_a].sum() / max(a.counts.sum(), 1), 2 * len(in_b) / max(len(b.words), 1)

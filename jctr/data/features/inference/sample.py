@@ -35,8 +35,8 @@ class Words(NamedTuple):
     @classmethod
     def of(cls, parts: Sequence[pa.Array]) -> Self:
         found = [(part if cells.is_number(part.type) else cells.text(part)) for part in parts]
-        values, counts = zip(*(part.value_counts().flatten() for part in found), strict=True)
-        words, counts = pa.concat_arrays(list(map(cells.text, values))), np.concatenate(counts)
+        values, each = zip(*(part.value_counts().flatten() for part in found), strict=True)
+        words, counts = pa.concat_arrays(list(map(cells.text, values))), np.concatenate(each)
         absent = np.concatenate([own.is_null(nan_is_null=True) for own in values])
         coded = words.filter(~absent).dictionary_encode()
         sums = np.bincount(coded.indices.to_numpy(), counts[~absent]).astype(int)

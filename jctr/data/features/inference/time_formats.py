@@ -60,8 +60,9 @@ def settled(time: Time, values: Words | None, missing: Sequence[str]) -> Time:
 
 
 def _format(name: str, values: Words) -> str | None:
-    first, *others = [*_formats(name, values)] or [None]
-    for other in (other for other in others if other[:2] != "%y" and first):
+    forms = _formats(name, values)
+    first = next(forms, None)
+    for other in (other for other in forms if other[:2] != "%y"):
         differing = values.words.filter(_read(values.words, first) != _read(values.words, other))
         if len(differing):
             raise Error(

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from jctr._util import threads
 from jctr._util.console import note
-from jctr.data.features.config import Categorical, Dense, FeaturesConfig, IdType, Input
+from jctr.data.features.config import Categorical, Dense, FeaturesConfig, IdType, Input, Time
 from jctr.data.features.inference import structure, time_formats
 from jctr.data.features.inference.sample import USUAL_MISSING, Sample, Words
 from jctr.data.io import cells
@@ -34,7 +34,11 @@ def columns(sample: Sample, features: FeaturesConfig) -> dict[str, Column]:
     """By the name of each input."""
     sample.load(features.needed)
     crossed = [Categorical(name=name) for name in features.only_crossed]
-    inputs = [*(features.dense or ()), *(features.categorical or ()), *crossed]
+    inputs: list[Dense | Categorical] = [
+        *(features.dense or ()),
+        *(features.categorical or ()),
+        *crossed,
+    ]
 
     def settled(at: int) -> Column:
         if isinstance(config := inputs[at], Dense):
@@ -44,10 +48,22 @@ def columns(sample: Sample, features: FeaturesConfig) -> dict[str, Column]:
     rules = threads.map_parallel(settled, range(len(inputs)))
     found = dict(zip((config.name for config in inputs), rules, strict=True))
     for time in features.times:
-        rule = _stated(time, (*missing_in(features), *time_formats.NEVER), type="time")
-        rule = dataclasses.replace(rule, format=time.format, zone=time.zone)
+        rule = _of_time(time, missing_in(features))
         found |= {name: dataclasses.replace(rule, part=part) for name, part in time.fields.items()}
     return found
+
+
+def order(sample: Sample, features: FeaturesConfig, name: str) -> Column:
+    """How to read a column by which rows come earlier and later."""
+    sample.source.require([name])
+    sample.load([name])
+    missing = missing_in(features)
+    time = next((time for time in features.times if time.source == name), None)
+    if time is None and sample.numbers(name, missing) is not None:
+        return Column(name, "number", missing)
+    return _of_time(
+        time or time_formats.settled(Time(name=name), sample.words(name), missing), missing
+    )
 
 
 def note_padding(features: FeaturesConfig, found: Mapping[str, Column]) -> None:
@@ -68,13 +84,16 @@ def missing_elsewhere(features: FeaturesConfig) -> tuple[str, ...]:
 
 
 def _stated(config: Input, missing: tuple[str, ...], **own: Any) -> Column:
-    optional = config.serve_as is not None
-    return Column(
-        config.source,
-        missing=(*missing, *config.missing),
-        optional=optional,
-        **{"fill": config.serve_as or None} | own,
-    )
+    lacking: dict[str, Any] = {
+        "optional": config.serve_as is not None,
+        "fill": config.serve_as or None,
+    }
+    return Column(config.source, missing=(*missing, *config.missing), **lacking, **own)
+
+
+def _of_time(time: Time, missing: tuple[str, ...]) -> Column:
+    never = *missing, *time_formats.NEVER
+    return _stated(time, never, type="time", format=time.format, zone=time.zone)
 
 
 def _of_numbers(sample: Sample, config: Dense, features: FeaturesConfig) -> Column:

@@ -33,7 +33,7 @@ def _of_objects(values: list[Any]) -> pa.Array:
         kinds = set(map(type, values)) - {type(None)}
     if not any(listed := [issubclass(kind, _LISTS) for kind in kinds]):
         return _converted(values) if _are_alike(values, kinds) else _as_text(values)
-    lists = [value if isinstance(value, _LISTS) else () for value in values]
+    lists: list[Any] = [value if isinstance(value, _LISTS) else () for value in values]
     offsets = np.cumsum([0, *map(len, lists)])
     absent = pa.array([not isinstance(value, _LISTS) for value in values])
     items = itertools.chain.from_iterable(lists)

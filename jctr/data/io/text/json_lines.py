@@ -75,7 +75,7 @@ def _columns(chunk: lines.Lines, rows: int, kinds: Kinds, keys: Sequence[str]) -
     values = [[row.get(key) for key in own] for row in _objects(chunk)]
     if len(values) != rows:
         raise lines.changed(chunk.path)
-    return {key: in_memory._to_arrow([row[at] for row in values]) for at, key in enumerate(own)}
+    return {key: in_memory.to_arrow([row[at] for row in values]) for at, key in enumerate(own)}
 
 
 def _read(chunk: lines.Lines, rows: int, schema: pa.Schema | None) -> pa.Table | None:

@@ -1,0 +1,78 @@
+"""Notes which rows of the tables the training data reads, as its chunks are encoded."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from jctr._util.loops import compiled
+from jctr.data.batch import Batch
+from jctr.data.features.encoding import slot_ids
+from jctr.data.features.schema import Schema
+
+TYPICAL_ROWS = 512
+
+
+class Unread(NamedTuple):
+    """Rows that no training row reads, and a sample of those that their field does read."""
+
+    table: str
+    rows: np.ndarray
+    typical: np.ndarray
+
+
+class Usage:
+    """Threads may add chunks in any order, and again."""
+
+    def __init__(self, schema: Schema, chunks: int) -> None:
+        self.schema, self._share = schema, -(-TYPICAL_ROWS // max(chunks, 1))
+        self.typical: dict[int, np.ndarray] = {}
+        """By chunk, some rows of each field, or -1."""
+        # A vocabulary's ids, and a number's buckets, have rows only because they were seen.
+        buckets = {field.table for field in schema.fields_of("bucket")}
+        open_ended = [t.name for t in schema.tables if t.ids in ("hash", "identity")]
+        self._firsts = {
+            t.name: 0 if t.name in open_ended and t.name not in buckets else t.id_rows
+            for t in schema.tables
+        }
+        sizes = [table.rows - self._firsts[table.name] for table in schema.tables]
+        self._starts = dict(zip(self._firsts, np.cumsum([0, *sizes]).tolist(), strict=False))
+        self._read = np.zeros(sum(sizes), bool)
+        places = [(self._firsts[field.table], self._starts[field.table]) for field in schema.slots]
+        self._places = np.array(places, np.int64).reshape(-1, 2).T.copy()
+
+    def add(self, chunk: int, batch: Batch) -> None:
+        singles, rng = batch.keys.shape[1], np.random.default_rng(chunk)
+        if not len(batch.keys):
+            self.typical[chunk] = np.zeros((len(self.schema.slots), 0), np.int32)
+            return
+        _mark(batch.keys, *self._places[:, :singles].copy(), self._read)
+        typical = batch.keys[rng.integers(len(batch.keys), size=self._share)].T.tolist()
+        for slot, ids in enumerate(slot_ids(batch.lists) if batch.lists else (), singles):
+            _mark(ids[:, None], *self._places[:, slot : slot + 1].copy(), self._read)
+            typical.append(rng.choice(ids, self._share) if len(ids) else [-1] * self._share)
+        self.typical[chunk] = np.array(typical, np.int32).reshape(-1, self._share)
+
+    def unread(self) -> Iterator[Unread]:
+        """For each field. The first of a table answers for the rows of its ids."""
+        sample = np.hstack([self.typical[chunk] for chunk in sorted(self.typical)])
+        names = np.array([field.name for field in self.schema.slots])
+        id_rows = {table.name: table.id_rows for table in self.schema.tables}
+        for field in self.schema.fields:
+            first, start = self._firsts[field.table], self._starts[field.table]
+            reserved = [row for row in (field.missing_row, field.rare_row) if row is not None]
+            rows = np.append(np.arange(first, id_rows.pop(field.table, 0)), reserved)
+            typical = sample[names == field.name].T.ravel()
+            if len(typical := typical[typical >= 0]):
+                evenly = np.arange(TYPICAL_ROWS) * len(typical) // TYPICAL_ROWS
+                yield Unread(field.table, rows[~self._read[rows - first + start]], typical[evenly])
+
+
+@compiled
+def _mark(keys: np.ndarray, firsts: np.ndarray, starts: np.ndarray, read: np.ndarray) -> None:
+    """Threads that only read a flag don't take its cache line from each other."""
+    for row in range(len(keys)):
+        for slot in range(len(firsts)):
+            beyond = keys[row, slot] - firsts[slot]
+            if beyond >= 0 and not read[starts[slot] + beyond]:
+                read[starts[slot] + beyond] = True
