@@ -14,7 +14,7 @@ from jctr.data.io import base, in_memory, lines
 from jctr.data.io.block import Block
 from jctr.errors import Error, show
 
-_PROBE_ROWS, _MAX_NESTED_KEYS = 500, 500
+_PROBE_ROWS, _MAX_NESTED_KEYS, _MAX_BRACKETS = 500, 500, 2000
 
 Kinds = dict[str, pa.DataType | None]
 """The keys of a chunk, each with its type, or None if Arrow can't be trusted to read it."""
@@ -61,10 +61,17 @@ def _kinds(chunk: lines.Lines, rows: int) -> Kinds:
     # Arrow gives every row room for every nested key, which is ruinous if the keys are ids.
     probe = itertools.islice(_objects(chunk), _PROBE_ROWS)
     nested = {key for row in probe for value in row.values() for key in _keys(value)}
-    if len(nested) > _MAX_NESTED_KEYS or (table := _read(chunk, rows, None)) is None:
+    unfit = len(nested) > _MAX_NESTED_KEYS or any(map(_is_risky, chunk.data.splitlines()))
+    if unfit or (table := _read(chunk, rows, None)) is None:
         return dict.fromkeys(key for row in _objects(chunk) for key in row)
     named = zip(table.column_names, table.columns, strict=True)
     return {key: None if _rounded(column) else _without_times(column.type) for key, column in named}
+
+
+def _is_risky(line: bytes) -> bool:
+    """Some versions of Arrow take `null` for a row, and overflow their stack on deep nesting."""
+    deep = len(line) > _MAX_BRACKETS and line.count(b"[") + line.count(b"{") > _MAX_BRACKETS
+    return deep or line.lstrip()[:1] not in b"{"
 
 
 def _columns(chunk: lines.Lines, rows: int, kinds: Kinds, keys: Sequence[str]) -> dict[str, Any]:
