@@ -25,6 +25,7 @@ _LOCK = ".jctr.lock"
 _FILES = "config.yaml", "history.jsonl", "metrics.json", "checkpoints", EVENTS
 _MAY_DIFFER = (
     *("data.train", "data.valid", "data.test"),  # their contents are compared instead
+    "data.libsvm",  # it follows from those contents
     *("train.epochs", "train.steps", "train.patience", "train.eval_every"),
     *("train.checkpoint_every", "train.kernels", "train.algorithm_search"),
     *("data.cache", "data.host_gib", "data.device_gib", "mesh", "output", "overwrite"),

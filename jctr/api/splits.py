@@ -72,6 +72,7 @@ def open_splits(config: Config, given: Mapping[str, Any], *, overlapping: bool =
     if found["train"] is None:
         raise Error("There is no training data. Set data.train=PATH, or pass train= to jctr.fit.")
     with progress.phase("Counting rows"):
+        config = config.model_copy(update={"data": readers.settled(config.data, found["train"])})
         files = {
             name: readers.open_files(data, name, config.data, label)
             for name, data in found.items()

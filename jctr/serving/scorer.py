@@ -14,7 +14,9 @@ from jctr._util.paths import user_path
 from jctr.analysis import plots
 from jctr.data.config import DataConfig
 from jctr.data.features.encoding import Encoding
+from jctr.data.io import derived, readers
 from jctr.data.io.source import Source
+from jctr.data.io.text import layout
 from jctr.errors import Error, show
 from jctr.metrics import pointwise, slices
 from jctr.metrics.pointwise import Values
@@ -158,7 +160,9 @@ class Scorer(abc.ABC):
         schema = self._encoding.schema
         if isinstance(data, list | tuple) and not data:
             return Source.of([])  # no rows, and so no names to check
-        source = Source.open(data, "given", self._files, schema.label, self._encoding.optional)
+        is_label = layout.like_labels(schema.classes, soft=bool(schema.soft_labels))
+        files = readers.open_files(data, "given", self._files, schema.label, is_label)
+        source = Source.of(derived.offering(files, self._encoding.optional))
         source.require(schema.columns(labelled=labelled))
         return source
 

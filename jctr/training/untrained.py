@@ -49,7 +49,7 @@ def filled(spec: Spec, state: State, data: Dataset, *, warm: bool) -> State:
 
 def _addresses(stack: Stack, found: Sequence[Unread]) -> tuple[np.ndarray, np.ndarray]:
     """Each field's typical rows; and each unread row, above the number of its field."""
-    typical, targets = [], [np.zeros((2, 0), np.int32)]
+    typical, targets = list[np.ndarray](), [np.zeros((2, 0), np.int32)]
     for placed in stack.placed:
         place = placed.device, placed.spread, placed.start
         for own in (own for own in found if own.table == placed.table.name):

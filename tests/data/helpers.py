@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 import xxhash
 
-from jctr.data import Dataset
-from jctr.data.config import DataConfig
+from jctr.data import Dataset, holdout
+from jctr.data.config import DataConfig, Holdout
 from jctr.data.features.config import FeaturesConfig, IdSettings
 from jctr.data.features.fitting import fit_encoding
 from jctr.data.features.inference import roles, types
@@ -27,6 +27,10 @@ def cells_of(rows, names=None):
     blocks = rows.map(lambda _, block: [block.column(n).to_pylist() for n in names], names)
     found = (row for columns in blocks for row in zip(*columns, strict=True))
     return [[cell.decode() if isinstance(cell, bytes) else cell for cell in row] for row in found]
+
+
+def held_out(rows, **config):
+    return rows.split(holdout.rows(rows, Holdout(**config)))
 
 
 def fitted(train, **features):

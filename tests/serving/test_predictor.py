@@ -144,7 +144,7 @@ def test_ids_in_another_format_are_warned_of(request, capsys, which):
     assert "Warning" not in capsys.readouterr().err
     rows["user"] = [f"u{user}" for user in rows["user"]]
     rows["tags"] = [tags.replace("|", ",") for tags in rows["tags"]]
-    for score in model.predict, model.evaluate:
+    for score in dataclasses.replace(model).predict, dataclasses.replace(model).evaluate:
         score(rows)
         lines = [line for line in capsys.readouterr().err.splitlines() if "Warning" in line]
         assert len(lines) == 2
@@ -167,7 +167,7 @@ def test_ids_in_another_format_are_warned_of(request, capsys, which):
 )
 def test_only_a_large_and_certain_rise_is_a_warning(predictor, usual, share, rows, warns):
     valid = {"rows": 10_000, "unseen": {"user": round(usual * 10_000)}}
-    found = drift.warnings(predictor._encoding.schema, {"user": round(share * rows)}, rows, valid)
+    found = drift.unseen_ids(predictor._encoding.schema, {"user": round(share * rows)}, rows, valid)
     assert len(list(found)) == warns
 
 

@@ -134,4 +134,4 @@ def fit(encoding: Encoding, source: Source) -> Profile:
 def _filter(parts: list[np.ndarray]) -> str:
     counts = np.bincount(np.concatenate(parts), minlength=_BITS)
     counts[np.argsort(-counts, kind="stable")[_BITS // 4 :]] = 0
-    return base64.b64encode(np.packbits(counts > 0)).decode()
+    return base64.b64encode(np.packbits(counts > 0).tobytes()).decode()

@@ -59,11 +59,8 @@ class Source:
     """Shared by all the sources that are cut from the same files."""
 
     @classmethod
-    def open(
-        cls, data: Any, name: str, config: DataConfig, label: str, optional: Iterable[str] = ()
-    ) -> Self:
-        """The `optional` columns read as null in a file that lacks them."""
-        return cls.of(derived.offering(readers.open_files(data, name, config, label), optional))
+    def open(cls, data: Any, name: str, config: DataConfig, label: str) -> Self:
+        return cls.of(derived.offering(readers.open_files(data, name, config, label)))
 
     @classmethod
     def of(cls, files: Sequence[base.File]) -> Self:

@@ -5,9 +5,19 @@ import numpy as np
 import pytest
 import xxhash
 
-from jctr.data.config import Holdout
 from jctr.data.features.config import FeaturesConfig
-from tests.data.helpers import bags, dataset, encode, fitted, fmix64, identity, key, refusal, source
+from tests.data.helpers import (
+    bags,
+    dataset,
+    encode,
+    fitted,
+    fmix64,
+    held_out,
+    identity,
+    key,
+    refusal,
+    source,
+)
 
 
 def table(**columns):
@@ -62,7 +72,7 @@ def test_identity_cannot_be_sized_for_what_is_not_a_row(bad):
 
 
 def test_identity_has_room_for_held_out_ids():
-    train, valid = source(table(a=range(10))).split(Holdout(share=0.2, by="last"))
+    train, valid = held_out(source(table(a=range(10))), share=0.2, by="last")
     encoding = fitted(train, categorical=[identity("a")])
     assert dataset(valid, encoding, 2).fullest_batch("train").keys[:, 0].tolist() == [8, 9]
 

@@ -1,5 +1,6 @@
 import datetime
 import decimal
+import unicodedata
 import uuid
 
 import numpy as np
@@ -9,6 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from jctr.data.io import cells
+from jctr.data.io.cells import Column
 from tests.data.helpers import key, signed
 
 PINNED_KEYS = {
@@ -32,8 +34,8 @@ PINNED_KEYS = {
 }
 
 
-def keys(values, kind=None, missing=()):
-    found = cells.keys(pa.array(values, kind), missing)
+def keys(values, kind=None, **rule):
+    found = cells.keys(pa.array(values, kind), Column(**rule))
     return [None if absent else int(value) for value, absent in zip(*found, strict=True)]
 
 
@@ -52,7 +54,10 @@ near_limits = st.builds(
 @given(st.lists(near_limits | st.text("-+0019. e") | st.text(max_size=80), min_size=1))
 def test_keys_match_the_written_rule(texts):
     trimmed = [text.strip(" \t\n\r\v\f") for text in texts]
-    assert keys(texts) == [key(text) if text else None for text in trimmed]
+    assert keys(texts, type="verbatim") == [key(text) if text else None for text in trimmed]
+    spaces = [text for text in texts if not text.isascii()]
+    composed = [unicodedata.normalize("NFC", text).strip() for text in spaces]
+    assert keys(spaces, pa.string()) == [key(text) if text else None for text in composed]
 
 
 @pytest.mark.parametrize("kind", ["int8", "uint32", "uint64", "float32", "float64"])
@@ -82,7 +87,7 @@ def test_a_timestamp_has_one_key_in_every_unit(unit):
 
 def test_a_uuid_has_the_key_of_its_text():
     ids = [uuid.UUID(int=7), uuid.UUID(int=2**127 + 0xABC), uuid.UUID(int=2**128 - 1)]
-    found = cells.keys(pa.array([*(u.bytes for u in ids), None], pa.uuid())[1:], ())
+    found = cells.keys(pa.array([*(u.bytes for u in ids), None], pa.uuid())[1:])
     assert found.values[:2].tolist() == [key(str(u)) for u in ids[1:]]
     assert found.missing.tolist() == [False, False, True]
 
@@ -101,26 +106,30 @@ def test_a_float_that_may_have_been_rounded_is_refused(kind, limit):
 
 
 def test_a_slice_is_read_from_its_own_start():
-    assert cells.keys(pa.array(["1", "2", "x"], pa.large_string())[1:], ()).values[0] == 2
-    lists = cells.key_lists(pa.array([[1], [2, 3], [4]])[1:], None, ())
+    assert cells.keys(pa.array(["1", "2", "x"], pa.large_string())[1:]).values[0] == 2
+    lists = cells.key_lists(pa.array([[1], [2, 3], [4]])[1:], Column())
     assert (lists.keys.tolist(), lists.rows.tolist()) == ([2, 3, 4], [0, 0, 1])
 
 
 @pytest.mark.parametrize("column", [[-999, 3], [-999.0, 3.0], ["-999", "3"], ["-999.0", "3"]])
 def test_a_number_that_means_missing_does_so_in_every_type(column):
     assert keys(column, missing=("NA", "-999")) == [None, 3]
-    np.testing.assert_equal(cells.numbers(pa.array(column), ("NA", "-999")), [np.nan, 3])
+    np.testing.assert_equal(
+        cells.numbers(pa.array(column), Column(missing=("NA", "-999"))), [np.nan, 3]
+    )
 
 
 def test_numbers_in_text():
     column = pa.array(["1", " 2.5 ", "+3", "-1e3", ".5", "", "NA", None])
-    np.testing.assert_equal(cells.numbers(column, ("NA",)), [1, 2.5, 3, -1e3, 0.5, *[np.nan] * 3])
+    np.testing.assert_equal(
+        cells.numbers(column, Column(missing=("NA",))), [1, 2.5, 3, -1e3, 0.5, *[np.nan] * 3]
+    )
 
 
 @pytest.mark.parametrize("row", range(5))
 def test_the_first_bad_number_is_named(row):
     with pytest.raises(cells.BadCell, match="not a number") as caught:
-        cells.numbers(pa.array(["1"] * row + ["1,5", "2", "x"]), ())
+        cells.numbers(pa.array(["1"] * row + ["1,5", "2", "x"]))
     assert caught.value.row == row
 
 
@@ -128,5 +137,67 @@ def test_items_hidden_behind_a_null_list_are_not_read():
     column = pa.ListArray.from_arrays(
         [0, 1, 3, 4], [1, 2, 3, 4], mask=pa.array([False, True, False])
     )
-    lists = cells.key_lists(column, None, ())
+    lists = cells.key_lists(column, Column())
     assert (lists.keys.tolist(), lists.rows.tolist()) == ([1, 4], [0, 2])
+
+
+@pytest.mark.parametrize(
+    ("kind", "spellings"),
+    [
+        ("boolean", [True, 1, 1.0, "true", "TRUE", "True", "1", "yes"]),
+        ("integer", [0, 0.0, "0", "0.00", decimal.Decimal("0E-10"), False]),
+        ("number", [7.5, "7.50", "+7.5", "0.75e1", decimal.Decimal("7.500"), np.float32(7.5)]),
+        ("text", ["Malm\u00f6", "Malmo\u0308", "Malm\u00f6\u00a0", "Malm\u00f6".encode()]),
+        (
+            "time",
+            [
+                *(datetime.date(2024, 2, 1), datetime.datetime(2024, 2, 1), 1_706_745_600),
+                *("2024-02-01", "2024-02-01T00:00:00.000000000", "2024-02-01 01:00:00+01:00"),
+                "1706745600000",
+            ],
+        ),
+    ],
+)
+def test_a_value_has_one_key_however_it_is_spelt(kind, spellings):
+    (found,) = {keys([value], type=kind)[0] for value in spellings}
+    assert found is not None
+
+
+@pytest.mark.parametrize(
+    ("kind", "value", "problem"),
+    [("boolean", "maybe", "neither true"), ("time", "soon", "not a time"), ("time", "7", "a time")],
+)
+def test_a_value_of_another_type_is_refused(kind, value, problem):
+    with pytest.raises(cells.BadCell, match=problem) as caught:
+        keys([None, value], type=kind)
+    assert caught.value.row == 1
+
+
+@pytest.mark.parametrize(
+    ("cell", "want"),
+    [
+        *((text, {1: 1, 22: 1}) for text in ("[1, 22]", "[ 1 22]", "(1, 22)", "{1,22}", "1|22")),
+        ("[np.int64(1), np.int64(22)]", {1: 1, 22: 1}),
+        ("[1.0, nan, None]", {1: 1}),
+        *((text, {"a": 1, "b c": 1}) for text in ("['a', 'b c']", "['a' 'b c']", "[a, b c]")),
+        ('["a,b", "it\'s"]', {"a,b": 1, "it's": 1}),
+        *((text, {"a": 0.5, "b": 2}) for text in ("a:0.5|b:2", "{'a': 0.5, 'b': 2}")),
+        ("[('a', 0.5), ('b', 2)]", {"a": 0.5, "b": 2}),
+        ({"a": 0.5, "b": 2.0}, {"a": 0.5, "b": 2}),
+        ("[]", {}),
+        (7, {7: 1}),
+    ],
+)
+def test_lists_as_programs_write_them(cell, want):
+    separator = "|" if "|" in str(cell) else None
+    rule = Column(listed=True, separator=separator, weight_separator=":")
+    found = cells.key_lists(pa.array([None, cell]), rule)
+    assert dict(zip(found.keys, found.weights, strict=True)) == {
+        key(str(k)): w for k, w in want.items()
+    }
+    assert set(found.rows) <= {1}
+
+
+def test_a_list_that_numpy_cut_short_is_refused():
+    with pytest.raises(cells.BadCell, match="cut short"):
+        cells.key_lists(pa.array([str(np.arange(2000))]), Column(listed=True))

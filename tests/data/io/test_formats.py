@@ -7,12 +7,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from jctr.data.config import Holdout
 from tests.data.helpers import (
     assert_same,
     dataset,
     encode,
     fitted,
+    held_out,
     identity,
     plain,
     refusal,
@@ -118,7 +118,7 @@ def test_arrow_and_parquet(tmp_path, want, name):
             writer.write_table(TABLES[name][start:stop])
     assert_same(encode(tmp_path / "a.parquet", **FEATURES), want)
     for data in TABLES[name], tmp_path / "a.parquet":
-        _, held = source(data).split(Holdout(share=0.25, by="last"))
+        _, held = held_out(source(data), share=0.25, by="last")
         batch = dataset(held, fitted(source(data), **FEATURES), 15).fullest_batch("train")
         assert_same(batch.keys, want.keys[45:])
 

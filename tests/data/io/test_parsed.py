@@ -4,10 +4,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from jctr.data.config import Holdout
 from jctr.data.io.text import delimited
 from jctr.data.spool import Spool
-from tests.data.helpers import assert_same, dataset, fitted, refusal, source
+from tests.data.helpers import assert_same, dataset, fitted, held_out, refusal, source
 
 FEATURES = {
     "weight": "w",
@@ -49,12 +48,12 @@ def test_each_row_is_parsed_once_to_the_same_batches(small_chunks, tmp_path, par
     log().to_csv(path := tmp_path / name, index=False)
     kept = source(path)
     kept.parsed.spool = Spool(memory, tmp_path)
-    train, valid = kept.split(Holdout())
+    train, valid = held_out(kept)
     encoding = fitted(train, **FEATURES)
     got = [list(dataset(rows, encoding, 50).batches("train")) for rows in (valid, train)]
     assert sum(parses) == 600 + train.chunks[0].part.rows[0]  # a first look, for lists
 
-    train, valid = source(path).split(Holdout())
+    train, valid = held_out(source(path))
     assert_same(
         got, [list(dataset(rows, encoding, 50).batches("train")) for rows in (valid, train)]
     )

@@ -4,7 +4,6 @@ import dataclasses
 import functools
 import re
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -12,7 +11,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from jctr.data.config import DataConfig
-from jctr.data.io import bare_text, base, lines
+from jctr.data.io import bare_text, base, cells, lines
 from jctr.data.io.block import Block
 from jctr.data.io.text import layout, lookalikes, quotes
 from jctr.data.io.text.layout import Layout
@@ -38,14 +37,9 @@ class _Written(Block):
 
 @dataclasses.dataclass(frozen=True)
 class _Bare(_Written, bare_text._Cells):
-    def numbers(self, *args: Any, **options: Any) -> np.ndarray:
+    def numbers(self, columns: Sequence[cells.Column]) -> np.ndarray:
         """The quick loop knows only plain numbers."""
-        if self.marks.are_plain:
-            try:
-                return super().numbers(*args, **options)
-            except Error:
-                pass
-        return Block.numbers(self, *args, **options)
+        return super().numbers(columns) if self.marks.are_plain else Block.numbers(self, columns)
 
 
 def open_text(path: str, config: DataConfig, label: str, is_label: layout.IsLabel) -> base.File:

@@ -69,11 +69,12 @@ def detect(chunk: lines.Lines, config: DataConfig, label: str, is_label: IsLabel
     return Layout(columns, delimiter, quoted, config.skip_lines, hint)
 
 
-def like_labels(classes: Sequence[str | None] | None, *, soft: bool) -> IsLabel:
+def like_labels(classes: Sequence[Sequence[str]] | None, *, soft: bool) -> IsLabel:
     """Tells whether a cell could be the label of a model that has these classes."""
     if soft:
         return _FRACTION.fullmatch
-    return (lambda cell: re.sub(r"\.0*$", "", cell) in classes) if classes else USUAL_LABEL
+    known = {word.lower() for words in classes or () for word in words}
+    return (lambda cell: re.sub(r"\.0*$", "", cell.lower()) in known) if known else USUAL_LABEL
 
 
 def fields(line: bytes, delimiter: str, quoted: bool = True) -> list[str]:

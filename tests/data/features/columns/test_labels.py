@@ -86,3 +86,19 @@ def test_a_bad_weight(weight):
     message = refusal(encode, table([0, 1], w=["1", weight]), weight="w")
     assert "row 2, column 'w'" in message
     assert "is not a weight" in message
+
+
+@pytest.mark.parametrize(
+    ("values", "label"),
+    [
+        ([1, 2, 3, 4, 5], {"positive": [4, 5]}),
+        (
+            ["view", "view", "skip", "buy", "cart"],
+            {"positive": ["buy", "cart"], "negative": ["view", "skip"]},
+        ),
+        (["false", "False", "FALSE", "true", "True"], {"positive": True}),
+    ],
+)
+def test_a_class_may_have_several_values(values, label):
+    batch = encode({"y": values, "a": [0] * 5}, label={"name": "y", **label}, categorical="a")
+    assert batch.labels.tolist() == [0, 0, 0, 1, 1]

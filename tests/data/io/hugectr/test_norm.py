@@ -7,12 +7,21 @@ import numpy as np
 import pytest
 from hypothesis import strategies as st
 
-from jctr.data.config import Holdout
 from jctr.data.io.hugectr import norm_index, norm_plain, norm_records, sample_writers
 from jctr.data.io.samples import KEY_TYPES as DTYPES
 from jctr.data.io.samples import Columns, Samples
 from jctr.errors import Error
-from tests.data.helpers import assert_same, bags, dataset, encode, fitted, identity, refusal, source
+from tests.data.helpers import (
+    assert_same,
+    bags,
+    dataset,
+    encode,
+    fitted,
+    held_out,
+    identity,
+    refusal,
+    source,
+)
 from tests.data.io.hugectr.hugectr_bytes import draw, header, norm, parse_norm, read_back
 
 CHECKS, KEY_TYPES = ["Sum", "None"], ["I32", "I64"]
@@ -85,7 +94,7 @@ def test_batches_match_those_of_a_table(small_chunks, write, nnz, features):
     path, table = write("a.data", norm(samples)), as_table(samples, lists=nnz != (1, 1))
 
     def batches(data):
-        train, _ = source(data).split(Holdout(share=0.1))
+        train, _ = held_out(source(data), share=0.1)
         return list(dataset(train, fitted(train, **features), 32, seed=1).batches("train"))
 
     assert_same(batches(path), batches(table))

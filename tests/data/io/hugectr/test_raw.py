@@ -3,8 +3,16 @@ import struct
 import numpy as np
 import pytest
 
-from jctr.data.config import Holdout
-from tests.data.helpers import assert_same, dataset, encode, fitted, identity, refusal, source
+from tests.data.helpers import (
+    assert_same,
+    dataset,
+    encode,
+    fitted,
+    held_out,
+    identity,
+    refusal,
+    source,
+)
 from tests.data.io.hugectr.hugectr_bytes import read_back
 
 LAYOUT = {"raw": {"dense": 2, "slots": 3}}
@@ -49,7 +57,7 @@ def test_raw_matches_a_table(path, features):
 
 
 def test_an_id_out_of_range_names_its_record_even_when_held_out(path):
-    _, valid = source(path, **LAYOUT).split(Holdout(share=0.5, by="last"))
+    _, valid = held_out(source(path, **LAYOUT), share=0.5, by="last")
     encoding = fitted(valid, categorical=[identity("C1"), identity("C2", rows=45)])
     row = 35 + np.argmax(RECORDS[35:, 4] >= 45)
     message = refusal(dataset(valid, encoding, 8).fullest_batch, "train")

@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 
 import jctr
-from jctr.data.features import checks
 from jctr.data.features.config import FeaturesConfig
+from jctr.data.features.inference import checks, types
+from jctr.data.features.inference.sample import Sample
 from tests.data.helpers import source
 
 RNG = np.random.default_rng(0)
@@ -15,7 +16,8 @@ LEAK, UNIQUE = "gives the label away", "is unique to each of 1,000 rows"
 
 def found(values, role, y=Y, label="y"):
     features = FeaturesConfig(label=label, **{role: ["x"]})
-    return list(checks.findings(source({"y": y, "x": values}), features))
+    sample = Sample(source({"y": y, "x": values}))
+    return list(checks.findings(sample, features, types.columns(sample, features)))
 
 
 @pytest.mark.parametrize(
