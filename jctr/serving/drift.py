@@ -94,7 +94,10 @@ class Monitor:
             if far:
                 found = _FINDINGS[kind].format(share=share, marks=profile.marks.get(name))
                 column = self._schema.inputs[name].name
-                yield (kind, column), f"{found}, against {usual:.0%} in training"
+                yield (
+                    (kind if kind in ("missing", "familiar") else "range", column),
+                    f"{found}, against {usual:.0%} in training",
+                )
 
 
 def unseen_ids(

@@ -74,7 +74,7 @@ def as_form(table, form, folder):
         )
     path = folder / f"{len(list(folder.iterdir()))}.{suffix}"
     if form == "pandas.jsonl":
-        table.to_pandas().to_json(path, orient="records", lines=True)
+        table.to_pandas().to_json(path, orient="records", lines=True, date_format="iso")
     elif library == "pandas":
         getattr(table.to_pandas(), f"to_{suffix}")(path, index=False)
     elif suffix == "csv":  # Polars writes nothing nested, so its users turn that into JSON first

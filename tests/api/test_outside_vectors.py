@@ -1,4 +1,4 @@
-"""Times, vectors and pretrained tables: what the defaults learn from them, and how they are kept."""
+"""Times, vectors and pretrained tables: what is learned from them, and how they are kept."""
 
 import jax
 import numpy as np

@@ -15,6 +15,10 @@ MAX_TABLE_ROWS = 2**31 - 2**16
 """Rows are numbered in int32, with room left for the missing and rare rows and for padding."""
 
 USUAL_MIN_COUNT = 5
+USUAL_MISSING = (
+    *("NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan"),
+    *("null", "NULL", "None", "\\N", "?"),
+)
 MAX_COLUMNS = 10_000
 MAX_LIST_IDS = 1 << 16
 MAX_MAGNITUDE = 2.0**31

@@ -135,6 +135,12 @@ def without_views(kind: pa.DataType) -> pa.DataType:
         return pa.dictionary(kind.index_type, without_views(kind.value_type))
     if cells.is_list(kind) and kind.value_type != without_views(kind.value_type):
         return pa.large_list(without_views(kind.value_type))
+    if pa.types.is_struct(kind):
+        fields = [field.with_type(without_views(field.type)) for field in kind]
+        return kind if fields == list(kind) else pa.struct(fields)
+    if pa.types.is_map(kind):
+        parts = without_views(kind.key_type), without_views(kind.item_type)
+        return kind if parts == (kind.key_type, kind.item_type) else pa.map_(*parts)
     return kind
 
 

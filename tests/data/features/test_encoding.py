@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import xxhash
 
-from jctr.data.features.config import FeaturesConfig
+from jctr.data.features.config import USUAL_MISSING
 from tests.data.helpers import (
     bags,
     dataset,
@@ -47,8 +47,8 @@ def test_counts_add_up_over_many_chunks(small_chunks, limit):
 
 @pytest.mark.parametrize("ids", ["vocabulary", "hash", "identity"])
 def test_every_spelling_of_missing_has_the_missing_row(ids):
-    rows = table(a=[None, "", " ", *FeaturesConfig(label="y").missing])
-    encoding = fitted(source(rows), categorical=[{"name": "a", "ids": ids}])
+    rows = table(a=[None, "", " ", *USUAL_MISSING])
+    encoding = fitted(source(table(a=["0", *rows["a"]])), categorical=[{"name": "a", "ids": ids}])
     assert set(encode(rows, encoding).keys[:, 0]) == {encoding.schema.tables[0].id_rows}
 
 

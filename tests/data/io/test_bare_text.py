@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from jctr.data.features.columns import labels
 from jctr.data.io import bare_text, lines
+from jctr.data.io.cells import Column
 from jctr.data.io.text import delimited, layout, numerals
 from jctr.errors import Error
 
@@ -16,13 +17,15 @@ CELL = st.lists(st.sampled_from(WORDS), max_size=3).map("".join)
 quick = settings(max_examples=300, suppress_health_check=[HealthCheck.function_scoped_fixture])
 
 
-def outcomes(content, missing=("NA", "?")):
+def outcomes(content, missing=("NA", "?"), kind="text"):
     """What each way of reading a chunk gives, or its error."""
     chunk = lines.Lines("a.csv", content.encode(), 1)
     rows = len(list(chunk.numbered()))
 
+    columns = [Column(name, kind, missing) for name in NAMES]
+
     def keys(block):
-        values, absent = block.keys(NAMES, missing)
+        values, absent = block.keys(columns)
         return np.where(absent, 0, values), absent
 
     def outcome(read):
@@ -36,26 +39,27 @@ def outcomes(content, missing=("NA", "?")):
         plain = block.zeros_and_ones("a")
         return block.read("a", labels.labels, None) if plain is None else plain
 
-    readers = keys, lambda b: b.numbers(NAMES, missing), lambda b: b.column("c").to_pylist(), clicks
+    readers = keys, lambda b: b.numbers(columns), lambda b: b.column("c").to_pylist(), clicks
     return list(map(outcome, readers))
 
 
-def assert_as_arrow(content, *missing):
-    got = outcomes(content, *missing)
+def assert_as_arrow(content, *rule):
+    got = outcomes(content, *rule)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(bare_text, "parse", lambda *_: None)
-        np.testing.assert_equal(got, outcomes(content, *missing))
+        np.testing.assert_equal(got, outcomes(content, *rule))
 
 
 @quick
 @given(
     st.lists(st.tuples(CELL, CELL, CELL), min_size=1, max_size=3),
     st.sampled_from([(), ("NA", "?"), ("-1", "NA")]),
+    st.sampled_from(["text", "integer", "number", "boolean", "time", "verbatim"]),
 )
-def test_bare_cells_read_as_arrow_reads_them(rows, missing):
+def test_bare_cells_read_as_arrow_reads_them(rows, missing, kind):
     content = "".join(",".join(row) + "\n" for row in rows)
     assert bare_text.parse(lines.Lines("", content.encode(), 1), ",", (len(rows), 3), {})
-    assert_as_arrow(content, missing)
+    assert_as_arrow(content, missing, kind)
 
 
 @quick

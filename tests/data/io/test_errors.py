@@ -29,7 +29,7 @@ def encoding():
     [
         (b"2,1,1", ", column 'y': '2' is not a label. Use 0/1"),
         (b",,", ", column 'y': a missing value is not a label."),
-        (b"1,1;5,1", ", column 'x': '1;5' is not a number. Correct it"),
+        (b"1,1;5,1", ", column 'x': '1;5' is not a number. Write it"),
         (b"1,1,10", ", column 'a': '10' is not an integer from 0 to 9"),
         (b"1,1,caf\xe9", ", column 'a': 'caf\ufffd' is not UTF-8 text. Save"),
         (b"1,1", ": 2 fields where 3 were expected, split at ','. Mend"),
@@ -112,7 +112,8 @@ def test_a_column_absent_from_a_later_file_is_found_before_any_batch(write, enco
 
 @pytest.mark.parametrize("values", [[{"b": 1}, {"b": 2}], pd.cut([1, 5], 2)])
 def test_a_column_of_records(values):
-    message = refusal(encode, pd.DataFrame({"y": [0, 1], "a": values}))
+    encoding = fitted(source({"y": [0, 1], "a": ["b", "c"]}))
+    message = refusal(encode, pa.table({"y": [0, 1], "a": pa.array(values)}), encoding)
     assert "row 1, column 'a'" in message
     assert "is not a single value" in message
 

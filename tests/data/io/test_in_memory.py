@@ -8,6 +8,7 @@ import numpy as np
 
 import jctr
 from jctr.data.io import in_memory
+from jctr.data.io.cells import Column
 
 ROWS = 2
 KINDS = (
@@ -22,12 +23,12 @@ COLUMN = st.one_of(
 )
 
 
-def outcome(columns, reader):
+def outcome(columns, reader, kind):
     names = list(columns)
     (part,) = in_memory.open_table(columns, "the table").parts
     block = next(part.read([0], names))()
     try:
-        found = getattr(block, reader)(names, ("NA", "-9"))
+        found = getattr(block, reader)([Column(name, kind, ("NA", "-9")) for name in names])
     except jctr.Error as error:
         return str(error)
     return (
@@ -35,10 +36,14 @@ def outcome(columns, reader):
     )
 
 
-@hypothesis.given(st.lists(COLUMN, min_size=1, max_size=5), st.sampled_from(["numbers", "keys"]))
+@hypothesis.given(
+    st.lists(COLUMN, min_size=1, max_size=5),
+    st.sampled_from(["numbers", "keys"]),
+    st.sampled_from(["text", "number"]),
+)
 @hypothesis.settings(max_examples=300)
-def test_reading_columns_together_changes_nothing(values, reader):
+def test_reading_columns_together_changes_nothing(values, reader, kind):
     columns = {f"c{at}": column for at, column in enumerate(values)}
     with mock.patch.object(in_memory, "_FEW_ROWS", 0):
-        want = outcome(columns, reader)
-    np.testing.assert_equal(outcome(columns, reader), want)
+        want = outcome(columns, reader, kind)
+    np.testing.assert_equal(outcome(columns, reader, kind), want)

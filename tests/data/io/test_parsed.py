@@ -4,11 +4,13 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from jctr.data.features.inference import sample
 from jctr.data.io.text import delimited
 from jctr.data.spool import Spool
 from tests.data.helpers import assert_same, dataset, fitted, held_out, refusal, source
 
 FEATURES = {
+    "missing": "NA",
     "weight": "w",
     "dense": ["count", {"name": "price", "transform": "standard"}],
     "categorical": [
@@ -44,14 +46,18 @@ def parses(monkeypatch):
 
 @pytest.mark.parametrize("name", ["a.csv", "a.csv.gz"])
 @pytest.mark.parametrize("memory", [0, 20_000, np.inf])
-def test_each_row_is_parsed_once_to_the_same_batches(small_chunks, tmp_path, parses, name, memory):
+def test_each_row_is_parsed_once_to_the_same_batches(
+    small_chunks, tmp_path, parses, name, memory, monkeypatch
+):
+    monkeypatch.setattr(sample, "_CHUNKS", 1)
+    monkeypatch.setattr(sample, "_ROWS", 1)
     log().to_csv(path := tmp_path / name, index=False)
     kept = source(path)
     kept.parsed.spool = Spool(memory, tmp_path)
     train, valid = held_out(kept)
     encoding = fitted(train, **FEATURES)
     got = [list(dataset(rows, encoding, 50).batches("train")) for rows in (valid, train)]
-    assert sum(parses) == 600 + train.chunks[0].part.rows[0]  # a first look, for lists
+    assert sum(parses) == 600 + sum(kept.spread(1).sizes)  # a first look, for the types
 
     train, valid = held_out(source(path))
     assert_same(

@@ -4,6 +4,7 @@ import pytest
 
 import jctr
 from jctr.data import holdout
+from jctr.data.io.cells import Column
 from tests.data.helpers import held_out, source
 
 
@@ -12,7 +13,7 @@ def numbered(rows):
 
 
 def numbers(rows):
-    chunks = rows.map(lambda _, block: block.numbers(["n"], ())[:, 0].tolist(), ["n"])
+    chunks = rows.map(lambda _, block: block.numbers([Column("n")])[:, 0].tolist(), ["n"])
     return [int(n) for chunk in chunks for n in chunk]
 
 

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from jctr._util.console import note
-from jctr.data.features.config import MAX_MAGNITUDE, Label
+from jctr.data.features.config import MAX_MAGNITUDE, USUAL_MISSING, Label
 from jctr.data.features.schema import Schema, Totals
 from jctr.data.io import cells
 from jctr.data.io.block import Block
@@ -92,7 +92,7 @@ def encode(block: Block, schema: Schema) -> tuple[np.ndarray, np.ndarray]:
     else:
         clicks = block.read(schema.label, labels, schema.classes)
     if schema.weight:
-        factors = block.read(schema.weight, weights, schema.missing, numerals=True)
+        factors = block.read(schema.weight, weights, numerals=True)
     return clicks, factors
 
 
@@ -191,9 +191,9 @@ def soft_labels(column: pa.Array) -> np.ndarray:
     return values.astype(np.float32)
 
 
-def weights(column: pa.Array, missing: tuple[str, ...]) -> np.ndarray:
+def weights(column: pa.Array) -> np.ndarray:
     """Sample weights, none negative or huge."""
-    values = cells.numbers(column, cells.Column(type="number", missing=missing))
+    values = cells.numbers(column, cells.Column(type="number", missing=USUAL_MISSING))
     usable = (values >= 0) & (values <= MAX_MAGNITUDE)
     cells.refuse(~usable, "is not a weight. Give every row a weight from 0 to 2^31.")
     return values.astype(np.float32)

@@ -28,7 +28,7 @@ def findings(
 ) -> Iterator[str]:
     """A sentence for each suspect column. Values that can't be read are left for fitting."""
     numbers = {config.source for config in features.dense or ()}
-    inputs = [columns[c.name] for c in (*(features.categorical or ()), *(features.dense or ()))]
+    inputs = [columns[c.name] for c in (*(features.dense or ()), *(features.categorical or ()))]
     rules = list({rule.name: rule for rule in inputs if not rule.width}.values())
     clicked = sample.clicked(features.label)
     some = slice(None, None, 1 + (0 if clicked is None else len(clicked)) // _ROWS)

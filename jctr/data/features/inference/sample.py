@@ -18,10 +18,6 @@ from jctr.data.io.source import Source
 from jctr.data.io.text import numerals
 from jctr.errors import Error
 
-USUAL_MISSING = (
-    *("NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan"),
-    *("null", "NULL", "None", "\\N", "?"),
-)
 _CHUNKS, _ROWS, _CELLS = 16, 1 << 16, 1 << 24
 
 

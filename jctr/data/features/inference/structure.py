@@ -15,6 +15,8 @@ from jctr.data.io import cells
 from jctr.data.io.cells import literals
 
 WRITTEN_NUMBER = r"[-+(\x{2212}]?\p{Sc}?\d+([.,'\pZ]\d{3})*([.,]\d+)?\pZ?[-)%\p{Sc}]?"
+_PRINTED = r"\[(?:.*,.*|[-+\d.eE\sna]+)\]"
+"""A list as Spark or NumPy prints it."""
 _ITEMS, _OBJECTS = 1 << 19, 1000
 _SEPARATORS, _RARE_IN_TEXT = "|^;, ", "|^"
 _PADDING = "0", "-1", "<pad>", "<PAD>", "[PAD]"
@@ -59,7 +61,7 @@ def is_listed(sample: Sample, name: str, missing: Sequence[str]) -> bool:
     if not (values and values.without(missing).share(cells.BRACKETED) > 0.9):
         return False
     common = values.words[:20].to_pylist()  # brackets also mark placeholders, such as [none]
-    return any(literals.parse(word) or re.fullmatch(r"\[.*,.*\]", word) for word in common)
+    return any(literals.parse(word) or re.fullmatch(_PRINTED, word) for word in common)
 
 
 def lists(sample: Sample, rule: cells.Column) -> Lists | None:

@@ -10,9 +10,17 @@ import pyarrow as pa
 
 from jctr._util import threads
 from jctr._util.console import note
-from jctr.data.features.config import Categorical, Dense, FeaturesConfig, IdType, Input, Time
+from jctr.data.features.config import (
+    USUAL_MISSING,
+    Categorical,
+    Dense,
+    FeaturesConfig,
+    IdType,
+    Input,
+    Time,
+)
 from jctr.data.features.inference import structure, time_formats
-from jctr.data.features.inference.sample import USUAL_MISSING, Sample, Words
+from jctr.data.features.inference.sample import Sample, Words
 from jctr.data.io import cells
 from jctr.data.io.cells import Column
 

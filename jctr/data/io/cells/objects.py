@@ -54,6 +54,8 @@ def _of_objects(values: list[Any]) -> pa.Array:
 
 def _are_alike(values: list[Any], kinds: set[type]) -> bool:
     """Arrow would give all the first one's type and zone, and every dict the keys of all."""
+    if kinds == {int, float}:
+        return all(abs(value) < 2**53 for value in values if type(value) is int)
     if len(kinds) > 1 or dict in kinds:
         return False
     timed = any(hasattr(kind, "tzinfo") for kind in kinds)

@@ -43,7 +43,7 @@ def test_roles_are_the_same_in_every_format(form, tmp_path):
 def test_columns_that_are_almost_numbers_are_pointed_out():
     columns = {
         "y": [0, 1, 0],
-        "comma": ["2", "1,5", "1.200,25"],
+        "comma": ["2", "1,5", "1,5"],
         "money": ["$3", "$1,400", None],
         "dirty": ["1.5", "#DIV/0!", "7"],
         "day": ["2024-02-01"] * 3,

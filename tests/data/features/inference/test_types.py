@@ -83,7 +83,9 @@ def test_the_parts_of_a_time_match_pandas(zone):
     seconds = np.random.default_rng(0).integers(1.6e9, 1.8e9, 3000)
     instants = pd.to_datetime(seconds, unit="s", utc=True)
     local, parts = instants.tz_convert(zone), ["hour", "weekday", "minute", "day", "month"]
-    want = np.stack([getattr(local, part) for part in parts], axis=1)
+    want = np.stack(
+        [getattr(local, part.replace("weekday", "day_of_week")) for part in parts], axis=1
+    )
     forms = instants, local.astype(str), seconds, seconds * 1000, local.tz_localize(None)
     written = [
         local.strftime(form) for form in ("%Y%m%d%H%M", "%d/%m/%Y %H:%M", "%m/%d/%y %I:%M %p")

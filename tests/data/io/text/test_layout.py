@@ -16,8 +16,8 @@ from tests.data.helpers import cells_of, refusal, source
     [
         (["1", "-1"], None, False),
         (["True", "False"], None, False),
-        (["buy", "skip"], ("skip", "buy"), False),
-        (["2.0", "1.0"], ("1", "2"), False),
+        (["buy", "skip"], (["skip"], ["buy"]), False),
+        (["2.0", "1.0"], (["1"], ["2"]), False),
         (["0.25", "1e-05"], None, True),
     ],
 )
