@@ -129,8 +129,7 @@ def test_columns_are_guessed_and_shown_as_yaml(capsys):
         ("price", "auto"),
         ("hour", "bucket"),
     ]
-    assert "categorical: [tags, user_id, size]" in shown
-    assert "{name: tags, separator: '|'}" in shown
+    assert "categorical:\n  - {name: tags, separator: '|'}\n  - user_id\n  - size\n" in shown
     assert "'size' looks like numbers, but is read as ids because of '-'" in shown
     assert (data.rows("train"), data.rows("valid")) == (180, 20)
 

@@ -116,7 +116,9 @@ def test_a_pretrained_table_starts_from_its_file_and_is_stored(small, tmp_path, 
         jctr.fit(settings | {"output": tmp_path / "run"}, train=rows)
     (tmp_path / "v.parquet").unlink()
     for stored in tmp_path / "run", run.export(tmp_path / "model"):
-        np.testing.assert_allclose(jctr.load(stored).predict(rows), run.predict(rows), atol=1e-6)
+        alone = {"mesh.nodes": 1, "mesh.local": 1} if stored.name == "run" else None
+        got = jctr.load(stored, overrides=alone).predict(rows)
+        np.testing.assert_allclose(got, run.predict(rows), atol=1e-6)
 
 
 def test_a_warm_start_keeps_what_was_learned_and_takes_new_ids_from_the_file(small, tmp_path):
