@@ -1,48 +1,22 @@
 """Click-through-rate models in JAX."""
 
-from jctr import dynamic, kv, models, precision, routing
-from jctr._version import __version__
-from jctr.analysis.comparison import Comparison
-from jctr.api.compare import compare
-from jctr.api.fit import fit
-from jctr.api.prepare import prepare
-from jctr.api.run import Run, load
-from jctr.api.splits import Data
-from jctr.config import Config
-from jctr.data import Batch
-from jctr.errors import Error
-from jctr.models import Features
-from jctr.serving import Predictor
-from jctr.training.callbacks.user import Callback
-from jctr.training.devices.dispatch import train_steps
-from jctr.training.state import Info, Spec, State
-from jctr.training.step import apply, init, train_step
+import importlib
+import importlib.util
+from typing import TYPE_CHECKING, Any
 
-__all__ = [
-    "Batch",
-    "Callback",
-    "Comparison",
-    "Config",
-    "Data",
-    "Error",
-    "Features",
-    "Info",
-    "Predictor",
-    "Run",
-    "Spec",
-    "State",
-    "__version__",
-    "apply",
-    "compare",
-    "dynamic",
-    "fit",
-    "init",
-    "kv",
-    "load",
-    "models",
-    "precision",
-    "prepare",
-    "routing",
-    "train_step",
-    "train_steps",
-]
+if TYPE_CHECKING:
+    from jctr._public import *  # noqa: F403
+else:
+
+    def __getattr__(name: str) -> Any:
+        """Names are imported on first use, so that a command can start its GPU meanwhile."""
+        if importlib.util.find_spec(f"jctr.{name}"):
+            return importlib.import_module(f"jctr.{name}")
+        public = importlib.import_module("jctr._public")
+        globals().update({each: getattr(public, each) for each in ("__all__", *public.__all__)})
+        if name not in globals():
+            raise AttributeError(f"module 'jctr' has no attribute {name!r}")
+        return globals()[name]
+
+    def __dir__() -> list[str]:
+        return __getattr__("__all__")

@@ -10,12 +10,12 @@ from typing import Any
 import flax.linen as nn
 import optax
 
-from jctr._util import console, threads
+from jctr._util import console, devices, threads
 from jctr._util.console import is_primary, note
 from jctr.api import functions, inheritance, loading, own_models, run_folder, warm_start
 from jctr.api.carry import carry
 from jctr.api.config_files import ConfigLike
-from jctr.api.prepare import assemble, fit_encoding, open_run, summary
+from jctr.api.prepare import assemble, fit_encoding, join_job, open_run, summary
 from jctr.api.run import Run
 from jctr.api.splits import Data, Opened
 from jctr.data.features import pretrained
@@ -83,6 +83,8 @@ def fit(
     )
     early_stopping.check_monitor(settings.train, own)
     with console.verbosity(verbose):
+        join_job(settings)
+        devices.start()
         run = fit_opened(
             *open_run(settings, model, given),
             callbacks=[user.Adapter(callback) for callback in callbacks],

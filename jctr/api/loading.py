@@ -15,6 +15,7 @@ from jctr.api.splits import Data, Opened
 from jctr.data.features import pretrained
 from jctr.data.features.fitting import provisional
 from jctr.data.loader import shuffling
+from jctr.kernels.cache import remembered
 from jctr.training.devices import precompile, resident
 from jctr.training.devices.memory import Needs
 from jctr.training.state import Spec
@@ -41,17 +42,25 @@ def rehearse(later: Later, opened: Opened, model: nn.Module, **own: Any) -> None
         with console.verbosity(False):
             precompile.programs(*assemble(opened, encoding, model, **own), steps=0)
 
+    # With its kernels cached, tracing would only take the GIL from the threads that count.
+    sections = opened.config.model_dump_json(
+        include={"features", "embedding", "model", "precision"}
+    )
+    question = f"{sections} {opened.config.train.batch_size} {jax.devices()[0].device_kind}"
+
     plain = not any(column.listed or column.width for column in opened.columns.values())
     plain &= not pretrained.paths(opened.config.features)
     # With several devices, sizing the buffers would read the rows.
     if plain and jax.device_count() == 1 and opened.splits["train"].rows > shuffling.WINDOW_ROWS:
-        later(compile_step)
+        later(lambda: remembered("rehearsals", question, compile_step))
 
 
 def load(later: Later, spec: Spec, data: Data, needs: Needs, steps: int) -> Data:
     """Encodes every split, so that a bad cell is met now, when no training can be lost to it."""
     later(lambda: precompile.programs(spec, data, steps))
     train, mesh, loaded = data.splits["train"], spec.layout.mesh, {}
+    for other in {source.parsed for source in data.splits.values()} - {train.parsed}:
+        other.keep(train.parsed.wanted)  # it has no room, but these loops are compiled already
     repeated = [split for split in ("train", "valid") if split in data.splits]
     if data.is_large("train") and resident.fits(data, repeated, _room(data, needs)):
         loaded = {split: resident.load(mesh, data, split) for split in repeated}
@@ -64,7 +73,8 @@ def load(later: Later, spec: Spec, data: Data, needs: Needs, steps: int) -> Data
     for split in ("valid", "test"):
         if split in data.splits and split not in loaded:
             data.keep(split)
-    train.parsed.keep(None)
+    for source in data.splits.values():
+        source.parsed.keep(None)
     buffers.release()
     return dataclasses.replace(data, resident=loaded)
 

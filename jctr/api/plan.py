@@ -74,7 +74,11 @@ def table_settings(config: Config) -> dict[str, EmbeddingConfig]:
 def fit(
     config: Config, train: Source, columns: Mapping[str, Column], earlier: Encoding | None = None
 ) -> Encoding:
-    encoding = fit_encoding(train, config.features, columns, table_settings(config), earlier)
+    # A graph's weights alone must give its scores, as in HugeCTR.
+    totals = None if config.model.name == "graph" else labels.RunningTotals(config.features)
+    encoding = fit_encoding(
+        train, config.features, columns, table_settings(config), earlier, totals
+    )
     stated = {column.name: column.max_length for column in config.features.categorical or ()}
     for field in encoding.schema.fields_of("sequence"):
         if stated[field.name] is None or (field.longest or 0) > field.length:
@@ -82,10 +86,10 @@ def fit(
                 f"Column {field.name!r} has lists of up to {field.longest:,} ids. In training and "
                 f"scoring, a list is cut to its last {field.length:,}; `max_length` changes that."
             )
-    if config.model.name == "graph":  # its weights alone must give its scores, as in HugeCTR
+    if totals is None:
         return encoding
     found = {
-        "totals": labels.totals(train, encoding.schema),
+        "totals": totals.of(train),
         "profile": profile.fit(encoding, train),
     }
     return encoding.with_schema(encoding.schema.model_copy(update=found))

@@ -1,6 +1,7 @@
 """Named arrays and a JSON document on disk. This is the only use of Orbax."""
 
 import contextlib
+import importlib
 import json
 import logging
 import os
@@ -25,6 +26,11 @@ Arrays = Mapping[tuple[str, ...], np.ndarray]
 """Arrays by their path in a tree."""
 
 _CHUNK_BYTES = 256 << 20
+
+
+def import_soon() -> None:
+    """Has Orbax imported on another thread, while the caller waits for something else."""
+    threads.in_background(importlib.import_module, "orbax.checkpoint")
 
 
 def save(folder: Path, arrays: Arrays, document: Mapping[str, Any]) -> None:

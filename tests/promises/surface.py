@@ -12,7 +12,7 @@ import pydantic
 import typer.main
 
 import jctr
-from jctr import cli
+from jctr.cli import app
 from jctr.models.config import BUILT_IN
 
 ROOT = Path(__file__).parents[2]
@@ -24,7 +24,7 @@ _HELD_AS = {jctr.Spec: "spec", jctr.Batch: "batch", jctr.Data: "data", jctr.kv.T
 def lines(*, shown):
     """All that exists, or only what the docs show. They show every command and key."""
     models = (key for name, model in BUILT_IN.items() for key in _options(name, model))
-    commands = _commands("jctr", typer.main.get_command(cli._app))
+    commands = _commands("jctr", typer.main.get_command(app.app))
     python = (path + _signature(value) for path, value in everything(shown=shown).items())
     return sorted({*python, *commands, *_keys(jctr.Config, "config "), *models})
 

@@ -94,7 +94,7 @@ def _keys_of_missing(*missing: tuple[str, ...]) -> tuple[np.ndarray, np.ndarray]
     most others out."""
     width = max(map(len, missing), default=0)
     words = [word.encode() for own in missing for word in (*own, *[""] * (width - len(own)))]
-    keys = [cells.key_of(np.frombuffer(word, np.uint8), 0, len(word)) for word in words]
+    keys = [cells.key_of(np.frombuffer(word, np.uint8), 0, len(word))[1] for word in words]
     padded = np.array(keys, uint64).reshape(len(missing), width)
     return padded, np.isin(np.arange(_SIEVE + 1), padded & _SIEVE)
 
@@ -185,12 +185,11 @@ def _read_keys(
                     keys[row, at], missing[row, at] = count, absent
                     continue
             if not absent:
-                key = cells.key_of(data, start, stop)
-                if sieve[key & uint64(_SIEVE)] and not cells.integer(data, start, stop)[0]:
+                hashed, key = cells.key_of(data, start, stop)
+                if hashed and sieve[key & uint64(_SIEVE)]:
                     for mark in range(marks.shape[1]):
                         absent |= key == marks[at, mark]
-                if not (words[at] or absent):
-                    words[at] = not cells.integer(data, start, stop)[0]
+                words[at] |= hashed and not absent
             keys[row, at], missing[row, at] = key, absent
     return words
 

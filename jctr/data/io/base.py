@@ -20,6 +20,7 @@ from jctr.data.io.samples import slot_offsets
 from jctr.errors import Error, show, suggest
 
 CHUNK_ROWS = 1 << 16
+_LOCAL = pyarrow.fs.LocalFileSystem()
 
 Parse = Callable[[], Block]
 """The costly half of reading a chunk, which any thread may run."""
@@ -158,7 +159,7 @@ def filesystem(path: str) -> tuple[pyarrow.fs.FileSystem, str]:
     """The file system of a local path or a URI, and the path within it."""
     if "://" in path:
         return pyarrow.fs.FileSystem.from_uri(path)
-    return pyarrow.fs.LocalFileSystem(), path
+    return _LOCAL, path
 
 
 def open_seekable(path: str) -> pa.NativeFile:
@@ -204,10 +205,9 @@ def fingerprint(path: str) -> str:
     samples, sample_bytes = 256, 1 << 16
     with reading(path), open_seekable(path) as file:
         size = file.size()
-        digest = hashlib.sha256(str(size).encode())
-        for offset in range(0, size, max(sample_bytes, size // samples)):
-            digest.update(file.read_at(sample_bytes, offset))
-    return digest.hexdigest()
+        offsets = range(0, size, max(sample_bytes, size // samples))
+        parts = [str(size).encode(), *(file.read_at(sample_bytes, offset) for offset in offsets)]
+    return hashlib.sha256(b"".join(parts)).hexdigest()
 
 
 def whole_digest(path: str) -> str:

@@ -1,18 +1,22 @@
 """A run of rows as a reader hands them over: parsed into columns, but not yet encoded."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from jctr._util import buffers
 from jctr.data.io import cells
 from jctr.data.io.cells import Column
 from jctr.errors import Error, show
 
 T = TypeVar("T")
+Group = tuple[list[int], pa.Array, Column]
+"""The places of some columns, their values end to end, and their rule."""
+_NARROW = pa.string(), pa.binary()
 _NO_COLUMNS = np.zeros(0, np.uint16)
 
 
@@ -42,7 +46,8 @@ class Block:
         return len(self.table)
 
     def column(self, name: str) -> pa.Array:
-        column = self.table[name].combine_chunks()
+        column = self.table[name]
+        column = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
         return column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
 
     def numerals(self, name: str) -> pa.Array:
@@ -65,22 +70,54 @@ class Block:
 
     def zeros_and_ones(self, name: str) -> np.ndarray | None:
         """A column in float32, if the reader can tell at a glance that it holds only 0 and 1."""
-        return None
+        if not pa.types.is_integer((column := self.column(name)).type) or column.null_count:
+            return None
+        values = column.to_numpy()
+        return None if np.count_nonzero(values >> 1) else values.astype(np.float32)
 
     def numbers(self, columns: Sequence[Column]) -> np.ndarray:
         """A [rows, columns] matrix, with NaN for a missing value."""
-        matrix = np.empty((len(columns), len(self)), np.float64)
-        for at, own in enumerate(columns):
-            matrix[at] = self.read(own.name, cells.numbers, own, numerals=own.type != "time")
-        return matrix.T
+        (matrix,) = self._read_all(columns, lambda *given: [cells.numbers(*given)], np.float64)
+        return matrix
 
     def keys(self, columns: Sequence[Column]) -> cells.Keys:
         """As [rows, columns] matrices."""
-        shape = len(columns), len(self)
-        values, absent = np.empty(shape, np.int64), np.empty(shape, bool)
-        for at, own in enumerate(columns):
-            values[at], absent[at] = self.read(own.name, cells.keys, own)
-        return cells.Keys(values.T, absent.T)
+        return cells.Keys(*self._read_all(columns, cells.keys, np.int64, np.bool_))
+
+    def _read_all(
+        self, columns: Sequence[Column], reader: Callable[..., Any], *kinds: type
+    ) -> list[np.ndarray]:
+        """Columns of one type and rule are read as one. In a request, and among many threads, it is
+        the calls into Arrow that take the time."""
+        numerals = [kinds[0] is np.float64 and column.type != "time" for column in columns]
+        found = [buffers.empty((len(columns), len(self)), kind) for kind in kinds]
+        try:
+            for places, joined, rule in self._alike(columns, numerals):
+                for matrix, array in zip(found, reader(joined, rule), strict=True):
+                    matrix[places] = array.reshape(len(places), -1)
+        except cells.BadCell:  # to name the cell
+            for column, own in zip(columns, numerals, strict=True):
+                self.read(column.name, reader, column, numerals=own)
+            raise
+        return [matrix.T for matrix in found]
+
+    def _alike(self, columns: Sequence[Column], numerals: Sequence[bool]) -> Iterator[Group]:
+        groups: dict[tuple[Any, Column], dict[int, Any]] = {}
+        for at, (column, own) in enumerate(zip(columns, numerals, strict=True)):
+            kind, values = self._values(column.name, numerals=own)
+            groups.setdefault((kind, column.rule), {})[at] = values
+        for (_, rule), own_values in groups.items():
+            yield list(own_values), self._joined(list(own_values.values())), rule
+
+    def _values(self, name: str, *, numerals: bool) -> tuple[Any, Any]:
+        """A column's type, and what `_joined` takes."""
+        column = self.numerals(name) if numerals else self.column(name)
+        # Joined, such columns could outgrow their 32-bit offsets.
+        column = column.cast(pa.large_binary()) if column.type in _NARROW else column
+        return column.type, column
+
+    def _joined(self, columns: list[Any]) -> pa.Array:
+        return pa.concat_arrays(columns) if len(columns) > 1 else columns[0]
 
     def distinct_numbers(self, columns: Sequence[Column]) -> Distinct:
         return Distinct(self.numbers(columns))

@@ -15,7 +15,7 @@ import xxhash
 
 from jctr.data.io import base, cells
 from jctr.data.io.block import Block
-from jctr.data.io.cells import Column, objects
+from jctr.data.io.cells import objects
 from jctr.errors import Error
 
 _TEXT = str, bytes
@@ -24,10 +24,7 @@ _FEW_ROWS = 256
 
 @dataclasses.dataclass(frozen=True)
 class _FewRows(Block):
-    """A block that converts and reads its columns of one type together.
-
-    In a request of a few rows, it is the calls into Arrow that take the time.
-    """
+    """A block that converts its Python lists of one type together."""
 
     table: dict[str, Any]
     """Each column as a Python list, or in Arrow's form."""
@@ -45,38 +42,14 @@ class _FewRows(Block):
         table = {name: self.column(name).take(rows) for name in self.table}
         return type(self)(table, lambda row: self.locate(rows[row]), len(rows))
 
-    def numbers(self, columns: Sequence[Column]) -> np.ndarray:
-        matrix = np.empty((len(columns), len(self)), np.float64)
-        try:
-            for places, joined, rule in self._alike(columns):
-                matrix[places] = cells.numbers(joined, rule).reshape(len(places), -1)
-        except cells.BadCell:
-            return super().numbers(columns)  # which names the cell
-        return matrix.T
+    def _values(self, name: str, *, numerals: bool) -> tuple[Any, Any]:
+        kind = _plain_type(values := self.table[name])
+        return (kind, values) if kind else super()._values(name, numerals=numerals)
 
-    def keys(self, columns: Sequence[Column]) -> cells.Keys:
-        shape = len(columns), len(self)
-        values, absent = np.empty(shape, np.int64), np.empty(shape, bool)
-        try:
-            for places, joined, rule in self._alike(columns):
-                found = (array.reshape(len(places), -1) for array in cells.keys(joined, rule))
-                values[places], absent[places] = found
-        except cells.BadCell:
-            return super().keys(columns)
-        return cells.Keys(values.T, absent.T)
-
-    def _alike(self, columns: Sequence[Column]) -> Iterator[tuple[list[int], pa.Array, Column]]:
-        """For each type and rule, which of the columns have it, and their values end to end."""
-        groups: dict[tuple[Any, Column], dict[int, Any]] = {}
-        for at, column in enumerate(columns):
-            if not (kind := _plain_type(values := self.table[column.name])):
-                kind = (values := self.column(column.name)).type
-            groups.setdefault((kind, column.rule), {})[at] = values
-        for (kind, rule), own in groups.items():
-            if isinstance(kind, type):
-                yield list(own), to_arrow([x for values in own.values() for x in values]), rule
-            else:
-                yield list(own), pa.concat_arrays(list(own.values())), rule
+    def _joined(self, columns: list[Any]) -> pa.Array:
+        if isinstance(columns[0], list):
+            return to_arrow([value for column in columns for value in column])
+        return super()._joined(columns)
 
 
 def open_table(data: Any, name: str) -> base.File:

@@ -17,7 +17,7 @@ from jctr.data.io import base
 from jctr.data.io.block import Block
 from jctr.errors import Error
 
-CHUNK_BYTES = 8 << 20
+CHUNK_BYTES = 12 << 20
 MAX_LINE_BYTES = 16 << 20
 _TAIL_BYTES = 64 << 10
 _RUN = 192

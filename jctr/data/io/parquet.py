@@ -48,8 +48,9 @@ def open_parquet(path: str) -> base.File:
 
 
 def _block(table: pa.Table, names: Sequence[str], locate: Callable[[int], str]) -> Block:
-    columns = [column.cast(base.without_views(column.type)) for column in table.columns]
-    return Block(pa.table(columns, names=names), locate)
+    if any(base.without_views(kind) is not kind for kind in table.schema.types):
+        table = table.cast(pa.schema((f.name, base.without_views(f.type)) for f in table.schema))
+    return Block(table.rename_columns(names), locate)
 
 
 def _even(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.Table]:

@@ -8,7 +8,7 @@ import dataclasses
 import functools
 import pickle
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
@@ -61,9 +61,14 @@ class Parsed(Block):
     others: dict[str, Any]
     """Arrow columns, or what `zeros_and_ones` made of them."""
     raw: Callable[[], Block]
+    whole: bool = True
+    """Whether it has every row, in order."""
 
     def _select(self, rows: np.ndarray) -> np.ndarray:
-        return self.table[rows]
+        return rows if self.whole else self.table[rows]
+
+    def take(self, rows: np.ndarray) -> Self:
+        return dataclasses.replace(super().take(rows), whole=False)
 
     def column(self, name: str) -> pa.Array:
         column = self.others.get(name)
@@ -73,7 +78,9 @@ class Parsed(Block):
 
     def zeros_and_ones(self, name: str) -> np.ndarray | None:
         column = self.others.get(name)
-        return column[self.table].astype(np.float32) if isinstance(column, np.ndarray) else None
+        return (
+            column.take(self.table).astype(np.float32) if isinstance(column, np.ndarray) else None
+        )
 
     def distinct_numbers(self, columns: Sequence[Column]) -> Distinct:
         found = self._distinct(self.floats, self.wanted.numbers, columns)
@@ -91,10 +98,10 @@ class Parsed(Block):
         assert absent is not None
         return cells.Keys(spread(values), spread(absent))
 
-    def counts(self, coded: Coded) -> np.ndarray:
-        """For each of its values, how many of these rows hold it."""
-        counts = buffers.empty(coded.values.shape, np.int64)
-        _count(coded.codes, coded.bounds, self.table, counts)
+    def counts(self) -> np.ndarray:
+        """For each of `ids.values`, how many of these rows hold it. Missing ones get 0."""
+        counts = buffers.empty(self.ids.values.shape, np.int64)
+        _count(self.ids.codes, self.ids.bounds, self.table, counts)
         return counts
 
     def _distinct(
@@ -106,9 +113,8 @@ class Parsed(Block):
             own = [values[bounds[at] : bounds[at + 1]] for at in chosen]
             values, codes = np.concatenate([values[:0], *own]), codes[chosen]
             bounds = np.cumsum([0, *map(len, own)])
-        missing = np.zeros((len(values), 1), bool)
-        missing[bounds[:-1]] = True
-        columns = _numbered(bounds, np.empty(len(values), np.uint16))
+        missing, columns = np.empty((len(values), 1), bool), np.empty(len(values), np.uint16)
+        _describe(bounds, missing, columns)
 
         def spread(results: np.ndarray) -> np.ndarray:
             each = buffers.empty((len(self), len(wanted)), results.dtype)
@@ -224,6 +230,7 @@ def _count(codes: np.ndarray, bounds: np.ndarray, rows: np.ndarray, counts: np.n
             counts[at] = 0
         for at in range(len(rows)):
             counts[first + codes[column, uint64(rows[at])]] += 1
+        counts[first] = 0
 
 
 @compiled
@@ -236,9 +243,7 @@ def _spread(
 
 
 @compiled
-def _numbered(bounds: np.ndarray, columns: np.ndarray) -> np.ndarray:
-    """`np.repeat`, which would hold the GIL."""
+def _describe(bounds: np.ndarray, missing: np.ndarray, columns: np.ndarray) -> None:
     for column in range(len(bounds) - 1):
         for at in range(bounds[column], bounds[column + 1]):
-            columns[at] = column
-    return columns
+            missing[at, 0], columns[at] = at == bounds[column], column

@@ -10,6 +10,7 @@ from typing import Any, Literal, Self, TypeVar
 import numpy as np
 
 from jctr._util import threads
+from jctr._util.loops import compiled
 from jctr.data.config import DataConfig
 from jctr.data.io import base, derived, readers
 from jctr.data.io.block import Block
@@ -43,8 +44,8 @@ class Chunk:
             return block
         if self.keep == "marked":
             return block.take(self.marked)
-        rest = np.delete(np.arange(len(block)), self.marked)
-        return block.take(rest if self.keep == "unmarked" else np.append(rest, self.marked))
+        order = _marked_last(self.marked, np.empty(len(block), np.int64))
+        return block.take(order[: -len(self.marked)] if self.keep == "unmarked" else order)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -166,6 +167,19 @@ class Source:
     @property
     def sizes(self) -> list[int]:
         return [chunk.rows for chunk in self.chunks]
+
+
+@compiled
+def _marked_last(marked: np.ndarray, order: np.ndarray) -> np.ndarray:
+    """NumPy would hand the GIL back and forth ten times, which takes longer than the work."""
+    passed = 0
+    for row in range(len(order)):
+        if passed < len(marked) and marked[passed] == row:
+            order[len(order) - len(marked) + passed] = row
+            passed += 1
+        else:
+            order[row - passed] = row
+    return order
 
 
 def _digest(parts: Sequence[Callable[[], str]]) -> str:

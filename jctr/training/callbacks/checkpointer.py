@@ -13,6 +13,7 @@ import numpy as np
 
 from jctr._util import threads
 from jctr._util.console import is_primary, note
+from jctr.checkpoint import storage
 from jctr.checkpoint.storage import Arrays
 from jctr.data.features.encoding import Encoding
 from jctr.data.loader.dataset import Dataset
@@ -89,6 +90,7 @@ class OnDisk(Checkpointer):
     @contextlib.contextmanager
     def following(self, start: Position, data: Dataset) -> Iterator[None]:
         self._saved_at, self._saved_step = time.monotonic(), start.progress.step
+        storage.import_soon()
         try:
             with interrupts.deferred() as self._signals:
                 yield

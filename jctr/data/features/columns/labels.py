@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from jctr._util.console import note
-from jctr.data.features.config import MAX_MAGNITUDE, USUAL_MISSING, Label
+from jctr.data.features.config import MAX_MAGNITUDE, USUAL_MISSING, FeaturesConfig, Label
 from jctr.data.features.schema import Schema, Totals
 from jctr.data.io import cells
 from jctr.data.io.block import Block
@@ -83,35 +83,44 @@ def clicked(block: Block, label: Label) -> np.ndarray:
 
 def encode(block: Block, schema: Schema) -> tuple[np.ndarray, np.ndarray]:
     """Each row's labels, and its weight."""
-    clicks, factors = empty(schema, len(block))
     if schema.soft_labels:
         columns = [_read(block, name, soft_labels) for name in schema.soft_labels]
-        clicks = np.stack(columns, axis=1).reshape(clicks.shape)
+        clicks = np.stack(columns, axis=1) if len(columns) > 1 else columns[0]
     elif schema.classes is None:
         clicks = _read(block, schema.label, labels, None)
     else:
         clicks = block.read(schema.label, labels, schema.classes)
     if schema.weight:
-        factors = block.read(schema.weight, weights, numerals=True)
-    return clicks, factors
+        return clicks, block.read(schema.weight, weights, numerals=True)
+    return clicks, np.ones(len(block), np.float32)
 
 
-def totals(source: Source, schema: Schema) -> Totals:
-    """Of every row, or of a large sample if the rows would have to be read just for this."""
+class RunningTotals:
+    """Adds up the labels of whichever chunks it is shown, on any thread."""
 
-    def sums(_: int, block: Block) -> list[float]:
-        clicks, weights = encode(block, schema)
-        clicks = clicks.reshape(len(block), -1)[:, 0]
-        weights = weights * (clicks >= 0)
-        return [len(block), weights.sum(dtype=float), (weights * clicks).sum(dtype=float)]
+    def __init__(self, features: FeaturesConfig) -> None:
+        self._features, self._sums = features, dict[int, tuple[float, ...]]()
 
-    sample = source if source.parsed.wanted else source.sample(_TOTALS_ROWS)
-    for some in sample, source.whole():  # the only clicks may be held out
-        names = [schema.label, *schema.soft_labels[1:], *filter(None, [schema.weight])]
-        rows, weight, clicks = np.sum(list(some.map(sums, names)), axis=0) * source.rows / some.rows
-        if (found := Totals(rows=rows, weight=weight, clicks=clicks)).has_both_classes:
-            break
-    return found
+    def add(self, number: int, block: Block) -> None:
+        label, weight = self._features.label, self._features.weight
+        clicks = _read(block, label.name, soft_labels) if label.soft else clicked(block, label)
+        if weight or label.soft:
+            each = (block.read(weight, weights, numerals=True) if weight else 1) * (clicks >= 0)
+            self._sums[number] = len(block), each.sum(dtype=float), (each * clicks).sum(dtype=float)
+        else:
+            self._sums[number] = len(block), len(block), float(np.count_nonzero(clicks))
+
+    def of(self, source: Source) -> Totals:
+        """Of every row, or of a large sample if the rows would have to be read just for this."""
+        sample = source if source.parsed.wanted else source.sample(_TOTALS_ROWS)
+        for some in sample, source.whole():  # the only clicks may be held out
+            if not self._sums:
+                list(some.map(self.add, self._features.targets))
+            sums = np.sum([self._sums.pop(number) for number in sorted(self._sums)], axis=0)
+            rows, weight, clicks = sums * source.rows / some.rows
+            if (found := Totals(rows=rows, weight=weight, clicks=clicks)).has_both_classes:
+                break
+        return found
 
 
 def check(schema: Schema) -> None:

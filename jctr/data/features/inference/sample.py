@@ -3,12 +3,15 @@
 import contextlib
 import dataclasses
 import functools
+import itertools
 import re
+from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from jctr.data.features.columns import labels
 from jctr.data.features.config import Label
@@ -19,6 +22,9 @@ from jctr.data.io.text import numerals
 from jctr.errors import Error
 
 _CHUNKS, _ROWS, _CELLS = 16, 1 << 16, 1 << 24
+_COUNTABLE = pa.large_binary(), pa.string(), pa.int32(), pa.int64(), pa.float32(), pa.float64()
+_FEW = 256
+_WORD = r"(?i)(?!yes|no|true|false|.?inf).*[a-df-z].*"
 
 
 class Words(NamedTuple):
@@ -27,34 +33,59 @@ class Words(NamedTuple):
     words: pa.Array
     counts: np.ndarray
     nulls: int
+    some: dict[str, int]
+    """A few hundred of them and how many rows each stands for, at which Python is quicker than a
+    call into Arrow."""
 
     @classmethod
     def of(cls, parts: Sequence[pa.Array]) -> Self:
-        found = [(part if cells.is_number(part.type) else cells.text(part)) for part in parts]
+        found = [part if part.type in _COUNTABLE else cells.text(part) for part in parts]
         values, each = zip(*(part.value_counts().flatten() for part in found), strict=True)
         words, counts = pa.concat_arrays(list(map(cells.text, values))), np.concatenate(each)
-        absent = np.concatenate([own.is_null(nan_is_null=True) for own in values])
+        absent = np.concatenate([own.is_null(nan_is_null=True) for own in values]) | cells.nulls(
+            words
+        )
         coded = words.filter(~absent).dictionary_encode()
         sums = np.bincount(coded.indices.to_numpy(), counts[~absent]).astype(int)
         order = np.argsort(-sums, kind="stable")
-        return cls(coded.dictionary.take(order), sums[order], int(counts[absent].sum()))
+        return cls._of(coded.dictionary.take(order), sums[order], int(counts[absent].sum()))
+
+    @classmethod
+    def _of(cls, words: pa.Array, counts: np.ndarray, nulls: int) -> Self:
+        if len(words) <= _FEW:
+            return cls(
+                words, counts, nulls, dict(zip(words.to_pylist(), counts.tolist(), strict=True))
+            )
+        rows = np.arange(_FEW) * counts.sum() // _FEW
+        picked = words.take(np.cumsum(counts).searchsorted(rows, "right"))
+        return cls(words, counts, nulls, Counter(picked.to_pylist()))
 
     def without(self, missing: Sequence[str]) -> Self:
-        kept = ~cells.nulls(cells.text(self.words, missing, verbatim=True))
-        return type(self)(self.words.filter(kept), self.counts[kept], self.nulls)
+        if not (absent := pc.is_in(self.words, pa.array(missing, self.words.type))).true_count:
+            return self
+        return self._of(
+            self.words.filter(kept := ~np.asarray(absent)), self.counts[kept], self.nulls
+        )
 
     def among(self, spellings: Sequence[str]) -> list[str]:
-        return self.words.filter(cells.nulls(cells.text(self.words, spellings))).to_pylist()
+        return self.words.filter(
+            pc.is_in(self.words, pa.array(spellings, self.words.type))
+        ).to_pylist()
 
     def are(self, pattern: str) -> bool:
         """Whether there are some, and all match."""
-        tries = self.words[:16], self.words
-        return len(self.words) > 0 and all(cells.matching(some, pattern).all() for some in tries)
+        if not (
+            self.some and all(map(re.compile(pattern, re.DOTALL | re.ASCII).fullmatch, self.some))
+        ):
+            return False
+        return len(self.words) <= _FEW or bool(cells.matching(self.words, pattern).all())
 
     def share(self, pattern: str) -> float:
-        """Of the rows that hold one of the commonest values, those that match."""
-        counts = self.counts[:2000]
-        return counts @ cells.matching(self.words[:2000], pattern) / max(counts.sum(), 1)
+        """About how many of the rows that hold a value match."""
+        matches = map(re.compile(pattern, re.DOTALL).fullmatch, self.some)
+        return sum(itertools.compress(self.some.values(), matches)) / max(
+            sum(self.some.values()), 1
+        )
 
 
 class Sample:
@@ -63,6 +94,7 @@ class Sample:
     def __init__(self, source: Source) -> None:
         self.source, self._blocks = source, dict[str, tuple[Block, ...]]()
         self.parts, self.words = functools.cache(self._parts), functools.cache(self._words)
+        self.numbers = functools.cache(self._numbers)
 
     def load(self, names: Sequence[str]) -> None:
         """Reads those that are new in one pass. Their rows come in the same random order."""
@@ -81,18 +113,23 @@ class Sample:
         blocks = tuple(some.map(chosen, new))
         self._blocks |= dict.fromkeys(new, blocks)
 
-    def numbers(self, name: str, missing: Sequence[str]) -> np.ndarray | None:
-        """None if some value is no number."""
-        rule = cells.Column(type="number", missing=tuple(missing))
-        with contextlib.suppress(cells.BadCell):
-            parts = _joined([numerals.loosely(block, name) for block in self._blocks[name]])
-            return np.concatenate([cells.numbers(part, rule) for part in parts])
-        return None
-
     def clicked(self, label: Label) -> np.ndarray | None:
         """None if some label can't be read, which is left for fitting to report."""
         with contextlib.suppress(Error):
             return np.concatenate([labels.clicked(b, label) for b in self._blocks[label.name]])
+        return None
+
+    def _numbers(self, name: str, missing: tuple[str, ...]) -> np.ndarray | None:
+        """None if some value is no number."""
+        rule, values = cells.Column(type="number", missing=missing), self.words(name)
+        if values and values.without(missing).share(_WORD) > 0.5:
+            return None
+        with contextlib.suppress(cells.BadCell):
+            if values and values.without(missing).are(cells.INTEGER):
+                parts = self.parts(name)
+            else:
+                parts = _joined([numerals.loosely(block, name) for block in self._blocks[name]])
+            return np.concatenate([cells.numbers(part, rule) for part in parts])
         return None
 
     def _parts(self, name: str) -> list[pa.Array]:

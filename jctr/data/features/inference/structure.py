@@ -14,7 +14,7 @@ from jctr.data.features.inference.sample import Sample, Words
 from jctr.data.io import cells
 from jctr.data.io.cells import literals
 
-WRITTEN_NUMBER = r"[-+(\x{2212}]?\p{Sc}?\d+([.,'\pZ]\d{3})*([.,]\d+)?\pZ?[-)%\p{Sc}]?"
+WRITTEN_NUMBER = r"[-+(\u2212]?[$£¥€₹]?\d+([.,'\s]\d{3})*([.,]\d+)?\s?[-)%$£¥€₹]?"
 _PRINTED = r"\[(?:.*,.*|[-+\d.eE\sna]+)\]"
 """A list as Spark or NumPy prints it."""
 _ITEMS, _OBJECTS = 1 << 19, 1000

@@ -4,12 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy import uint64
 
 from jctr._util.loops import compiled, inlined, read_only, word_at
 from jctr.data.hashing import xxh64
-from jctr.data.io.cells.as_text import matching, nulls, plain_number, refuse, respelt, text
+from jctr.data.io.cells.as_text import nulls, plain_number, refuse, respelt, text
 from jctr.data.io.cells.as_times import times
 from jctr.data.io.cells.column import Column
 
@@ -34,14 +33,12 @@ def keys(column: pa.Array, rule: Column = _TEXT) -> Keys:
         found = times(column, rule)
         return Keys(np.nan_to_num(found).astype(np.int64), np.isnan(found))
     if pa.types.is_integer(column.type):
-        values, absent = column.fill_null(0).to_numpy().astype(np.int64), nulls(column)
+        values, absent = column.fill_null(0).to_numpy().astype(np.int64, copy=False), nulls(column)
     elif pa.types.is_floating(column.type):
         values, absent = _keys_of_floats(column)
     else:
         words = text(column, rule.missing, verbatim=rule.type == "verbatim")
-        if rule.type in NUMERIC and (odd := ~matching(words, INTEGER) & ~nulls(words)).any():
-            words = pc.replace_with_mask(words, odd, respelt(words.filter(odd), plain_number))
-        values, absent = _keys_of_words(words)
+        values, absent = _keys_of_words(words, numeric=rule.type in NUMERIC)
     if rule.sentinels:
         absent = absent | np.isin(values, _spelt(list(rule.sentinels), rule))
     if rule.type == "boolean":
@@ -70,29 +67,33 @@ def _keys_of_floats(column: pa.Array) -> Keys:
     return Keys(found, absent)
 
 
-def _keys_of_words(words: pa.Array) -> Keys:
+def _keys_of_words(words: pa.Array, *, numeric: bool = False) -> Keys:
     _, offsets, data = words.buffers()
     bounds = np.frombuffer(offsets, np.int64)[words.offset :][: len(words) + 1]
-    return Keys(_keys_of_text(read_only(data or b""), bounds), nulls(words))
+    found, hashed, absent = np.empty(len(words), np.int64), np.empty(len(words), bool), nulls(words)
+    _keys_of_text(read_only(data or b""), bounds, found, hashed)
+    if numeric and (odd := hashed & ~absent).any():
+        found[odd] = _keys_of_words(respelt(words.filter(odd), plain_number)).values
+    return Keys(found, absent)
 
 
 @compiled
-def _keys_of_text(data: np.ndarray, bounds: np.ndarray) -> np.ndarray:
-    found = np.empty(len(bounds) - 1, np.int64)
-    for i in range(len(found)):
-        found[i] = key_of(data, bounds[i], bounds[i + 1])
-    return found
+def _keys_of_text(
+    data: np.ndarray, bounds: np.ndarray, keys: np.ndarray, hashed: np.ndarray
+) -> None:
+    for i in range(len(keys)):
+        hashed[i], keys[i] = key_of(data, bounds[i], bounds[i + 1])
 
 
 @inlined
-def key_of(data: np.ndarray, start: int, stop: int) -> uint64:
-    """The key of the text in `data[start:stop]`."""
+def key_of(data: np.ndarray, start: int, stop: int) -> tuple[bool, uint64]:
+    """Whether the text in `data[start:stop]` is hashed, and its key."""
     # Finding the first letter of a hexadecimal id one byte at a time would mispredict branches.
     if stop - start < 8 or not word_at(data, start, 8) & _LETTERS:
         is_integer, value = integer(data, start, stop)
         if is_integer:
-            return value
-    return xxh64(data, start, stop)
+            return False, value
+    return True, xxh64(data, start, stop)
 
 
 @inlined
