@@ -15,18 +15,18 @@ from numpy import uint64
 from jctr._util import _compat
 
 
-def compiled(function: Callable[..., Any], **options: Any) -> Any:
+def compiled(function: Callable[..., Any]) -> Any:
     """Compiles a loop to machine code that threads can run side by side."""
-    loop = numba.njit(nogil=True, **options)(function)
+    loop = numba.njit(nogil=True)(function)
     with contextlib.suppress(RuntimeError):  # there is no folder that this user may write to
         loop.enable_caching()
     return loop
 
 
 def inlined(function: Callable[..., Any]) -> Any:
-    """For a function of an array that a loop calls. It can't allocate, and so needn't count
-    references to the array, which would take longer than hashing an id does."""
-    return compiled(function, forceinline=True, **_compat.NUMBA_WITHOUT_REFERENCE_COUNTS)
+    """For a function that loops call, and which is cached as part of them. It can't allocate, and
+    so needn't count references to an array, which would take longer than hashing an id does."""
+    return numba.njit(forceinline=True, **_compat.NUMBA_WITHOUT_REFERENCE_COUNTS)(function)
 
 
 @inlined
@@ -87,6 +87,17 @@ def matches(_: Any, data: Any, start: Any, byte: Any) -> Any:
         return builder.bitcast(equal, ir.IntType(64))
 
     return types.uint64(data, types.intp, types.uint8), generate
+
+
+@intrinsic
+def rotated(_: Any, word: Any, bits: Any) -> Any:
+    """In a compiled loop, a word rotated left. A function would be compiled for each constant."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        back = builder.sub(values[1].type(64), values[1])
+        return builder.or_(builder.shl(*values), builder.lshr(values[0], back))
+
+    return types.uint64(types.uint64, types.uint64), generate
 
 
 @intrinsic

@@ -8,12 +8,13 @@ import flax.linen as nn
 import jax
 import optax
 
-from jctr._util import threads
+from jctr._util import threads, usual_loops
 from jctr.api import inheritance, plan, warm_start
 from jctr.api.config_files import ConfigLike
 from jctr.api.splits import SPLITS, Data, Opened, dataset, open_splits
 from jctr.config import Config
 from jctr.data.features.encoding import Encoding
+from jctr.kernels import launch
 from jctr.kernels.cache import use_compilation_cache
 from jctr.models import config as models
 from jctr.routing.processes import bootstrap
@@ -61,10 +62,17 @@ def open_run(
     config = config.model_copy(update={"model": models.describe(model)})
     if config.train.warm_start is not None:
         config = warm_start.aligned(config)
-    threads.in_background(jax.devices)  # a GPU takes a second or two to start
+    threads.in_background(_start_up, config)
+    usual_loops.wait()
     opened = open_splits(config, given, overlapping=overlapping)
     use_compilation_cache()
     return dataclasses.replace(opened, config=plan.with_precision(opened.config)), model
+
+
+def _start_up(config: Config) -> None:
+    """A GPU takes a second or two to start, and its kernels half of one to import."""
+    if (capability := launch.cuda_capability(jax.devices()[0])) and config.train.kernels:
+        launch.obstacle(capability)
 
 
 def fit_encoding(opened: Opened) -> Encoding:

@@ -9,6 +9,7 @@ from jctr.errors import Error
 
 __all__ = ["main"]
 
+_OBJECTS_BETWEEN_SEARCHES = 100_000
 _SCORING = "evaluate", "predict", "export"
 """These run in one process, so their devices can start before their arguments are read."""
 
@@ -18,15 +19,13 @@ def main(arguments: Sequence[str] | None = None) -> None:
     if arguments is None:
         # Searching all that JAX loads for garbage takes over a second, much of it at the exit.
         gc.disable()
-        if sys.argv[1:] and sys.argv[1] in _SCORING and "--help" not in sys.argv:
-            from jctr._util import devices
-
-            devices.start()
+        _start_early(sys.argv[1] if sys.argv[1:] and "--help" not in sys.argv else "")
     from jctr.checkpoint import storage
     from jctr.cli import app, failure
 
     if arguments is None:
         gc.freeze()
+        gc.set_threshold(_OBJECTS_BETWEEN_SEARCHES)
         gc.enable()
         atexit.register(gc.freeze)
     storage.quieten()
@@ -34,3 +33,15 @@ def main(arguments: Sequence[str] | None = None) -> None:
         app.app(arguments, prog_name="jctr")
     except Error as error:
         failure.report(error, 2)
+
+
+def _start_early(command: str) -> None:
+    """What a command will wait for goes on while the rest of jctr is imported."""
+    if command in _SCORING:
+        from jctr._util import devices
+
+        devices.start()
+    elif command == "train":
+        from jctr._util import usual_loops
+
+        usual_loops.start()

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy import uint64
 
-from jctr._util.loops import compiled, inlined, word_at
+from jctr._util.loops import compiled, inlined, rotated, word_at
 
 _P1 = uint64(0x9E3779B185EBCA87)
 _P2 = uint64(0xC2B2AE3D27D4EB4F)
@@ -12,14 +12,9 @@ _P4 = uint64(0x85EBCA77C2B2AE63)
 _P5 = uint64(0x27D4EB2F165667C5)
 
 
-@compiled
-def _rotate(x: uint64, bits: int) -> uint64:
-    return (x << uint64(bits)) | (x >> uint64(64 - bits))
-
-
-@compiled
+@inlined
 def _round(state: uint64, word: uint64) -> uint64:
-    return _rotate(state + word * _P2, 31) * _P1
+    return rotated(state + word * _P2, 31) * _P1
 
 
 @inlined
@@ -32,24 +27,24 @@ def xxh64(data: np.ndarray, start: int, stop: int) -> uint64:
             a, b = _round(a, word_at(data, at, 8)), _round(b, word_at(data, at + 8, 8))
             c, d = _round(c, word_at(data, at + 16, 8)), _round(d, word_at(data, at + 24, 8))
             at += 32
-        h = _rotate(a, 1) + _rotate(b, 7) + _rotate(c, 12) + _rotate(d, 18)
+        h = rotated(a, 1) + rotated(b, 7) + rotated(c, 12) + rotated(d, 18)
         for lane in (a, b, c, d):
             h = (h ^ _round(uint64(0), lane)) * _P1 + _P4
     h += uint64(stop - start)
     while stop - at >= 8:
-        h = _rotate(h ^ _round(uint64(0), word_at(data, at, 8)), 27) * _P1 + _P4
+        h = rotated(h ^ _round(uint64(0), word_at(data, at, 8)), 27) * _P1 + _P4
         at += 8
     if stop - at >= 4:
-        h = _rotate(h ^ (word_at(data, at, 4) * _P1), 23) * _P2 + _P3
+        h = rotated(h ^ (word_at(data, at, 4) * _P1), 23) * _P2 + _P3
         at += 4
     for i in range(at, stop):
-        h = _rotate(h ^ (uint64(data[uint64(i)]) * _P5), 11) * _P1
+        h = rotated(h ^ (uint64(data[uint64(i)]) * _P5), 11) * _P1
     h = (h ^ (h >> uint64(33))) * _P2
     h = (h ^ (h >> uint64(29))) * _P3
     return h ^ (h >> uint64(32))
 
 
-@compiled
+@inlined
 def mix(key: int) -> uint64:
     """MurmurHash3's 64-bit finaliser: a bijection that spreads neighbouring keys apart."""
     h = uint64(key)

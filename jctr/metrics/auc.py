@@ -122,11 +122,14 @@ def _split_unweighted(scores: Values, labels: Values, _: Values) -> _Split:
     return _Split(len(clicks), len(scores) - len(clicks), -(-len(clicks) // size), ranks_in)
 
 
-@compiled
 def _count_below(wanted: np.ndarray, among: np.ndarray) -> np.ndarray:
     """For sorted arrays, how many of `among` are below each of `wanted`, and how many equal it."""
-    counts = np.empty((2, len(wanted)), np.int64)
-    below = up_to = np.searchsorted(among, wanted[0])
+    return _merge(wanted, among, among.searchsorted(wanted[0]), np.empty((2, len(wanted)), int))
+
+
+@compiled
+def _merge(wanted: np.ndarray, among: np.ndarray, below: int, counts: np.ndarray) -> np.ndarray:
+    up_to = below
     for at, score in enumerate(wanted):
         while below < len(among) and among[below] < score:
             below += 1

@@ -21,6 +21,7 @@ from jctr.data.io.cells import Column
 from jctr.data.io.lines import Lines
 
 _LINE_FEED = 10
+_ZERO, _NINE, _MINUS, _POINT, _QUOTE = b'09-."'
 _EXACT_DIGITS = 15
 _POWERS = 10.0 ** np.arange(_EXACT_DIGITS + 1)
 _SIEVE = 4095
@@ -93,9 +94,9 @@ def _keys_of_missing(*missing: tuple[str, ...]) -> tuple[np.ndarray, np.ndarray]
     """Each column's, padded with the empty word's, and a table of those keys' low bits that rules
     most others out."""
     width = max(map(len, missing), default=0)
-    words = [word.encode() for own in missing for word in (*own, *[""] * (width - len(own)))]
-    keys = [cells.key_of(np.frombuffer(word, np.uint8), 0, len(word))[1] for word in words]
-    padded = np.array(keys, uint64).reshape(len(missing), width)
+    words = [word for own in missing for word in (*own, *[""] * (width - len(own)))]
+    keys = cells.keys(pa.array(words, pa.string()), Column(type="verbatim")).values
+    padded = keys.view(uint64).reshape(len(missing), width)
     return padded, np.isin(np.arange(_SIEVE + 1), padded & _SIEVE)
 
 
@@ -106,7 +107,7 @@ def _census(data: np.ndarray, separator: int) -> tuple[uint32, uint32, uint32]:
     for at in range(len(data)):
         byte = data[at]
         feed, parts = byte == _LINE_FEED, byte == np.uint8(separator)
-        odd = (((byte <= 32) | (byte > 127)) & (not feed) & (not parts)) | (byte == ord('"'))
+        odd = (((byte <= 32) | (byte > 127)) & (not feed) & (not parts)) | (byte == _QUOTE)
         feeds, separators = uint32(feeds + feed), uint32(separators + parts)
         others = uint32(others + odd)
     return feeds, separators, others
@@ -156,7 +157,7 @@ def _read_bits(
     plain = True
     for row in range(len(firsts)):
         cell = firsts[row] + columns[0]
-        values[row] = digit = np.int64(data[starts[cell]]) - ord("0")
+        values[row] = digit = np.int64(data[starts[cell]]) - _ZERO
         plain &= (starts[cell + uint64(1)] - starts[cell] == 2) & (digit >> 1 == 0)
     return plain
 
@@ -181,7 +182,7 @@ def _read_keys(
             key, absent = uint64(0), start == stop
             if stop - start < 8 and start + 8 <= len(data):
                 is_count, count = _count(data, start, stop)
-                if is_count & ((data[uint64(start)] != ord("0")) | (stop - start == 1)):
+                if is_count & ((data[uint64(start)] != _ZERO) | (stop - start == 1)):
                     keys[row, at], missing[row, at] = count, absent
                     continue
             if not absent:
@@ -213,13 +214,13 @@ def _read_numbers(
                 if is_count:
                     values[row, at] = count if start < stop else np.nan
                     continue
-            negative = data[uint64(start)] == ord("-")
+            negative = data[uint64(start)] == _MINUS
             whole, digits, decimals = 0, 0, 0
             for place in range(start + negative, stop):
                 byte: Any = np.int64(data[uint64(place)])
-                if ord("0") <= byte <= ord("9"):
-                    whole, digits = 10 * whole + byte - ord("0"), digits + 1
-                elif byte == ord(".") and digits and not decimals:
+                if _ZERO <= byte <= _NINE:
+                    whole, digits = 10 * whole + byte - _ZERO, digits + 1
+                elif byte == _POINT and digits and not decimals:
                     decimals = int(stop - place - 1)
                 else:
                     others[at] = True
@@ -235,7 +236,7 @@ def _read_numbers(
 @inlined
 def _count(data: np.ndarray, start: int, stop: int) -> tuple[bool, int]:
     """Whether up to seven bytes are all digits, and their value, with no branch on how many."""
-    word = word_at(data, start, 8) ^ (_EACH_BYTE * uint64(ord("0")))
+    word = word_at(data, start, 8) ^ (_EACH_BYTE * uint64(_ZERO))
     word = word << uint64(8 * (7 - (stop - start))) << uint64(8)
     above_nine = (word + _EACH_BYTE * uint64(0x80 - 10)) & (_EACH_BYTE * uint64(0x80))
     word = (word * uint64(10) + (word >> uint64(8))) & uint64(0x00FF00FF00FF00FF)

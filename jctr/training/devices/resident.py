@@ -18,7 +18,7 @@ from jctr.data.loader.dataset import Dataset, RowNumbers
 from jctr.routing.mesh import replicated
 from jctr.training.devices import feed
 
-_PIECE_ROWS = 1 << 16
+_PIECE_ROWS = 1 << 18
 """Rows are sent in pieces of one size, so that one program takes them in."""
 
 

@@ -89,7 +89,7 @@ def bounds_checked():
     checked = numba.njit(boundscheck=True)
     loops = {
         hashing: ["word_at", "xxh64"],
-        cells: ["xxh64", "integer", "key_of", "_keys_of_text"],
+        cells.as_keys: ["xxh64", "integer", "key_of", "_keys_of_text"],
         lines: ["_count"],
         bare_text: ["_census", "_split", "_copy_out", "_read_keys", "_read_numbers"],
     }
@@ -105,7 +105,9 @@ def bounds_checked():
 @given(text=st.text("-019.\r\n ", max_size=24) | st.text(max_size=70))
 def test_the_loops_over_text_stay_within_it(bounds_checked, text):
     data = np.frombuffer(text.encode(), np.uint8)
-    assert cells._keys_of_text(data, np.array([0, len(data)])).tolist() == [key(text)]
+    keys, hashed = np.zeros(1, np.int64), np.zeros(1, bool)
+    cells.as_keys._keys_of_text(data, np.array([0, len(data)]), keys, hashed)
+    assert keys.tolist() == [key(text)]
     split = (text.encode() + b".").splitlines()
     rows = sum(map(bool, text.encode().splitlines()))
     indented = (line.startswith((b" ", b"--")) for line in split)

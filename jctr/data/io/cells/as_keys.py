@@ -16,6 +16,7 @@ INTEGER = r"(?:0|-?[1-9]\d*)(?:\.0+)?"
 NUMERIC = "integer", "number", "boolean"
 """The types in which a number is one id however it is spelt."""
 _TEXT = Column()
+_ZERO, _NINE, _MINUS, _POINT = b"09-."
 _LETTERS = uint64(0x4040404040404040)
 """In each byte, a bit that letters have and that digits, signs and points lack."""
 
@@ -99,20 +100,20 @@ def key_of(data: np.ndarray, start: int, stop: int) -> tuple[bool, uint64]:
 @inlined
 def integer(data: np.ndarray, start: int, stop: int) -> tuple[bool, uint64]:
     """Matches `(0|-?[1-9][0-9]*)(\\.0+)?` within [-2^63, 2^64), giving the value modulo 2^64."""
-    negative = start < stop and data[start] == ord("-")
+    negative = start < stop and data[start] == _MINUS
     first = at = start + 1 if negative else start
     value = uint64(0)
-    while at < stop and ord("0") <= data[at] <= ord("9"):
-        digit = uint64(data[at] - ord("0"))
+    while at < stop and _ZERO <= data[at] <= _NINE:
+        digit = uint64(data[at] - _ZERO)
         if at - first >= 19 and value > (uint64(0xFFFFFFFFFFFFFFFF) - digit) // uint64(10):
             return False, value
         value = value * uint64(10) + digit
         at += 1
-    if at == first or (data[first] == ord("0") and (negative or at - first > 1)):
+    if at == first or (data[first] == _ZERO and (negative or at - first > 1)):
         return False, value
-    if stop - at >= 2 and data[at] == ord("."):
+    if stop - at >= 2 and data[at] == _POINT:
         at += 1
-        while at < stop and data[at] == ord("0"):
+        while at < stop and data[at] == _ZERO:
             at += 1
     if at < stop or (negative and value > uint64(1) << uint64(63)):
         return False, value
