@@ -46,9 +46,7 @@ def carry(config: Config, spec: Spec, fresh: State, encoding: Encoding) -> tuple
         scale = old.get(("calibration", "scale"), 1)
         arrays["calibration", "earlier_scale"] = np.array(scale, np.float32)
     for table in schema.tables:
-        afresh += _carry_table(
-            table, earlier, encoding, old, arrays, frozen=table.name in config.features.frozen
-        )
+        afresh += _carry_table(table, earlier, encoding, old, arrays)
     for name, space in spec.layout.key_spaces.items():
         room = max(space.slots, len(arrays["keys", name, "keys"]) / MAX_LOAD)
         arrays["keys", name, "slots"] = np.array(int(room))
@@ -106,7 +104,7 @@ def _carry_dense(old: Arrays, new: Snapshot) -> Iterator[str]:
 
 
 def _carry_table(
-    table: IdSpace, earlier: Schema, encoding: Encoding, old: Arrays, new: Snapshot, *, frozen: bool
+    table: IdSpace, earlier: Schema, encoding: Encoding, old: Arrays, new: Snapshot
 ) -> Iterator[str]:
     schema = encoding.schema
     before = next((each for each in earlier.tables if each.name == table.name), None)
@@ -133,8 +131,7 @@ def _carry_table(
         if path in fitting and (alike or path[3] == "weights"):
             if path[3] == "weights" and table.ids == "vocabulary" and rare_rows and not given:
                 new[path][: table.id_rows] = old[path][rare_rows[0]]  # how new ids have scored
-            if not (given and frozen):  # whose file may have changed
-                new[path][targets] = old[path][sources]
+            new[path][targets] = old[path][sources]
         else:
             what = "rows" if path[3] == "weights" else "optimizer state"
             yield f"the {path[1]} {what} of table {table.name!r}"

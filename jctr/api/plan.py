@@ -189,7 +189,7 @@ def _prior(config: Config, schema: Schema) -> Prior | None:
     if (totals := schema.totals) is None:
         return None
     share = min(int(config.train.batch_size) / totals.rows, 1)
-    return Prior(totals.base_logit, totals.weight * share or 1.0)
+    return Prior(totals.base_logit, totals.weight * share or 1.0, share)
 
 
 def _key_spaces(config: Config, schema: Schema) -> Iterator[KeySpace]:
@@ -238,7 +238,9 @@ def _tables(
         crossed = all(field.kind == "cross" for field in readers.values())
         optimizer = table.optimizer.with_defaults(*scales, for_vectors=True)
         if keys.pretrained:
-            frozen = keys.name in config.features.frozen
+            frozen = any(
+                c.frozen and c.table_name == keys.name for c in config.features.categorical or ()
+            )
             yield _pretrained(table, optimizer, keys.pretrained, frozen=frozen)
         elif not crossed or getattr(model, "embed_crosses", True):
             yield dataclasses.replace(table, optimizer=optimizer)

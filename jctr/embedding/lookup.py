@@ -66,6 +66,7 @@ def update(
     step: Int32[Array, ""],
     rate_scale: Float[Array, ""],
     loss_scale: Float[Array, ""] | None = None,
+    epochs: Float[Array, ""] | float = 0.0,
 ) -> Tables:
     """Routes the gradients back, sums them per row, and runs each table's optimizer.
 
@@ -77,9 +78,9 @@ def update(
         per_device(
             functools.partial(_update, layout, stack),
             layout.mesh,
-            in_specs=(stack.partition, SHARDED, SHARDED, REPLICATED, REPLICATED, REPLICATED),
+            in_specs=(stack.partition, SHARDED, SHARDED, *[REPLICATED] * 4),
             out_specs=stack.partition,
-        )(tables[at], trace.entries[at], d_rows[at], step, rate_scale, loss_scale)
+        )(tables[at], trace.entries[at], d_rows[at], step, rate_scale, loss_scale, epochs)
         for at, stack in enumerate(layout.stacks)
     )
 
@@ -135,9 +136,10 @@ def _update(
     step: Array,
     rate_scale: Array,
     loss_scale: Array | None,
+    epochs: Array,
 ) -> StackArrays:
     arrays = tuple(named[name] for name in stack.widths)
-    rule = optimizers.rule(stack.like.optimizer, stack.like.l2, step, rate_scale)
+    rule = optimizers.rule(stack.like.optimizer, stack.like.l2, step, rate_scale, epochs)
     dense = _has_dense_gradient(layout, stack, d_rows.shape[0] * d_rows.shape[1])
     # Only the kernel needs a dense sum's entries grouped, and on a CPU sorting is most of a step.
     gradients = entries.gradients(

@@ -16,6 +16,8 @@ Rows = Float[Array, "rows dim"]
 Decay = Annotated[float, Field(ge=0, lt=1)]
 Convention = Literal["standard", "hugectr"]
 
+DECAYED_AT = "decayed_at"
+
 _STATE = {
     "sgd": (),
     "momentum": ("velocity",),
@@ -52,8 +54,13 @@ class SparseOptimizer(Settings):
     """`all` lets momentum move every row at every step, at the cost of a pass over the table.
     With `lazy`, Adam's rows make up for the steps that they missed when they are next touched."""
 
+    decay: NonNegativeFloat | None = None
+    """How fast every row shrinks, by factors of e an epoch. None is `embedding.decay`."""
+
     @pydantic.model_validator(mode="after")
     def _can_update(self) -> Self:
+        if self.decay and (self.update != "touched" or self.name == "ftrl"):
+            raise ValueError("`decay` can't go with FTRL, or with `update`. Remove it.")
         able = {"all": ("momentum", "nesterov", "adam"), "lazy": ("adam",)}.get(self.update)
         if able and self.name not in able:
             raise ValueError(f"`update: {self.update}` is for {', '.join(able)}. Remove it.")
@@ -88,13 +95,22 @@ class SparseOptimizer(Settings):
         """The arrays that a table of width `dim` holds, and their widths. Weights come first."""
         width = 1 if self.name == "rowwise_adagrad" else dim
         lazy = {"last_step": 1} if self.update == "lazy" else {}
+        # One for each weight, since the kernel's programs share a row's columns among them.
+        lazy |= {DECAYED_AT: dim} if self.decay else {}
         return {"weights": dim} | dict.fromkeys(_STATE[self.name], width) | lazy
 
 
 def rule(
-    config: SparseOptimizer, l2: float, step: Int32[Array, ""], scale: Float[Array, ""]
+    config: SparseOptimizer,
+    l2: float,
+    step: Int32[Array, ""],
+    scale: Float[Array, ""],
+    epochs: Float[Array, ""] | float = 0.0,
 ) -> Rule:
-    """The update of step `step`, counted from 1, with the learning rate multiplied by `scale`."""
+    """The update of step `step`, counted from 1, with the learning rate multiplied by `scale`.
+
+    For the sake of decay, a step is so many `epochs`.
+    """
     rate, epsilon = _rate_and_epsilon(config, step, scale)
 
     def formula(gradient: Rows, weights: Rows, *state: Rows) -> tuple[Rows, ...]:
@@ -119,7 +135,22 @@ def rule(
     }.get(config.name)
     fusable = own is not None and config.clip_norm is None and config.update == "touched"
     fused = Fused(config.name, [l2, rate, *own]) if fusable else None  # type: ignore[misc]
-    return Rule(formula, fused, step)
+    if not config.decay:
+        return Rule(formula, fused, step)
+    now, speed = step.astype(jnp.float32), config.decay * epochs
+
+    def decaying(gradient: Rows, weights: Rows, *state: Rows) -> tuple[Rows, ...]:
+        """A row pays for all the steps since it was last read, so no other row need be touched."""
+        import os
+
+        share = jnp.exp(-config.decay * jnp.where(state[-1] > 0, jnp.maximum((now - state[-1]) * epochs - float(os.environ.get("GRACE", 0)), 0), 0))
+        if os.environ.get("MODE") == "before":
+            new, *others = formula(gradient, weights * share, *state[:-1])
+            return new, *others, jnp.full_like(weights, now)
+        new, *others = formula(gradient, weights, *state[:-1])
+        return new * share, *others, jnp.full_like(weights, now)
+
+    return Rule(decaying, fused and fused._replace(decay=(speed, now)), step)
 
 
 def sweep(

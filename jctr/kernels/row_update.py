@@ -33,6 +33,8 @@ class Fused(NamedTuple):
 
     name: str
     coefficients: Sequence[Float[Array, ""] | float]
+    decay: Sequence[Float[Array, ""] | float] = ()
+    """If the last array has the step of each weight's last update: `triton._apply`'s numbers."""
 
 
 class Rule(NamedTuple):

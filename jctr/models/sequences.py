@@ -16,6 +16,9 @@ Items = Float[Array, "batch length dim"]
 Present = Bool[Array, "batch length"]
 Pooled = Float[Array, "batch dim"]
 
+_QUICKER = 10
+"""Adam moves a weight by about its learning rate a step, and these must move by 1 in an epoch."""
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Sequence:
@@ -42,6 +45,18 @@ class Attention(nn.Module):
         hidden = nn.relu(nn.Dense(self.hidden, dtype=items.dtype, name="hidden")(pairs))
         weights = nn.Dense(1, dtype=items.dtype, name="weight")(hidden)
         return (jnp.where(present[..., None], weights, 0) * items).sum(axis=1)
+
+
+class Recent(nn.Module):
+    """A weighted mean, which learns how much an item counts from how many follow it."""
+
+    @nn.compact
+    def __call__(self, items: Items, present: Present) -> Pooled:
+        length = items.shape[1]
+        by_age = self.param("by_age", nn.initializers.zeros, (length,))
+        age = jnp.maximum(present.sum(axis=1, keepdims=True) - 1 - jnp.arange(length)[None], 0)
+        weights = nn.softmax(_QUICKER * by_age[age], axis=1, where=present)
+        return (weights[..., None] * items).sum(axis=1).astype(items.dtype)
 
 
 class GRU(nn.Module):
@@ -89,7 +104,7 @@ def pooled(features: Features, sequence: Sequence) -> Features:
     if sequence.pooling == "attention":
         vector = Attention(name=layer)(items, present, features[str(sequence.candidate)])
     else:
-        vector = {"gru": GRU, "conv": Conv}[sequence.pooling](name=layer)(items, present)
+        vector = {"recent": Recent, "gru": GRU, "conv": Conv}[sequence.pooling](name=layer)(items, present)
     if linear is not None:
         count = jnp.maximum(present.sum(axis=1, keepdims=True), 1)
         terms = linear.run(name, sequence.length).sum(axis=1) / count

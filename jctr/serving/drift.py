@@ -24,7 +24,8 @@ _QUIET_SECONDS = 3600
 _FINDINGS = {
     "missing": "is missing in {share:.0%} of the rows",
     "below": "is below {marks[0]:.6g} in {share:.0%} of the rows",
-    "upper half": "is above {marks[1]:.6g} in {share:.0%} of the rows",
+    "tiny": "is between 0 and {marks[1]:.3g} in {share:.0%} of the rows",
+    "long": "has far larger numbers in {share:.0%} of the rows",
     "above": "is above {marks[2]:.6g} in {share:.0%} of the rows",
     "familiar": "has a familiar id in {share:.0%} of the rows",
 }
@@ -85,15 +86,18 @@ class Monitor:
         checks = zip(self._meter.checks, profile.shares, *window.counts.tolist(), strict=True)
         for (kind, name), usual, hits, tries in checks:
             share, rows = hits / max(tries, 1), min(tries, window.evidence, profile.rows)
-            if kind == "upper half":
-                far = share < usual / 10 and usual * rows > 30
-            elif kind == "familiar":
+            if kind == "familiar":
                 far = share < usual * 0.6 and _is_certain(usual, share, rows)
             else:
                 far = _is_far_more(share, usual) and _is_certain(share, usual, rows)
-            if far:
+            if far and not (rule := self._schema.inputs[name]).optional:
                 found = _FINDINGS[kind].format(share=share, marks=profile.marks.get(name))
-                column = self._schema.inputs[name].name
+                found = (
+                    f"is years from training's times in {share:.0%} of the rows"
+                    if rule.part == "place" and kind != "missing"
+                    else found
+                )
+                column = rule.name
                 yield (
                     (kind if kind in ("missing", "familiar") else "range", column),
                     f"{found}, against {usual:.0%} in training",

@@ -32,6 +32,17 @@ class Prior(NamedTuple):
     """That of its click rate."""
     batch_weight: float = 1.0
     """The weight of an average full batch."""
+    epochs: float = 0.0
+    """The share of an epoch that a step is."""
+
+
+class Pace(NamedTuple):
+    """Numbers that would otherwise be compiled in, and which differ from run to run."""
+
+    table_rate: Float[Array, ""]
+    """A factor on the tables' learning rates."""
+    epochs: Float[Array, ""]
+    """How much of an epoch's decay a step brings."""
 
 
 class Calibration(NamedTuple):
@@ -115,6 +126,7 @@ class State:
     calibration: Calibration | None = None
     batch_weight: Float[Array, ""] | None = None
     """What divides every batch's loss, so that a row counts the same whatever its neighbours."""
+    pace: Pace | None = None
 
 
 @struct.dataclass

@@ -22,7 +22,7 @@ from jctr.precision import rewrite, scaling
 from jctr.routing.mesh import replicated, sharded
 from jctr.training import loss_scaling, optimizer, schedule
 from jctr.training.forward import Variables, first_variables, forward, scored, variables_of
-from jctr.training.state import Calibration, Info, Prior, Spec, State
+from jctr.training.state import Calibration, Info, Pace, Prior, Spec, State
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -47,6 +47,9 @@ def one_step(spec: Spec, state: State, batch: Batch, known: Ahead = None) -> tup
     batch = jax.lax.with_sharding_constraint(batch, sharded(spec.layout.mesh))
     step = state.step + 1
     scale = state.rate_scale * schedule.factor(spec.optimizer.schedule, step)
+    table_scale, epochs = (
+        (scale * state.pace.table_rate, state.pace.epochs) if state.pace else (scale, 0.0)
+    )
 
     def objective(params: Any, rows: Rows) -> tuple[Array, tuple[Array, dict[str, Any]]]:
         variables, key = variables_of(state, params), dropout_key(state)
@@ -70,8 +73,9 @@ def one_step(spec: Spec, state: State, batch: Batch, known: Ahead = None) -> tup
         trace,
         d_rows,
         step=step,
-        rate_scale=scale,
+        rate_scale=table_scale,
         loss_scale=loss_scaling.scale(state),
+        epochs=epochs,
     )
 
     new = State(
@@ -81,12 +85,13 @@ def one_step(spec: Spec, state: State, batch: Batch, known: Ahead = None) -> tup
         or _update_average(spec, state.average, params, step),
         collections=collections,
         optimizer=optimizer_state,
-        tables=sweep(spec.layout, new_tables, step=step, rate_scale=scale, skipped=skipped),
+        tables=sweep(spec.layout, new_tables, step=step, rate_scale=table_scale, skipped=skipped),
         key=state.key,
         rate_scale=state.rate_scale,
         ids=ids,
         calibration=state.calibration,
         batch_weight=state.batch_weight,
+        pace=state.pace,
     )
     info = Info(loss, spec.optimizer.learning_rate * scale, trace.extra_rounds, skipped, turnover)
     return _placed(spec, loss_scaling.revert_if_skipped(spec, state, new, skipped)), info
@@ -149,6 +154,7 @@ def init_from(spec: Spec, key: PRNGKeyArray, facts: tables.Facts, prior: Prior |
         ids=admission.init(spec.layout, tables_key),
         calibration=prior and Calibration._make(map(jnp.float32, (prior.base_logit, 1, 0, 0))),
         batch_weight=prior and jnp.float32(prior.batch_weight),
+        pace=prior and Pace(jnp.float32(1), jnp.float32(prior.epochs)),
     )
     return _placed(spec, state)
 

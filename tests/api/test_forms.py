@@ -50,6 +50,8 @@ def random_table(seed):
         "epoch": [int(time.timestamp()) for time in times],
         "history": lists(range(12)),
         "tags": lists(["a", "b c", "it's", "x,y"]),
+        "liked": [[{"id": n, "weight": n / 4} for n in own] for own in lists(range(1, 9))],
+        "bought": [[{"item": n, "at": n + 0.5} for n in own] for own in lists(range(1, 9))],
         "vector": rng.normal(size=(ROWS, 3)).round(4).tolist(),
         "geo": [
             {"city": city, "north": north}

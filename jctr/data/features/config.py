@@ -25,7 +25,7 @@ MAX_MAGNITUDE = 2.0**31
 """Of a weight or a dense input. Models multiply them, and larger ones overflow float32."""
 
 Ids = Literal["vocabulary", "hash", "identity", "dynamic"]
-Pooling = Literal["sum", "mean", "attention", "gru", "conv"]
+Pooling = Literal["sum", "mean", "attention", "gru", "conv", "recent"]
 IdType = Literal["text", "integer", "number", "boolean", "time"]
 Part = Literal["place", "hour", "weekday", "minute", "day", "month"]
 Value = Annotated[
@@ -135,7 +135,7 @@ class Categorical(Input, IdSettings):
     @property
     def ordered(self) -> bool:
         """Whether this is a sequence: a list whose pooling is a layer of the model."""
-        return self.pooling in ("attention", "gru", "conv")
+        return self.pooling not in (None, "sum", "mean")
 
     @pydantic.model_validator(mode="after")
     def _keys_apply(self) -> Self:
@@ -144,7 +144,7 @@ class Categorical(Input, IdSettings):
         if self.max_length and not self.ordered:
             raise ValueError(
                 f"column {self.name!r} has a max_length, which only applies with `pooling` "
-                "attention, gru or conv. Set one of those, or remove it."
+                "recent, attention, gru or conv. Set one of those, or remove it."
             )
         return self
 
@@ -166,8 +166,8 @@ class Time(Input):
     @pydantic.field_validator("zone")
     @classmethod
     def _known(cls, zone: str) -> str:
-        if zone != "UTC" and zone not in (zones := zoneinfo.available_timezones()):
-            raise ValueError(f"there is no time zone {zone!r}. {suggest(zone, sorted(zones))}")
+        if zone != "UTC" and zone not in zoneinfo.available_timezones():
+            raise ValueError(f"there is no time zone {zone!r}. Name one such as Europe/Oslo.")
         return zone
 
     @property
@@ -211,11 +211,6 @@ class FeaturesConfig(Settings):
     @property
     def time_fields(self) -> dict[str, Part]:
         return {name: part for time in self.times for name, part in time.fields.items()}
-
-    @property
-    def frozen(self) -> set[str]:
-        """The names of the tables that training leaves as they are."""
-        return {column.table_name for column in self.categorical or () if column.frozen}
 
     @property
     def roles(self) -> list[str]:

@@ -17,6 +17,7 @@ from jctr.data.io.block import Block, Distinct
 from jctr.data.io.source import Source
 
 _CHUNKS, _ROWS = 8, 1 << 16
+_LONG, _TINY, _YEAR = 3, 1 / 30, 365 * 86_400
 _BITS = 1 << 16
 """In the filter of a hashed column's commonest ids, of which a quarter at most are set."""
 
@@ -42,30 +43,37 @@ class Meter:
         inputs = [*(f.name for f in fields), *(v.name for v in schema.vectors), *numbers]
         return [
             *(("missing", name) for name in inputs),
-            *((kind, name) for kind in ("below", "upper half", "above") for name in numbers),
+            *((kind, name) for kind in ("below", "tiny", "above") for name in numbers),
+            *(("long", vector.name) for vector in schema.vectors),
             *(("familiar", name) for name in self.filters),
         ]
 
     def count(self, block: Block, numbers: Distinct, batch: Batch) -> Counts:
         values, marks = numbers.spread(numbers.values), self._marks
         present = (values == values).sum(axis=0)
-        missing = [*self._missing(batch), len(block) - present]
-        beyond = values < marks[0], values > marks[1], values > marks[2]
+        sizes = self._sizes(batch)
+        missing = [*self._missing(batch), (sizes == 0).sum(axis=0), len(block) - present]
+        beyond = values < marks[0], (values > 0) & (values < marks[1]), values > marks[2]
         familiar = [bits[places(block, rule)] for rule, bits in self._filters]
-        hits = *missing, *(each.sum(axis=0) for each in beyond), [own.sum() for own in familiar]
+        counted = (each.sum(axis=0) for each in (*beyond, sizes > _LONG))
+        hits = *missing, *counted, [own.sum() for own in familiar]
         rows = [len(block)] * sum(map(len, missing))
-        tries = rows, present, present, present, list(map(len, familiar))
+        tries = rows, *[present] * 3, (sizes > 0).sum(axis=0), list(map(len, familiar))
         return Counts(np.concatenate(hits), np.concatenate(tries))
 
     def _missing(self, batch: Batch) -> list[np.ndarray]:
         found = [(batch.keys[:, self._slots[0]] == self._slots[1]).sum(axis=0)]
         if batch.lists is not None:
             found.append((np.diff(batch.lists.offsets) == 0).sum(axis=0))
-        start = sum(number.dense for number in self.schema.numbers)
-        for vector in self.schema.vectors:
-            own = batch.dense[:, start : (start := start + len(vector.shift))]
-            found.append((~own.any(axis=1, keepdims=True)).sum(axis=0))
         return found
+
+    def _sizes(self, batch: Batch) -> np.ndarray:
+        """The mean magnitude in each row's vectors, once standardised."""
+        widths = np.array([len(vector.shift) for vector in self.schema.vectors], int)
+        if not len(widths):
+            return batch.dense[:, :0]
+        own = np.abs(batch.dense[:, -widths.sum() :])
+        return np.add.reduceat(own, np.cumsum(widths) - widths, axis=1) / widths
 
     @functools.cached_property
     def _slots(self) -> np.ndarray:
@@ -118,9 +126,9 @@ def fit(encoding: Encoding, source: Source) -> Profile:
     first, second = zip(*some.map(halves, schema.columns(labelled=False)), strict=True)
     values = np.concatenate([b.numbers([n.column for n in schema.numbers]) for b in first])
     marks = {
-        number.name: tuple(np.quantile(own, [0.005, 0.5, 0.995], method="nearest").tolist())
+        number.name: _marks(own, is_time=bool(number.limits))
         for number, each in zip(schema.numbers, values.T, strict=True)
-        if len(own := each[np.isfinite(each)]) and not number.limits
+        if len(own := each[np.isfinite(each)])
     }
     filters = {name: _filter([places(b, rule) for b in first]) for name, rule in rules.items()}
     meter, counts = Meter(schema, marks, filters), list[Counts]()
@@ -129,6 +137,11 @@ def fit(encoding: Encoding, source: Source) -> Profile:
     hits, tries = np.sum(counts, axis=0)
     shares = hits / np.maximum(tries, 1)
     return Profile(marks=marks, filters=filters, shares=shares.tolist(), rows=sum(map(len, second)))
+
+
+def _marks(values: np.ndarray, *, is_time: bool) -> tuple[float, float, float]:
+    low, median, high = np.quantile(values, [0.005, 0.5, 0.995], method="nearest").tolist()
+    return (low - _YEAR, 0, high + 20 * _YEAR) if is_time else (low, median * _TINY, high)
 
 
 def _filter(parts: list[np.ndarray]) -> str:

@@ -98,7 +98,7 @@ class Profile(Settings):
     """What a `Meter` found in a sample of the training rows."""
 
     marks: dict[str, tuple[float, float, float]]
-    """By number: a low value, the median, and a high value."""
+    """By number: a low value, a small part of the median, and a high value."""
     filters: dict[str, str]
     """By hashed column, a bit for each of its commonest ids, in base 64."""
     shares: tuple[float, ...]

@@ -58,7 +58,9 @@ def open_table(data: Any, name: str) -> base.File:
         named = [(str(column), values) for column, values in data.items()]
     elif isinstance(data, list | tuple) and all(isinstance(row, Mapping) for row in data):
         keys = dict.fromkeys(key for row in data for key in row)
-        named = [(str(key), [row.get(key) for row in data]) for key in keys]
+        named = [(str(key), [_value(row, key) for row in data]) for key in keys]
+    elif hasattr(data, "get_columns"):
+        named = [(column.name, column) for column in data.get_columns()]
     elif hasattr(data, "__arrow_c_stream__") and not hasattr(data, "dtype"):  # as one column has
         table = pa.table(data)
         named = list(zip(table.column_names, table.columns, strict=True))
@@ -109,6 +111,14 @@ def open_table(data: Any, name: str) -> base.File:
         return digest.hexdigest()
 
     return base.File(name, columns, base.even_chunks(rows, parse), fingerprint, whole_digest)
+
+
+def _value(row: Any, key: Any) -> Any:
+    """One row may have `geo.city` as a key, and the next have a dict under `geo`."""
+    if key in row or not isinstance(key, str) or "." not in key:
+        return row.get(key)
+    parent, _, rest = key.partition(".")
+    return _value(row[parent], rest) if isinstance(row.get(parent), Mapping) else None
 
 
 def _contents(column: pa.Array) -> Iterator[Any]:

@@ -1,5 +1,6 @@
 import datetime
 import decimal
+import re
 import unicodedata
 import uuid
 
@@ -56,7 +57,9 @@ def test_keys_match_the_written_rule(texts):
     trimmed = [text.strip(" \t\n\r\v\f") for text in texts]
     assert keys(texts, type="verbatim") == [key(text) if text else None for text in trimmed]
     spaces = [text for text in texts if not text.isascii()]
-    composed = [unicodedata.normalize("NFC", text).strip() for text in spaces]
+    composed = [
+        re.sub("[\xa0\u202f]", " ", unicodedata.normalize("NFC", text)).strip() for text in spaces
+    ]
     assert keys(spaces, pa.string()) == [key(text) if text else None for text in composed]
 
 
@@ -145,8 +148,10 @@ def test_items_hidden_behind_a_null_list_are_not_read():
     ("kind", "spellings"),
     [
         ("boolean", [True, 1, 1.0, "true", "TRUE", "True", "1", "yes"]),
-        ("integer", [0, 0.0, "0", "0.00", decimal.Decimal("0E-10"), False]),
+        ("integer", [0, 0.0, "0", "0.00", "0,0", decimal.Decimal("0E-10"), False]),
         ("number", [7.5, "7.50", "+7.5", "0.75e1", decimal.Decimal("7.500"), np.float32(7.5)]),
+        ("number", [0.1, np.float32(0.1), float(np.float32(0.1)), "0.10000000149011612"]),
+        ("text", ["New York", "New\u00a0York"]),
         ("text", ["Malm\u00f6", "Malmo\u0308", "Malm\u00f6\u00a0", "Malm\u00f6".encode()]),
         (
             "time",
@@ -165,7 +170,15 @@ def test_a_value_has_one_key_however_it_is_spelt(kind, spellings):
 
 @pytest.mark.parametrize(
     ("kind", "value", "problem"),
-    [("boolean", "maybe", "neither true"), ("time", "soon", "not a time"), ("time", "7", "a time")],
+    [
+        ("boolean", "maybe", "neither true"),
+        ("time", "soon", "not a time"),
+        ("time", "7", "a time"),
+        ("time", "2024030510", "a date's digits"),
+        ("integer", "1.15e+18", "rounded"),
+        ("integer", "[1, 2", "not one id"),
+        ("integer", "Total", "row of totals"),
+    ],
 )
 def test_a_value_of_another_type_is_refused(kind, value, problem):
     with pytest.raises(cells.BadCell, match=problem) as caught:
@@ -179,11 +192,15 @@ def test_a_value_of_another_type_is_refused(kind, value, problem):
         *((text, {1: 1, 22: 1}) for text in ("[1, 22]", "[ 1 22]", "(1, 22)", "{1,22}", "1|22")),
         ("[np.int64(1), np.int64(22)]", {1: 1, 22: 1}),
         ("[1.0, nan, None]", {1: 1}),
-        *((text, {"a": 1, "b c": 1}) for text in ("['a', 'b c']", "['a' 'b c']", "[a, b c]")),
+        *(
+            (text, {"a": 1, "b c": 1})
+            for text in ("['a', 'b c']", "['a' 'b c']", "[a, b c]", '{a,"b c"}')
+        ),
         ('["a,b", "it\'s"]', {"a,b": 1, "it's": 1}),
         *((text, {"a": 0.5, "b": 2}) for text in ("a:0.5|b:2", "{'a': 0.5, 'b': 2}")),
         ("[('a', 0.5), ('b', 2)]", {"a": 0.5, "b": 2}),
         ({"a": 0.5, "b": 2.0}, {"a": 0.5, "b": 2}),
+        *((cell, {7: 2}) for cell in ([{"weight": 2, "id": 7}], "[{'weight': 2, 'id': 7}]")),
         ("[]", {}),
         (7, {7: 1}),
     ],
@@ -201,3 +218,8 @@ def test_lists_as_programs_write_them(cell, want):
 def test_a_list_that_numpy_cut_short_is_refused():
     with pytest.raises(cells.BadCell, match="cut short"):
         cells.key_lists(pa.array([str(np.arange(2000))]), Column(listed=True))
+
+
+def test_a_duration_is_its_seconds_however_it_is_written():
+    words = ["26:02:00.5", "1 days 02:02:00.5", "1 day, 2:02:00.5", "PT93720.5S", "P1DT2H2M0.5S"]
+    assert cells.numbers(pa.array(words)).tolist() == [93_720.5] * 5

@@ -15,6 +15,7 @@ from jctr.data.io.source import Source
 
 _ID_WORDS = "id|ids|key|code|zip|zipcode|hash|idx|uid|user|item|movie|product|ad|category|type"
 _ID_NAME = rf"(^|_)({_ID_WORDS})(_?\d+)?$|^id_|^c_?\d+$|(user|item|movie)id$"
+_VERSION, _DIGITS_OF_A_CODE = r"(^|_)(version|ver)$", r"0\d+|\+\d{8,}"
 _INDEX_NAMES = "", "Unnamed: 0", "__index_level_0__"
 """What pandas calls its row index in a CSV, in a frame read from that, and in Parquet."""
 _BUCKETS = Dense.model_fields["buckets"].default
@@ -82,7 +83,11 @@ def _roles(
     # An empty column may turn out to hold anything, and only ids can be anything.
     if not values or not len((values := values.without(missing)).words) or values.are(types.TRUTH):
         return [Categorical(name=name)]
-    if (like_id and values.are(cells.INTEGER)) or values.share(r"0\d+") > 0.05:
+    if (
+        (like_id and values.are(cells.INTEGER))
+        or values.share(_DIGITS_OF_A_CODE) > 0.05
+        or named(name, _VERSION)
+    ):
         return [Categorical(name=name)]
     if time_formats.are_times(name, values):
         return [Time(name=name)]

@@ -24,7 +24,7 @@ from jctr.errors import Error
 _CHUNKS, _ROWS, _CELLS = 16, 1 << 16, 1 << 24
 _COUNTABLE = pa.large_binary(), pa.string(), pa.int32(), pa.int64(), pa.float32(), pa.float64()
 _FEW = 256
-_WORD = r"(?i)(?!yes|no|true|false|.?inf).*[a-df-z].*"
+_WORD = r"(?i)(?!yes|no|true|false|.?inf|.?p[t\d]|.* day).*[a-df-z].*"
 
 
 class Words(NamedTuple):

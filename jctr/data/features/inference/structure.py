@@ -15,12 +15,11 @@ from jctr.data.io import cells
 from jctr.data.io.cells import literals
 
 WRITTEN_NUMBER = r"[-+(\u2212]?[$£¥€₹]?\d+([.,'\s]\d{3})*([.,]\d+)?\s?[-)%$£¥€₹]?"
-_PRINTED = r"\[(?:.*,.*|[-+\d.eE\sna]+)\]"
-"""A list as Spark or NumPy prints it."""
+_PRINTED = r"\[(?:.*,.*|[-+\d.eE\sna]+)\]|\{[^:]*,[^:]*\}"
+"""A list as Spark, NumPy or Postgres prints it."""
 _ITEMS, _OBJECTS = 1 << 19, 1000
 _SEPARATORS, _RARE_IN_TEXT = "|^;, ", "|^"
 _PADDING = "0", "-1", "<pad>", "<PAD>", "[PAD]"
-_WEIGHT_NAMES = "weight", "value", "score", "count", "w"
 
 
 class Lists(NamedTuple):
@@ -44,7 +43,8 @@ class Lists(NamedTuple):
     @property
     def are_vectors(self) -> bool:
         flags = self.items.are(r"[01](?:\.0+)?|(?i:true|false)") and not self.padding
-        return self.even and not self.weighted and (self.fractional or flags)
+        quantised = self.items.are(r"-?\d{1,3}") and self.items.share(r"-[2-9]|-\d\d+") > 0.1
+        return self.even and not self.weighted and (self.fractional or flags or quantised)
 
     @property
     def weight_separator(self) -> str | None:
@@ -60,7 +60,7 @@ def is_listed(sample: Sample, name: str, missing: Sequence[str]) -> bool:
     values = sample.words(name)
     if not (values and values.without(missing).share(cells.BRACKETED) > 0.9):
         return False
-    common = values.words[:20].to_pylist()  # brackets also mark placeholders, such as [none]
+    common = list(values.some)  # brackets also mark placeholders, such as [none]
     return any(literals.parse(word) or re.fullmatch(_PRINTED, word) for word in common)
 
 
@@ -113,8 +113,7 @@ def _leaves(name: str, objects: list[Any]) -> Iterator[str]:
     seen = Counter(key for each in dicts for key, value in each.items() if value is not None)
     values = [value for each in dicts for value in each.values() if value is not None]
     if listed and len(seen) == 2:
-        last = list(seen)[1]
-        weights = last in _WEIGHT_NAMES or all(isinstance(d.get(last), float) for d in dicts)
+        weights = any(key in cells.WEIGHT_NAMES for key in seen)
     else:
         sparse = seen.total() < 0.7 * len(seen) * sum(map(bool, dicts))
         weights = sparse and not listed and all(type(value) in (int, float) for value in values)

@@ -15,6 +15,8 @@ from jctr.errors import Error, show
 NEVER = "0", "-1", "NaT", "0000-00-00", "0000-00-00 00:00:00"
 """How logs write that there is no time."""
 _TIME_NAME = r"time|date|stamp|epoch|(^|_)(ts|dt|ds|at|day|hour|month|created|updated)($|_)"
+_DURATION_NAME = "watch|dwell|play|duration|elapsed|spent|wait"
+_CLOCK, _COUNT = r"\d\d?:\d\d[:.\d]*", r"[1-9]\d{8,18}(?:\.\d+)?|[1-9]\.\d+[eE]\+?\d+"
 _DAY = r"(?:0[1-9]|1[0-2])(?:0[1-9]|[12]\d|3[01])"
 _DIGITS = {
     rf"(?:19|20)\d\d{_DAY}": "%Y%m%d",
@@ -29,30 +31,45 @@ _DATES = (
     *("%d/%m/%Y", "%m/%d/%Y", "%d-%m-%Y", "%m-%d-%Y", "%d/%m/%y", "%m/%d/%y"),
 )
 _CLOCKS = "", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p"
-_WRITTEN = *map("".join, itertools.product(_DATES, _CLOCKS)), "%d/%b/%Y:%H:%M:%S %z", "%H:%M"
-_LIKE_WRITTEN = r"\w{1,4}[-/. ]\w{1,3}[-/., ]+\d{1,4}(?:[ :].*)?|\d\d?:\d\d"
+_WRITTEN = (
+    *map("".join, itertools.product(_DATES, _CLOCKS)),
+    "%d/%b/%Y:%H:%M:%S %z",
+    "%Y-%m-%d-%H",
+    "%H:%M",
+)
+_LIKE_WRITTEN = r"\w{1,4}[-/. ]\w{1,3}[-/., ]+\d{1,4}(?:[- :].*)?|\d\d?:\d\d"
 _HOUR, _WHOLE_DAY = 3600e6, 86_400e6
 
 
 def are_times(name: str, values: Words) -> bool:
-    """A count from the epoch must be recent, unless the column is named like a time."""
+    """Times of day are as likely to be durations, unless the column is named like a time."""
     values = values.without(NEVER)
-    if values.are(cells.ISO) or any(_formats(name, values)):
-        return True
-    if not values.are(r"[1-9]\d{8,18}(?:\.\d+)?|[1-9]\.\d+[eE]\+?\d+"):
-        return False
-    if (clock := _read(values.words, None)) is None:
+    if values.are(_CLOCK):
+        timed = named(name, _TIME_NAME) and not named(name, _DURATION_NAME)
+        return timed and _read(values.words, _format(name, values)) is not None
+    return values.are(cells.ISO) or any(_formats(name, values)) or _are_counts(name, values)
+
+
+def _are_counts(name: str, values: Words) -> bool:
+    """Large ids look the same, but they are spread thinly over years, and they recur."""
+    if not values.are(_COUNT) or (clock := _read(values.words, cells.EPOCH)) is None:
         return False
     first, last = 1970 + np.array([clock.min(), clock.max()]) / (365.25 * _WHOLE_DAY)
-    return last < 2040 and (named(name, _TIME_NAME) or (first > 2008 and np.ptp(clock) > _HOUR))
+    if named(name, _TIME_NAME):
+        return last < 2040
+    dense = 4 * len(clock) > min(values.counts.sum(), np.ptp(clock) / 1e6)
+    recent = 2008 < first < last < min(first + 2, 2040) and np.ptp(clock) > _HOUR
+    return recent and (dense or not (clock % 60e6).any())
 
 
 def settled(time: Time, values: Words | None, missing: Sequence[str]) -> Time:
     """With its format and its parts."""
     values = (values or Words.of([pa.nulls(0)])).without([*missing, *time.missing, *NEVER])
-    form = time.format or (None if values.are(cells.ISO) else _format(time.source, values))
+    form = (
+        time.format or _format(time.source, values) or (cells.EPOCH if values.are(_COUNT) else None)
+    )
     parts: tuple[Part, ...] = "hour", "weekday", "place"
-    if values.are(r"\d\d?:\d\d[:.\d]*"):
+    if values.are(_CLOCK):
         parts = parts[:1]
     elif len(values.words) and (clock := _read(values.words, form, time.zone)) is not None:
         parts = parts if (clock % _WHOLE_DAY).any() else parts[1:]
@@ -60,7 +77,7 @@ def settled(time: Time, values: Words | None, missing: Sequence[str]) -> Time:
 
 
 def _format(name: str, values: Words) -> str | None:
-    forms = _formats(name, values)
+    forms = iter(()) if values.are(cells.ISO) else _formats(name, values)
     first = next(forms, None)
     for other in (other for other in forms if other[:2] != "%y"):
         differing = values.words.filter(_read(values.words, first) != _read(values.words, other))

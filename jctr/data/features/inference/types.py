@@ -21,8 +21,9 @@ from jctr.data.features.config import (
 )
 from jctr.data.features.inference import structure, time_formats
 from jctr.data.features.inference.sample import Sample, Words
-from jctr.data.io import cells
+from jctr.data.io import cells, derived
 from jctr.data.io.cells import Column
+from jctr.errors import Error, show, suggest
 
 NAMES = "NA", "None"
 """Spellings of a null that are often a region or a choice."""
@@ -58,6 +59,9 @@ def columns(sample: Sample, features: FeaturesConfig) -> dict[str, Column]:
     for time in features.times:
         rule = _of_time(time, missing_in(features))
         found |= {name: dataclasses.replace(rule, part=part) for name, part in time.fields.items()}
+    for rule in found.values():
+        _check_field(sample, rule.name)
+        _check_fill(rule)
     return found
 
 
@@ -89,6 +93,23 @@ def missing_in(features: FeaturesConfig) -> tuple[str, ...]:
 def missing_elsewhere(features: FeaturesConfig) -> tuple[str, ...]:
     """What is missing in a column that the model doesn't read, and whose type isn't known."""
     return tuple(w for w in missing_in(features) if features.missing or w not in NAMES)
+
+
+def _check_field(sample: Sample, name: str) -> None:
+    """An absent field reads as null, so a misspelt one would go unnoticed."""
+    for parent, _ in derived.origins(sample.source.files[0], [name]).values():
+        if parent and all(part.null_count == len(part) for part in sample.parts(name)):
+            sample.load([parent])
+            if (known := structure.leaves(sample, parent)) and name not in known:
+                raise Error(f"Column {parent!r} has no field {name!r}. {suggest(name, known)}")
+
+
+def _check_fill(rule: Column) -> None:
+    try:
+        if rule.optional:
+            (cells.numbers if rule.type == "number" else cells.keys)(pa.nulls(1), rule)
+    except cells.BadCell as bad:
+        raise Error(f"The `serve_as` of column {rule.name!r}, {show(rule.fill)}, {bad}") from None
 
 
 def _stated(config: Input, missing: tuple[str, ...], **own: Any) -> Column:
@@ -158,7 +179,7 @@ def _of_lists(
 
 
 def _type_of(values: Words) -> IdType:
-    if values.are(cells.INTEGER):
+    if values.are(cells.WHOLE):
         return "integer"
     if values.are(TRUTH):
         return "boolean"

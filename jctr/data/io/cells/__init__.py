@@ -3,9 +3,10 @@
 What a value becomes depends on the value and on its `Column` alone, never on its neighbours.
 """
 
-from jctr.data.io.cells.as_keys import INTEGER, NUMERIC, Keys, integer, key_of, keys
+from jctr.data.io.cells.as_keys import INTEGER, NUMERIC, WHOLE, Keys, integer, key_of, keys
 from jctr.data.io.cells.as_lists import (
     BRACKETED,
+    WEIGHT_NAMES,
     WEIGHTED_ID,
     Items,
     KeyLists,
@@ -27,11 +28,12 @@ from jctr.data.io.cells.as_text import (
     refuse,
     text,
 )
-from jctr.data.io.cells.as_times import ISO, times
+from jctr.data.io.cells.as_times import EPOCH, ISO, times
 from jctr.data.io.cells.column import Column
 
 __all__ = [
     "BRACKETED",
+    "EPOCH",
     "INTEGER",
     "ISO",
     "MIXED",
@@ -39,6 +41,8 @@ __all__ = [
     "NUMERIC",
     "TRUTHS",
     "WEIGHTED_ID",
+    "WEIGHT_NAMES",
+    "WHOLE",
     "BadCell",
     "Column",
     "Items",

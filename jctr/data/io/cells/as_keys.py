@@ -8,11 +8,17 @@ from numpy import uint64
 
 from jctr._util.loops import compiled, inlined, read_only, word_at
 from jctr.data.hashing import xxh64
-from jctr.data.io.cells.as_text import nulls, plain_number, refuse, respelt, text
+from jctr.data.io.cells.as_text import matching, nulls, plain_number, refuse, respelt, text
 from jctr.data.io.cells.as_times import times
-from jctr.data.io.cells.column import Column
+from jctr.data.io.cells.column import Column, Type
 
 INTEGER = r"(?:0|-?[1-9]\d*)(?:\.0+)?"
+WHOLE = rf"{INTEGER}|-?\d+,00?"
+_NO_INTEGERS = {
+    r"-?\d(?:[.,]\d+)?[eE]\+?\d\d": "may have been rounded. Write the id with all its digits.",
+    r"[\[{].*|\d+(?:[,|;^ ]+\d+)+": "is not one id. Write a list in brackets, as [1, 2].",
+    r"(?i:(?:grand )?totals?|sum):?": "is not an id. Remove the row of totals.",
+}
 NUMERIC = "integer", "number", "boolean"
 """The types in which a number is one id however it is spelt."""
 _TEXT = Column()
@@ -36,10 +42,10 @@ def keys(column: pa.Array, rule: Column = _TEXT) -> Keys:
     if pa.types.is_integer(column.type):
         values, absent = column.fill_null(0).to_numpy().astype(np.int64, copy=False), nulls(column)
     elif pa.types.is_floating(column.type):
-        values, absent = _keys_of_floats(column)
+        values, absent = _keys_of_floats(column, rule.type)
     else:
         words = text(column, rule.missing, verbatim=rule.type == "verbatim")
-        values, absent = _keys_of_words(words, numeric=rule.type in NUMERIC)
+        values, absent = _keys_of_words(words, rule.type)
     if rule.sentinels:
         absent = absent | np.isin(values, _spelt(list(rule.sentinels), rule))
     if rule.type == "boolean":
@@ -55,7 +61,7 @@ def _spelt(words: list[str], rule: Column) -> np.ndarray:
     return keys(pa.array(map(plain_number, words) if rule.type in NUMERIC else words)).values
 
 
-def _keys_of_floats(column: pa.Array) -> Keys:
+def _keys_of_floats(column: pa.Array, kind: Type) -> Keys:
     values = column.to_numpy(zero_copy_only=False)
     refuse(
         np.abs(values) >= 2.0 ** (np.finfo(values.dtype).nmant + 1),
@@ -64,16 +70,19 @@ def _keys_of_floats(column: pa.Array) -> Keys:
     absent = np.isnan(values)
     found = np.where(absent, 0, values).astype(np.int64)
     if (fractions := ~absent & (found != values)).any():
-        found[fractions] = _keys_of_words(text(column.filter(fractions))).values
+        words = text(column.filter(fractions))
+        found[fractions] = _keys_of_words(words, "number" if kind in NUMERIC else kind).values
     return Keys(found, absent)
 
 
-def _keys_of_words(words: pa.Array, *, numeric: bool = False) -> Keys:
+def _keys_of_words(words: pa.Array, kind: Type = "text") -> Keys:
     _, offsets, data = words.buffers()
     bounds = np.frombuffer(offsets, np.int64)[words.offset :][: len(words) + 1]
     found, hashed, absent = np.empty(len(words), np.int64), np.empty(len(words), bool), nulls(words)
     _keys_of_text(read_only(data or b""), bounds, found, hashed)
-    if numeric and (odd := hashed & ~absent).any():
+    if kind in NUMERIC and (odd := hashed & ~absent).any():
+        for pattern, problem in _NO_INTEGERS.items() if kind == "integer" else ():
+            refuse(odd & matching(words, pattern) & ~matching(words, WHOLE), problem)
         found[odd] = _keys_of_words(respelt(words.filter(odd), plain_number)).values
     return Keys(found, absent)
 

@@ -1,9 +1,11 @@
 """Columns with structure: lists and maps of ids, vectors, and the fields of structs."""
 
 import contextlib
+import csv
 import dataclasses
 import json
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -30,6 +32,7 @@ from jctr.data.io.cells.column import Column
 WEIGHTED_ID = pa.struct([("id", pa.int64()), ("weight", pa.float32())])
 """The items of a list whose ids carry weights, as libsvm's do."""
 BRACKETED = r"[\[({].*[\])}]"
+WEIGHT_NAMES = "weight", "value", "score", "count", "w"
 _SIMPLE_STRING = r"""(?:'[^'"\\,]*'|"[^'"\\,]*")"""
 _OF_NUMBERS = r"\[(?:[-+\d.eE,\s]|nan)*\]"
 _OF_STRINGS = rf"\[{_SIMPLE_STRING}(?:, ?{_SIMPLE_STRING})*\]"
@@ -106,12 +109,15 @@ def field(column: pa.Array, path: Sequence[str]) -> pa.Array:
     """A field of each struct or dict, or of each in a list. Where it is absent, it is null."""
     if not path:
         return column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
-    if is_list(column.type):
+    pairs = is_list(column.type) and is_list(column.type.value_type)  # a map, as pandas has it
+    if is_list(column.type) and not pairs:
         values, _, rows = _flattened(column)
         offsets = np.searchsorted(rows, np.arange(len(column) + 1))
         return pa.LargeListArray.from_arrays(offsets, field(values, path))
     if pa.types.is_map(column.type):
-        return field(pc.map_lookup(column, path[0], "first"), path[1:])
+        return field(
+            pc.map_lookup(column, pa.scalar(path[0]).cast(column.type.key_type), "first"), path[1:]
+        )
     if pa.types.is_struct(column.type) and column.type != MIXED:
         absent = column.type.get_field_index(path[0]) < 0
         return (
@@ -121,13 +127,22 @@ def field(column: pa.Array, path: Sequence[str]) -> pa.Array:
     def inside(row: int, value: Any, path: Sequence[str]) -> Any:
         if value is None or not path:
             return value
+        if isinstance(value, list) and all(
+            isinstance(own, list) and len(own) == 2 for own in value
+        ):
+            value = dict(value)
+        if isinstance(value, list):
+            return [inside(row, own, path) for own in value]
         if not isinstance(value, dict):
             raise BadCell(row, f"has no fields, so it has no {path[0]!r}. Give a struct or a dict.")
         return inside(row, value.get(path[0]), path[1:])
 
-    words = text(column).to_pylist()
-    found = (None if w is None else {} if w == "{}" else literals.parse(w) or w for w in words)
+    found = column.to_pylist() if pairs else map(_object, text(column).to_pylist())
     return pa.array([_word(inside(*each, path)) for each in enumerate(found)], pa.large_string())
+
+
+def _object(word: str | None) -> Any:
+    return word if word is None or (found := literals.parse(word)) is None else found
 
 
 def _flattened(column: pa.Array) -> Items:
@@ -175,8 +190,8 @@ def _of_text(column: pa.Array, rule: Column) -> Items:
 def _parsed(word: str, rule: Column) -> Any:
     if (found := literals.parse(word)) is not None:
         return found
-    unquoted = word[0] + word[-1] == "[]" and rule.separator in (None, ",")  # as Spark prints
-    return word[1:-1].split(",") if unquoted and "[" not in word[1:] else None
+    unquoted = re.fullmatch(r"\[[^[]*\]|\{[^{:]*\}", word)  # as Spark and Postgres print
+    return next(csv.reader([" ".join(word[1:-1].splitlines())])) if unquoted and rule.separator in (None, ",") else None
 
 
 def _of_objects(lists: dict[int, Any]) -> Items:
@@ -187,7 +202,7 @@ def _of_objects(lists: dict[int, Any]) -> Items:
         for item in found.items() if isinstance(found, dict) else found:
             if item is ...:
                 raise BadCell(row, _CUT_SHORT)
-            pair = list(item.values()) if isinstance(item, dict) else item
+            pair = [item[name] for name in _weight_last(item)] if isinstance(item, dict) else item
             if isinstance(pair, list | tuple) and len(pair) != 2:
                 raise BadCell(row, _NO_PAIR)
             value, weight = pair if isinstance(pair, list | tuple) else (item, _UNWEIGHTED)
@@ -213,7 +228,7 @@ def _with_weights(found: Items, rule: Column) -> Items:
     """Takes apart any items that are typed pairs, or that are written as `id:weight`."""
     values, kind = found.values, found.values.type
     if pa.types.is_struct(kind) and kind.num_fields == 2:
-        ids, weights = values.flatten()
+        ids, weights = (pc.struct_field(values, name) for name in _weight_last(kind.names))
         return Items(ids, numbers(weights), found.rows)
     if is_list(kind):
         refuse(pc.list_value_length(values).to_numpy(zero_copy_only=False) != 2, _NO_PAIR)
@@ -225,6 +240,10 @@ def _with_weights(found: Items, rule: Column) -> Items:
     given = 1 if found.weights is None else found.weights
     weights = np.where(nulls(parts), given, numbers(pc.struct_field(parts, "weight")))
     return Items(pc.coalesce(pc.struct_field(parts, "id"), words), weights, found.rows)
+
+
+def _weight_last(names: Iterable[str]) -> list[str]:
+    return sorted(names, key=WEIGHT_NAMES.__contains__)
 
 
 def _merged(parts: Sequence[Items]) -> Items:

@@ -1,15 +1,21 @@
 """A column as numbers."""
 
 import contextlib
+import re
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from jctr.data.io.cells.as_text import TRUTHS, cast, is_number, text
+from jctr.data.io.cells.as_text import TRUTHS, cast, is_number, matching, respelt, text
 from jctr.data.io.cells.as_times import times
 from jctr.data.io.cells.column import Column
 
+_DURATION = (
+    r"(-?)(?:(-?\d+) days?,? \+?)?(\d+):(\d\d):(\d\d(?:\.\d+)?)"
+    r"|(-?)p(?:(\d+)d)?t?(?:(\d+)h)?(?:(\d+)m)?(?:(\d+(?:\.\d+)?)s)?"
+)
+"""As a clock, Python or pandas shows one, or in ISO 8601."""
 _NO_RULE = Column(type="number")
 
 
@@ -25,7 +31,10 @@ def numbers(column: pa.Array, rule: Column = _NO_RULE) -> np.ndarray:
         parsed = _of_words(text(column, rule.missing), rule)
     values = parsed.to_numpy(zero_copy_only=False)
     if rule.sentinels:
-        values = np.where(np.isin(values, list(rule.sentinels.values())), np.nan, values)
+        marks = np.array(list(rule.sentinels.values()))
+        with np.errstate(over="ignore"):
+            narrow = marks[marks % 1 != 0].astype(np.float32)
+        values = np.where(np.isin(values, [*marks, *narrow]), np.nan, values)
     if rule.fill is not None:
         values = np.where(np.isnan(values), numbers(pa.array([rule.fill])), values)
     return values
@@ -38,8 +47,19 @@ def _of_words(words: pa.Array, rule: Column) -> pa.Array:
     words = text(pc.ascii_lower(words), [word.lower() for word in rule.missing])
     for word, number in TRUTHS.items():
         words = pc.if_else(pc.equal(words, word), number, words)
+    if matching(words, _DURATION).any():
+        words = respelt(words, _seconds)
     remedy = (
         "Write it without a unit, add it to features.missing, or list the column as categorical "
         "or under times."
     )
     return cast(words, pa.float64(), f"is not a number. {remedy}")
+
+
+def _seconds(word: str) -> str:
+    if not (found := re.fullmatch(_DURATION, word)) or not re.search(r"\d", word):
+        return word
+    sign, *parts = found.groups()[:5] if found[3] else found.groups()[5:]
+    return str(
+        np.dot([float(part or 0) for part in parts], [86_400, 3600, 60, 1]) * float(f"{sign}1")
+    )

@@ -69,7 +69,7 @@ def text(column: pa.Array, missing: Sequence[str] = (), *, verbatim: bool = Fals
     if pa.types.is_decimal(column.type) and not verbatim:
         words = respelt(words, plain_number)
     elif not (verbatim or bytes(words.buffers()[2] or b"").isascii()):
-        words = respelt(words, lambda word: unicodedata.normalize("NFC", word).strip())
+        words = respelt(words, _composed)
     absent = pc.is_in(words, pa.array(["", *missing], words.type))
     return pc.if_else(absent, None, words) if absent.true_count else words
 
@@ -80,13 +80,20 @@ def respelt(words: pa.Array, respell: Callable[[str], str]) -> pa.Array:
     return pa.array(map(respell, coded.dictionary.to_pylist()), words.type).take(coded.indices)
 
 
+def _composed(word: str) -> str:
+    return re.sub("[\u00a0\u202f]", " ", unicodedata.normalize("NFC", word)).strip()
+
+
 def plain_number(word: str) -> str:
     """A number or a truth value in the one spelling that it has as an id. Other text stays."""
+    word = re.sub(r"^(-?\d+),00?$", r"\1", word)  # a whole number under a decimal comma
     if not re.fullmatch(NUMBER, word, re.ASCII):
         return TRUTHS.get(word.lower(), word)
     if (exact := decimal.Decimal(word)) == exact.to_integral_value():
         return str(int(exact))
-    return str(pa.scalar(float(exact)).cast(pa.string()))
+    # A float32 that has been widened is still the number that it was printed as.
+    narrow = abs(value := float(exact)) < 2**24 and float(np.float32(value)) == value
+    return str(pa.scalar(value, pa.float32() if narrow else pa.float64()).cast(pa.string()))
 
 
 def cast(column: pa.Array, kind: pa.DataType, problem: str) -> pa.Array:

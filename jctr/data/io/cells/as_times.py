@@ -20,6 +20,8 @@ from jctr.data.io.cells.as_text import (
 )
 from jctr.data.io.cells.column import Column
 
+EPOCH = "%s"
+"""The format of a count since 1970."""
 _CLOCK = r"\d\d:\d\d(?::\d\d(?:\.\d+)?)?"
 _OFFSET = r" ?(?:Z|UTC|[-+]\d\d(?::?\d\d)?)"
 ISO = rf"\d{{4}}-\d\d-\d\d(?:[ T]{_CLOCK}(?:{_OFFSET})?)?|\d\d:\d\d:\d\d(?:\.\d+)?"
@@ -52,12 +54,13 @@ def times(column: pa.Array, rule: Column) -> np.ndarray:
 def _clock(column: pa.Array, rule: Column) -> np.ndarray:
     if pa.types.is_timestamp(column.type) or pa.types.is_date(column.type):
         return _of_stamps(column, rule.zone)
-    if is_number(column.type) and not rule.format:
+    form = None if rule.format == EPOCH else rule.format
+    if is_number(column.type) and not form:
         counts = column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
         return _of_counts(counts, rule)
     words = text(column, rule.missing)
-    if rule.format:
-        clock = _of_format(words, rule.format, rule.zone)
+    if form:
+        clock = _of_format(words, form, rule.zone)
     else:
         for kind in _LOCAL, _UTC:
             with contextlib.suppress(pa.ArrowInvalid):
@@ -70,7 +73,7 @@ def _clock(column: pa.Array, rule: Column) -> np.ndarray:
         tidy = _tidy(pc.if_else(chosen, words, None))
         clock[chosen] = _of_stamps(cast(tidy, kind, _problem(rule)), rule.zone)[chosen]
     # In a column of digits such as 2024013109, other digits are a mistake and not the epoch's.
-    counted = left & matching(words, NUMBER) & (not (rule.format or "").replace("%", "").isalpha())
+    counted = left & matching(words, NUMBER) & (not (form or "").replace("%", "").isalpha())
     refuse(left & ~iso & ~counted, _problem(rule))
     counts = pc.if_else(counted, words, None).cast(pa.float64()).to_numpy(zero_copy_only=False)
     return np.where(counted, _of_counts(counts, rule), clock)
@@ -103,6 +106,12 @@ def _of_counts(counts: np.ndarray, rule: Column) -> np.ndarray:
     """From 1973 on, a count's size says whether it is of seconds or of some thousandths."""
     counts = np.where(np.isin(counts, list(rule.sentinels.values())), np.nan, counts)
     refuse((counts < _FIRST_EPOCH) | (counts >= 1e20), _problem(rule))
+    if rule.format != EPOCH:
+        hours = counts // np.select([counts < 1e11, counts < 1e13], [1, 100], 10_000)
+        month, day = hours // 10_000 % 100, hours // 100 % 100
+        dated = (hours // 1e8 == 20) & (month >= 1) & (month <= 12) & (day >= 1) & (day <= 31)
+        problem = "may be a date's digits, or a count since 1970. Write it as 2024-01-31 09:30:00."
+        refuse(dated & (hours % 100 < 24), problem)
     scale = np.select([counts < 1e11, counts < 1e14, counts < 1e17], [1e6, 1e3, 1], 1e-3)
     return _of_stamps(_stamps(np.round(counts * scale), _UTC), rule.zone)
 
@@ -111,10 +120,10 @@ def _of_format(words: pa.Array, form: str, zone: str) -> np.ndarray:
     """NaN where a value doesn't fit."""
     words = pc.replace_substring_regex(words, r"^(\d+)\.0+$", r"\1")
     clock = _of_stamps(pc.strptime(words, form, "us", error_is_null=True), zone)
-    # Arrow reads no fractions of a second, and takes 30 February for a day in March.
+    # Arrow reads no fractions of a second, and takes 30 February, and 24 for a whole year.
     days = pc.day(_stamps(clock, _LOCAL)).fill_null(0).to_numpy()
     late = matching(words, ".*(?:29|30|31).*") & (days <= 3)
-    doubtful = late | (np.isnan(clock) & ~nulls(words))
+    doubtful = late | (clock < _YEARS[0]) | (np.isnan(clock) & ~nulls(words))
 
     def as_iso(word: str) -> str:
         with contextlib.suppress(ValueError):
@@ -132,7 +141,7 @@ def _stamps(microseconds: np.ndarray, kind: pa.DataType) -> pa.Array:
 
 
 def _problem(rule: Column) -> str:
-    own = f"as {rule.format}, " if rule.format else ""
+    own = f"as {rule.format}, " if rule.format not in (None, EPOCH) else ""
     return (
         f"is not a time. Write it {own}as 2024-01-31 09:30:00, or in seconds since 1970; or train "
         "with the column's `format`, or with this value among its `missing`."

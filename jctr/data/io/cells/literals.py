@@ -7,7 +7,7 @@ import re
 from typing import Any
 
 _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
-_GAP = re.compile(rf"""({_QUOTED})(\s+(?=['"]))?""")
+_GAP = re.compile(rf"""({_QUOTED}|[}})])(\s+(?=['"{{(]))?""")
 _NAMES = {"nan": None, "NaN": None, "null": None, "true": True, "false": False}
 
 
@@ -16,7 +16,7 @@ def parse(word: str) -> list[Any] | dict[Any, Any] | None:
     with contextlib.suppress(ValueError, RecursionError):
         return found if isinstance(found := json.loads(word), list | dict) else None
     with contextlib.suppress(SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
-        # NumPy puts no commas between strings, and Python would join them.
+        # NumPy puts no commas between items, and Python would join two strings.
         spaced = _GAP.sub(lambda gap: gap[1] + "," * bool(gap[2]), word.replace(" ... ", ", ..., "))
         found = _value(ast.parse(spaced, mode="eval").body)
         return found if isinstance(found, list | dict) else None

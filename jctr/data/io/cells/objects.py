@@ -1,5 +1,6 @@
 """Python's and NumPy's columns as Arrow's."""
 
+import contextlib
 import itertools
 import json
 from typing import Any
@@ -18,11 +19,16 @@ def to_arrow(values: Any) -> pa.Array | pa.ChunkedArray:
     if isinstance(values, pa.Array | pa.ChunkedArray):
         return values
     if hasattr(values, "__arrow_c_stream__") and not hasattr(values, "iloc"):
-        return pa.chunked_array(values)
+        with contextlib.suppress(pa.ArrowException):  # Arrow lacks some types, such as Int128
+            return pa.chunked_array(values)
+        return _as_text(values)
     if isinstance(values, np.ndarray) and values.ndim == 2 and values.shape[1]:
         flat, width = to_arrow(values.ravel()), values.shape[1]
         return flat if width == 1 else pa.FixedSizeListArray.from_arrays(flat, width)
-    untyped = str(getattr(values, "dtype", "object")) == "object"
+    kind = getattr(values, "dtype", "object")
+    if str(getattr(getattr(kind, "categories", None), "dtype", kind)).startswith("interval"):
+        return _as_text(values)
+    untyped = str(kind) == "object"
     return _of_objects(list(values)) if untyped else _converted(values)
 
 
@@ -41,7 +47,8 @@ def _of_objects(values: list[Any]) -> pa.Array:
         one = _as_text([None if isinstance(value, _LISTS) else value for value in values])
         many = pa.LargeListArray.from_arrays(offsets, _as_text(items), mask=absent)
         return pa.StructArray.from_arrays([one, many], fields=list(MIXED))
-    if kinds == {np.ndarray} and len({(v.dtype, v.shape[1:]) for v in lists if len(v)}) == 1:
+    arrays = {(v.dtype, v.shape[1:]) for v in lists if len(v)} if kinds == {np.ndarray} else set()
+    if len(arrays) == 1 and arrays.pop()[0] != np.dtype(object):
         flat = to_arrow(np.concatenate([own for own in lists if len(own)]))
     elif len(flat := list(items)) and all(isinstance(item, dict) for item in flat):
         names = list(dict.fromkeys(name for item in flat for name in item))

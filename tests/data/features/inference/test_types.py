@@ -117,3 +117,14 @@ def test_a_later_time_takes_the_last_place():
 def test_large_integers_are_bucketed_exactly():
     hours = rows(x=2024010100 + np.arange(2400) % 24)
     assert len(np.unique(encode(hours, dense={"name": "x", "transform": "bucket"}).keys)) == 24
+
+
+@pytest.mark.parametrize(
+    ("features", "problem"),
+    [
+        ({"categorical": "geo.cty"}, "has no field 'geo.cty'. Did you mean 'geo.city'"),
+        ({"dense": {"name": "n", "serve_as": "top"}}, "`serve_as` of column 'n', 'top', is not a"),
+    ],
+)
+def test_a_setting_that_cannot_be_meant_is_refused(features, problem):
+    assert problem in refusal(fitted, source(rows(geo=[{"city": "a"}] * 2, n=[1, 2])), **features)
