@@ -3,10 +3,12 @@
 from jctr import dynamic, kv, models, precision, routing
 from jctr._version import __version__
 from jctr.analysis.comparison import Comparison
-from jctr.api.compare import compare
+from jctr.api.classifier import Classifier
 from jctr.api.fit import fit
 from jctr.api.prepare import prepare
 from jctr.api.run import Run, load
+from jctr.api.search.compare import compare
+from jctr.api.search.tune import Tuned, tune
 from jctr.api.splits import Data
 from jctr.config import Config
 from jctr.data import Batch
@@ -21,6 +23,7 @@ from jctr.training.step import apply, init, train_step
 __all__ = [
     "Batch",
     "Callback",
+    "Classifier",
     "Comparison",
     "Config",
     "Data",
@@ -31,6 +34,7 @@ __all__ = [
     "Run",
     "Spec",
     "State",
+    "Tuned",
     "__version__",
     "apply",
     "compare",
@@ -45,4 +49,5 @@ __all__ = [
     "routing",
     "train_step",
     "train_steps",
+    "tune",
 ]

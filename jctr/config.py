@@ -33,6 +33,11 @@ class EmbeddingConfig(IdSettings, TableSettings):
     step_scale: pydantic.PositiveFloat | Literal["auto"] = "auto"
     """In a model with a linear term, a factor on the longest steps of Adagrad's defaults. `auto` is
     10 / fields, up to 1, since the frequent ids of all fields move the logit together."""
+    decay: pydantic.NonNegativeFloat | Literal["auto"] = "auto"
+    """How fast the rows of rare ids shrink, in factors of e an epoch. `auto` is 12 / fields, from 1
+    to 3, for a log whose ids are rare, and otherwise 0."""
+    rate_scale: pydantic.PositiveFloat | Literal["auto"] = "auto"
+    """A factor on every table's learning rate. `auto` makes up for a `decay: auto`."""
 
 
 class Overriding(TableSettings):
@@ -73,6 +78,8 @@ class Config(Settings):
     features: FeaturesConfig
     embedding: EmbeddingConfig = EmbeddingConfig()
     model: ModelConfig = ModelConfig()
+    ensemble: int = pydantic.Field(default=1, gt=0, le=64)
+    """How many copies of the model and its tables score together, as `jctr.tune` leaves them."""
     optimizer: OptimizerConfig = OptimizerConfig()
     train: TrainConfig = TrainConfig()
     precision: PrecisionConfig = PrecisionConfig()

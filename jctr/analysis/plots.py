@@ -1,9 +1,10 @@
-"""Learning curves, ROC and calibration. Matplotlib is imported only once something is drawn."""
+"""Learning curves, ROC, calibration and importance. Matplotlib is imported only to draw."""
 
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pyarrow as pa
 
 from jctr.errors import Error, show
 from jctr.metrics import pointwise
@@ -73,6 +74,19 @@ def calibration(
     ax.plot(predicted, observed, "o-", label=_legend(label, f"{len(logits):,} rows"))
     ax.set(xlabel="mean probability", ylabel="click rate")
     ax.legend(loc="upper left")
+    return ax
+
+
+def importance(table: pa.Table, *, ax: "Axes | None") -> "Axes":
+    if ax is None:
+        from matplotlib import pyplot
+
+        ax = pyplot.subplots(figsize=(5, 1 + len(table) / 4), layout="constrained")[1]
+    drop, low, high = (table[f"auc_drop{end}"].to_numpy() for end in ("", "_low", "_high"))
+    names = [_legend(name, "").removesuffix(", ") for name in table["column"].to_pylist()]
+    ax.barh(range(len(table)), drop, xerr=[drop - low, high - drop], tick_label=names)
+    ax.yaxis.set_inverted(True)
+    ax.set(xlabel="drop in AUC when shuffled")
     return ax
 
 

@@ -13,6 +13,7 @@ from jctr.config import Config
 from jctr.data.features.encoding import Encoding
 from jctr.data.features.schema import IdSpace, Schema
 from jctr.embedding.dynamic.directory import MAX_LOAD
+from jctr.embedding.optimizers import DECAYED_AT
 from jctr.training import growth
 from jctr.training.state import Spec, State
 from jctr.training.storage import checkpoints, snapshot
@@ -62,8 +63,7 @@ def carry(config: Config, spec: Spec, fresh: State, encoding: Encoding) -> tuple
 
 def _inputs(schema: Schema, arrays: Arrays) -> list[list[str]]:
     """The column behind each place, in each way that models lay their inputs side by side."""
-    numbers = [number.name for number in schema.numbers if number.dense]
-    numbers += [vector.name for vector in schema.vectors for _ in vector.shift]
+    numbers = schema.dense_names
     tables = (
         (f.name, arrays.get(("tables", "embedding", f.table, "weights"))) for f in schema.fields
     )
@@ -126,13 +126,16 @@ def _carry_table(
     rare_rows = [field.rare_row for field in earlier.fields if field.table == table.name]
     for path in paths:
         # State that only shares a name, as Adagrad's and Adam's squares do, isn't carried.
-        alike = {p for p in old if p[:3] == path[:3]} == {p for p in paths if p[1] == path[1]}
+        then, now = (
+            {p for p in each if p[:3] == path[:3] and p[3] != DECAYED_AT} for each in (old, paths)
+        )
+        alike = then == now
         given = table.pretrained and path[1] == "embedding"
         if path in fitting and (alike or path[3] == "weights"):
             if path[3] == "weights" and table.ids == "vocabulary" and rare_rows and not given:
                 new[path][: table.id_rows] = old[path][rare_rows[0]]  # how new ids have scored
             new[path][targets] = old[path][sources]
-        else:
+        elif path[3] != DECAYED_AT:
             what = "rows" if path[3] == "weights" else "optimizer state"
             yield f"the {path[1]} {what} of table {table.name!r}"
 

@@ -12,7 +12,7 @@ import optax
 
 from jctr._util import console, devices, threads
 from jctr._util.console import is_primary, note
-from jctr.api import functions, inheritance, loading, own_models, run_folder, warm_start
+from jctr.api import counting, functions, inheritance, loading, own_models, run_folder, warm_start
 from jctr.api.carry import carry
 from jctr.api.config_files import ConfigLike
 from jctr.api.prepare import assemble, fit_encoding, join_job, open_run, summary
@@ -20,6 +20,7 @@ from jctr.api.run import Run
 from jctr.api.splits import Data, Opened
 from jctr.data.features import pretrained
 from jctr.data.features.columns import labels
+from jctr.data.features.encoding import Encoding
 from jctr.data.io.source import Source
 from jctr.metrics import slices
 from jctr.metrics.scores import Metric, checked_metrics
@@ -38,6 +39,8 @@ from jctr.training.state import Loss, Spec, State
 from jctr.training.storage import checkpoints
 from jctr.training.storage.checkpoints import Manifest
 from jctr.training.storage.progress import Progress
+
+_TRIAL_EPOCHS = 2
 
 
 def fit(
@@ -117,7 +120,9 @@ def fit_opened(
     """Starts a run, resumes it, or finds it finished. `own` may hold a loss or an optimizer."""
     folder = Path(opened.config.output) if opened.config.output else None
     with run_folder.claimed(folder) if folder and is_primary() else contextlib.nullcontext():
-        hashing = threads.in_background(run_folder.fingerprints, _read(opened) if folder else {})
+        hashing = threads.in_background(
+            run_folder.fingerprints, files_read(opened) if folder else {}
+        )
         latest = folder and run_folder.resumable(folder, opened.config.overwrite)
         stored = checkpoints.read_latest(latest) if latest else None
         opened = opened.resolved(own_loss=own.get("loss") is not None)
@@ -147,14 +152,14 @@ def fit_opened(
                 callbacks = History(folder), TensorBoard(folder), *callbacks
             best = train_to_best(start, data, evaluate, checkpointer, callbacks)
             known = _recorded_scores(best)
-        scores = _final_scores(best, evaluate, known, opened.best_possible_auc)
+        scores = final_scores(best, evaluate, known, opened.best_possible_auc)
         if folder and is_primary():
             run_folder.write_metrics(folder, scores)
     run = Run._of(best.spec, data, best.state)
     return dataclasses.replace(run, metrics=scores, history=best.progress.history, folder=folder)
 
 
-def _read(opened: Opened) -> dict[str, Source]:
+def files_read(opened: Opened) -> dict[str, Source]:
     """All the files that decide the model."""
     files = pretrained.paths(opened.config.features).items()
     return {
@@ -194,6 +199,29 @@ def train_to_best(
     return checkpointer.best(loop.train(start, data, config, evaluate, callbacks))
 
 
+def chosen_encoding(opened: Opened, model: nn.Module, own: Mapping[str, Any]) -> Encoding:
+    """The encoding, with counts and click rates if a short run does better with them."""
+    settings = opened.config.train
+    monitor = "auc" if own.get("loss") else "logloss"
+    brief = {"epochs": min(settings.epochs, _TRIAL_EPOCHS), "monitor": monitor, "mode": "normal"}
+    steps = settings.steps and min(
+        settings.steps, _TRIAL_EPOCHS * opened.splits["train"].rows // int(settings.batch_size) + 1
+    )
+    short = opened.config.model_copy(
+        update={"train": settings.model_copy(update=brief | {"steps": steps})}
+    )
+
+    def judge(encoding: Encoding) -> float:
+        spec, data = assemble(dataclasses.replace(opened, config=short), encoding, model, **own)
+        memory.check(spec, data.batch_size)
+        start = begin(*first_state(spec, data))
+        kept = train_to_best(start, data, evaluator(spec, data), InMemory()).progress.kept
+        return early_stopping.merit(monitor, kept.metrics)[1] if kept else 0
+
+    labels.check((encoding := fit_encoding(opened)).schema)
+    return counting.chosen(opened, encoding, judge)
+
+
 def _prepared(
     opened: Opened, model: nn.Module, stored: Manifest | None, own: Mapping[str, Any]
 ) -> tuple[Spec, Data]:
@@ -205,8 +233,7 @@ def _prepared(
             encoding = checkpoints.read_encoding(latest, to_train=True)
         else:
             loading.rehearse(later, opened, model, **own)
-            encoding = fit_encoding(opened)
-            labels.check(encoding.schema)
+            encoding = chosen_encoding(opened, model, own)
         spec, data = assemble(opened, encoding, model, **own)
         note(summary(spec, data, needs := memory.check(spec, data.batch_size)))
         if stored and _finished(data, stored.progress):
@@ -256,7 +283,7 @@ def _recorded_scores(best: Position) -> dict[str, Any]:
     return {"valid": dict(valid)} if (valid := by_step.get(int(best.state.step))) else {}
 
 
-def _final_scores(
+def final_scores(
     best: Position, evaluate: Evaluator, known: dict[str, Any], ceilings: Mapping[str, float | None]
 ) -> dict[str, Any]:
     """Adds to the `known` metrics by split. Test data may have changed, so it is always scored."""

@@ -18,7 +18,15 @@ _OF_THE_CALL = (
     *("mesh", "output", "overwrite"),
     *("data.test", "data.cache", "data.host_gib", "data.device_gib"),
 )
-_OF_THE_DAY = "data.train", "data.valid", "data.synthetic", "data.sort", "data.raw.samples"
+_OF_THE_DAY = (
+    "data.train",
+    "data.valid",
+    "data.synthetic",
+    "data.sort",
+    "data.raw.samples",
+    "embedding.decay",
+    "embedding.rate_scale",
+)
 _ROLES = "dense", "categorical", "times", "ignore", "weight", "label"
 
 
@@ -101,7 +109,7 @@ def _merged(stored: Any, given: Any, path: str, *, resumed: bool) -> Any:
 
 
 def _is_resolved(path: str) -> bool:
-    return path.startswith(("train.", "precision.", "embedding.step_scale"))
+    return path.startswith(("train.", "precision.", "embedding."))
 
 
 def _without_columns(stored: Tree, given: Tree) -> Tree:

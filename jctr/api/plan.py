@@ -92,7 +92,7 @@ def fit(
         "totals": totals.of(train),
         "profile": profile.fit(encoding, train),
     }
-    return encoding.with_schema(encoding.schema.model_copy(update=found))
+    return encoding.changed(schema=encoding.schema.model_copy(update=found))
 
 
 def with_first_rows(spec: Spec, config: Config, encoding: Encoding) -> Spec:
@@ -118,7 +118,14 @@ def make_spec(config: Config, schema: Schema, model: nn.Module, **own: Any) -> S
     precision = config.precision.resolved(capability)
     first_list = len(schema.slots) - len(schema.fields_of("list"))
     spaces = {space.name: space for space in _key_spaces(config, schema)}
-    tables = list(_tables(config, schema, model, spaces))
+    tables = [
+        dataclasses.replace(
+            table,
+            dim=table.dim * config.ensemble,
+            decays=table.decays and table.optimizer.can_decay,
+        )
+        for table in _tables(config, schema, model, spaces)
+    ]
     counted = any(space.min_count > 1 for space in spaces.values())
     layout = Layout(
         stacks=stack_tables(tables, first_list, *mesh.devices.shape),
@@ -140,8 +147,9 @@ def make_spec(config: Config, schema: Schema, model: nn.Module, **own: Any) -> S
             Sequence(name=f.name, pooling=str(f.pooling), length=f.length, candidate=f.candidate)
             for f in schema.fields_of("sequence")
         ),
+        members=config.ensemble,
         projections=() if isinstance(model, Graph) else tuple(_projections(config, schema)),
-        dense_inputs=schema.dense_inputs,
+        dense_inputs=len(schema.dense_names),
         optimizer=config.optimizer,
         precision=precision,
         loss_scale=precision.loss_scale,
@@ -185,11 +193,17 @@ def _projections(config: Config, schema: Schema) -> Iterator[Projection]:
         start += width
 
 
+def _paces(config: Config) -> tuple[float, float]:
+    """The decay, and the factor on the tables' rates."""
+    decay, scale = config.embedding.decay, config.embedding.rate_scale
+    return 0 if decay == "auto" else decay, 1 if scale == "auto" else scale
+
+
 def _prior(config: Config, schema: Schema) -> Prior | None:
     if (totals := schema.totals) is None:
         return None
     share = min(int(config.train.batch_size) / totals.rows, 1)
-    return Prior(totals.base_logit, totals.weight * share or 1.0, share)
+    return Prior(totals.base_logit, totals.weight * share or 1.0, share, *_paces(config))
 
 
 def _key_spaces(config: Config, schema: Schema) -> Iterator[KeySpace]:
@@ -219,6 +233,7 @@ def _tables(
         config.embedding.accumulator_scale or 1,
         float(config.embedding.step_scale) if first_order else 1,
     )
+    decays = _paces(config)[0] > 0 and schema.totals is not None
     for keys in schema.tables:
         settings = by_table[keys.name]
         readers = {at: field for at, field in enumerate(schema.slots) if field.table == keys.name}
@@ -232,6 +247,7 @@ def _tables(
             l2=settings.l2,
             init_scale=settings.init_scale,
             placement=settings.placement,
+            decays=decays and not keys.pretrained,
             dynamic=keys.name in spaces,
             counted=keys.ids == "vocabulary",
         )

@@ -9,7 +9,7 @@ import jax
 import optax
 
 from jctr._util import threads, usual_loops
-from jctr.api import inheritance, plan, warm_start
+from jctr.api import counting, inheritance, plan, warm_start
 from jctr.api.config_files import ConfigLike
 from jctr.api.splits import SPLITS, Data, Opened, dataset, open_splits
 from jctr.config import Config
@@ -78,7 +78,8 @@ def _start_up(config: Config) -> None:
 def fit_encoding(opened: Opened) -> Encoding:
     config = opened.config
     earlier = None if config.train.warm_start is None else warm_start.earlier_encoding(config)
-    return plan.fit(config, opened.splits["train"], opened.columns, earlier)
+    encoding = plan.fit(config, opened.splits["train"], opened.columns, earlier)
+    return counting.stated(opened, encoding, earlier)
 
 
 def assemble(opened: Opened, encoding: Encoding, model: nn.Module, **own: Any) -> tuple[Spec, Data]:

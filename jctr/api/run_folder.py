@@ -22,6 +22,7 @@ from jctr.training.storage.checkpoints import Manifest
 
 _MARK = "# The settings of a jctr run, with every default.\n"
 _LOCK = ".jctr.lock"
+TRIALS = "trials.json"
 _FILES = "config.yaml", "history.jsonl", "metrics.json", "checkpoints", EVENTS
 _MAY_DIFFER = (
     *("data.train", "data.valid", "data.test"),  # their contents are compared instead
@@ -101,15 +102,13 @@ def check_resumable(
     folder: Path, manifest: Manifest, config: Config, fingerprints: Mapping[str, str]
 ) -> None:
     stored = Config.model_validate(manifest.config)  # fills in keys that are newer than the run
-    differences = [
-        *_differences(stored.model_dump(mode="json"), config.model_dump(mode="json"), "")
-    ]
+    found = [*differences(stored.model_dump(mode="json"), config.model_dump(mode="json"))]
     for split in sorted({"valid", *(key.removesuffix(", whole") for key in fingerprints)}):
         keys = {split, *manifest.fingerprints.keys() & {f"{split}, whole"}}  # version 1 lacks that
         if any(manifest.fingerprints.get(key) != fingerprints.get(key) for key in keys):
             name = f"data.{split}" if split in ("train", "valid") else f"the file of {split}"
-            differences.append(f"{name} has other contents")
-    refuse(folder, differences)
+            found.append(f"{name} has other contents")
+    refuse(folder, found)
 
 
 def refuse(folder: Path, differences: Sequence[str]) -> None:
@@ -120,11 +119,13 @@ def refuse(folder: Path, differences: Sequence[str]) -> None:
         )
 
 
-def begin(folder: Path, config: Config, *, fresh: bool) -> None:
+def begin(folder: Path, config: Config, *, fresh: bool, searched: bool = False) -> None:
     """Records the config. A fresh run first removes what jctr wrote there before."""
     with atomic.writing(folder):
         for name in ("metrics.json", "history.jsonl") if fresh else ("metrics.json",):
             (folder / name).unlink(missing_ok=True)
+        if fresh and not searched and (folder / "config.yaml").exists():
+            (folder / TRIALS).unlink(missing_ok=True)
     # The latest goes first, since it refers to the others.
     while fresh and (checkpoint := latest_checkpoint(folder)):
         atomic.remove(checkpoint)
@@ -150,14 +151,14 @@ def read_metrics(folder: Path) -> dict[str, Any]:
         raise Error(f"{path} is damaged. Remove it: the model doesn't need it.") from None
 
 
-def _differences(old: Any, new: Any, path: str) -> Iterator[str]:
+def differences(old: Any, new: Any, path: str = "") -> Iterator[str]:
     if path in _MAY_DIFFER or path.endswith(".placement") or old == new:
         return
     if isinstance(old, dict) and isinstance(new, dict):
         for key in old | new:
-            yield from _differences(old.get(key), new.get(key), f"{path}.{key}".lstrip("."))
+            yield from differences(old.get(key), new.get(key), f"{path}.{key}".lstrip("."))
     elif isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
         for at, pair in enumerate(zip(old, new, strict=True)):
-            yield from _differences(*pair, f"{path}[{at}]")
+            yield from differences(*pair, f"{path}[{at}]")
     else:
         yield f"{path} was {show(old)} and is now {show(new)}"

@@ -53,11 +53,13 @@ class Opened:
     """By split, if the data is synthetic."""
     held_out: bool
     """Whether `valid`, if there is one, was taken from the training data."""
+    sparse: bool
+    """Whether a log of middling size has a column whose ids are mostly rare."""
 
     def resolved(self, *, own_loss: bool) -> "Opened":
         rows = {name: source.rows for name, source in self.splits.items()}
         return dataclasses.replace(
-            self, config=defaults.resolved(self.config, rows, own_loss=own_loss)
+            self, config=defaults.resolved(self.config, rows, sparse=self.sparse, own_loss=own_loss)
         )
 
 
@@ -106,7 +108,7 @@ def open_splits(config: Config, given: Mapping[str, Any], *, overlapping: bool =
         rows = holdout.rows(splits["train"], config.data.holdout, order)
         splits["train"], held = splits["train"].split(rows)
         splits |= {"valid": held} if held.rows else {}
-    return Opened(config, splits, columns, ceilings, held_out)
+    return Opened(config, splits, columns, ceilings, held_out, checks.is_sparse(sample, columns))
 
 
 def dataset(

@@ -41,7 +41,7 @@ def _start_early(command: str) -> None:
         from jctr._util import devices
 
         devices.start()
-    elif command == "train":
+    elif command in ("train", "tune"):
         from jctr._util import usual_loops
 
         usual_loops.start()

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from jctr._version import __version__
-from jctr.cli import convert, export, generate, ids, inspect, routes, score, train
+from jctr.cli import convert, export, generate, ids, inspect, routes, score, train, tune
 
 app = typer.Typer(
     add_completion=False,
@@ -15,6 +15,7 @@ app = typer.Typer(
 )
 for _command in (
     train.train,
+    tune.tune,
     inspect.inspect,
     score.evaluate,
     score.predict,

@@ -32,8 +32,12 @@ def train(config: ConfigName, overrides: Overrides = None) -> None:
         run = train_hugectr(config, overrides or ())
     else:
         settings = inheritance.settled(config, parse_overrides(overrides or ()), resuming=True)
-        with _with_folder(settings) as settings:
+        with with_folder(settings) as settings:
             run = fit(settings)
+    report(run)
+
+
+def report(run: Run) -> None:
     if is_primary():
         for split, metrics in run.metrics.items():
             print(f"{split:5}  {describe_metrics(metrics)}")
@@ -43,12 +47,12 @@ def train(config: ConfigName, overrides: Overrides = None) -> None:
 
 def train_hugectr(path: str, overrides: Sequence[str]) -> Run:
     job = hugectr.load(path, parse_overrides(overrides))
-    with _with_folder(job.native) as settings:
+    with with_folder(job.native) as settings:
         return hugectr.train(dataclasses.replace(job, native=settings))
 
 
 @contextlib.contextmanager
-def _with_folder(config: Config) -> Iterator[Config]:
+def with_folder(config: Config) -> Iterator[Config]:
     """Joins the job, and yields `config` with a new folder under `runs/` if it names none."""
     join_job(config)
     made = None

@@ -10,7 +10,7 @@ import numpy as np
 from jax.sharding import Mesh, PartitionSpec
 
 from jctr.embedding.dynamic.directory import Directory, KeySpace
-from jctr.embedding.optimizers import SparseOptimizer
+from jctr.embedding.optimizers import DECAYED_AT, SparseOptimizer
 from jctr.errors import Error
 from jctr.routing.mesh import REPLICATED, SHARDED, Route
 
@@ -37,6 +37,7 @@ class TableSpec:
     l2: float = 0.0
     init_scale: float = 0.0
     placement: Literal["auto", "replicated", "rows", "table"] = "auto"
+    decays: bool = False
     dynamic: bool = False
     """Whether a key space of the same name hands out its rows."""
     counted: bool = False
@@ -74,7 +75,8 @@ class Stack:
 
     @property
     def widths(self) -> dict[str, int]:
-        return self.like.optimizer.widths(self.like.dim)
+        stamps = {DECAYED_AT: self.like.dim} if self.like.decays else {}
+        return self.like.optimizer.widths(self.like.dim) | stamps
 
     @property
     def dtypes(self) -> dict[str, np.dtype]:
@@ -164,9 +166,8 @@ def stack_tables(
     for table in tables:
         table = dataclasses.replace(table, placement=_placement(table, nodes, local))
         replicated = table.placement == "replicated"
-        groups[table.role, table.dim, table.dtype, table.optimizer, table.l2, replicated].append(
-            table
-        )
+        training = table.optimizer, table.l2, table.decays
+        groups[table.role, table.dim, table.dtype, training, replicated].append(table)
     return tuple(
         stack for group in groups.values() for stack in _stacks(group, first_list, nodes * local)
     )

@@ -70,7 +70,9 @@ def with_rows(layout: Layout, tables: Tables, first_rows: FirstRows) -> Tables:
                 arrays["weights"] = _writer(layout.mesh, stack)(
                     arrays["weights"],
                     np.pad(addresses, (0, spare), constant_values=-1),
-                    np.pad(vectors, [(0, spare), (0, 0)]).astype(stack.dtypes["weights"]),
+                    np.pad(
+                        np.tile(vectors, stack.like.dim // vectors.shape[1]), [(0, spare), (0, 0)]
+                    ).astype(stack.dtypes["weights"]),
                 )
     return tuple(written)
 

@@ -66,7 +66,7 @@ def update(
     step: Int32[Array, ""],
     rate_scale: Float[Array, ""],
     loss_scale: Float[Array, ""] | None = None,
-    epochs: Float[Array, ""] | float = 0.0,
+    decay: optimizers.Decaying | None = None,
 ) -> Tables:
     """Routes the gradients back, sums them per row, and runs each table's optimizer.
 
@@ -80,7 +80,7 @@ def update(
             layout.mesh,
             in_specs=(stack.partition, SHARDED, SHARDED, *[REPLICATED] * 4),
             out_specs=stack.partition,
-        )(tables[at], trace.entries[at], d_rows[at], step, rate_scale, loss_scale, epochs)
+        )(tables[at], trace.entries[at], d_rows[at], step, rate_scale, loss_scale, decay)
         for at, stack in enumerate(layout.stacks)
     )
 
@@ -136,10 +136,11 @@ def _update(
     step: Array,
     rate_scale: Array,
     loss_scale: Array | None,
-    epochs: Array,
+    decay: optimizers.Decaying | None,
 ) -> StackArrays:
     arrays = tuple(named[name] for name in stack.widths)
-    rule = optimizers.rule(stack.like.optimizer, stack.like.l2, step, rate_scale, epochs)
+    decay = decay if stack.like.decays else None
+    rule = optimizers.rule(stack.like.optimizer, stack.like.l2, step, rate_scale, decay)
     dense = _has_dense_gradient(layout, stack, d_rows.shape[0] * d_rows.shape[1])
     # Only the kernel needs a dense sum's entries grouped, and on a CPU sorting is most of a step.
     gradients = entries.gradients(

@@ -1,7 +1,7 @@
 """Sparse optimizers. Each changes only the rows that a batch touched, once, from their summed
 gradient, unless it is set to `update` all of them. All state starts at zero."""
 
-from typing import Annotated, ClassVar, Literal, Self
+from typing import Annotated, ClassVar, Literal, NamedTuple, Self
 
 import jax.numpy as jnp
 import pydantic
@@ -17,6 +17,19 @@ Decay = Annotated[float, Field(ge=0, lt=1)]
 Convention = Literal["standard", "hugectr"]
 
 DECAYED_AT = "decayed_at"
+"""The last array of a table that decays. It has a step for each weight, and not for each row, as
+the kernel's programs share a row's columns among them."""
+_SPARED_EPOCHS = 0.02
+"""A row that is read again this soon loses nothing. Frequent ids have no need of decay, and their
+steps become too short to make up for it."""
+
+
+class Decaying(NamedTuple):
+    speed: Float[Array, ""]
+    """In factors of e an epoch."""
+    epochs: Float[Array, ""]
+    """The share of an epoch that a step is."""
+
 
 _STATE = {
     "sgd": (),
@@ -54,17 +67,17 @@ class SparseOptimizer(Settings):
     """`all` lets momentum move every row at every step, at the cost of a pass over the table.
     With `lazy`, Adam's rows make up for the steps that they missed when they are next touched."""
 
-    decay: NonNegativeFloat | None = None
-    """How fast every row shrinks, by factors of e an epoch. None is `embedding.decay`."""
-
     @pydantic.model_validator(mode="after")
     def _can_update(self) -> Self:
-        if self.decay and (self.update != "touched" or self.name == "ftrl"):
-            raise ValueError("`decay` can't go with FTRL, or with `update`. Remove it.")
         able = {"all": ("momentum", "nesterov", "adam"), "lazy": ("adam",)}.get(self.update)
         if able and self.name not in able:
             raise ValueError(f"`update: {self.update}` is for {', '.join(able)}. Remove it.")
         return self
+
+    @property
+    def can_decay(self) -> bool:
+        """FTRL works its weights out anew, and `update` has steps of its own for unread rows."""
+        return self.name != "ftrl" and self.update == "touched"
 
     @property
     def rate(self) -> float:
@@ -95,8 +108,6 @@ class SparseOptimizer(Settings):
         """The arrays that a table of width `dim` holds, and their widths. Weights come first."""
         width = 1 if self.name == "rowwise_adagrad" else dim
         lazy = {"last_step": 1} if self.update == "lazy" else {}
-        # One for each weight, since the kernel's programs share a row's columns among them.
-        lazy |= {DECAYED_AT: dim} if self.decay else {}
         return {"weights": dim} | dict.fromkeys(_STATE[self.name], width) | lazy
 
 
@@ -105,12 +116,9 @@ def rule(
     l2: float,
     step: Int32[Array, ""],
     scale: Float[Array, ""],
-    epochs: Float[Array, ""] | float = 0.0,
+    decay: Decaying | None = None,
 ) -> Rule:
-    """The update of step `step`, counted from 1, with the learning rate multiplied by `scale`.
-
-    For the sake of decay, a step is so many `epochs`.
-    """
+    """The update of step `step`, counted from 1, with the learning rate multiplied by `scale`."""
     rate, epsilon = _rate_and_epsilon(config, step, scale)
 
     def formula(gradient: Rows, weights: Rows, *state: Rows) -> tuple[Rows, ...]:
@@ -135,22 +143,19 @@ def rule(
     }.get(config.name)
     fusable = own is not None and config.clip_norm is None and config.update == "touched"
     fused = Fused(config.name, [l2, rate, *own]) if fusable else None  # type: ignore[misc]
-    if not config.decay:
+    if decay is None:
         return Rule(formula, fused, step)
-    now, speed = step.astype(jnp.float32), config.decay * epochs
+    now, speed = step.astype(jnp.float32), decay.speed * decay.epochs
+    spared = now - jnp.maximum(_SPARED_EPOCHS / decay.epochs, 1)
 
     def decaying(gradient: Rows, weights: Rows, *state: Rows) -> tuple[Rows, ...]:
-        """A row pays for all the steps since it was last read, so no other row need be touched."""
-        import os
+        """A row pays for the steps since it was last read, so no other row need be touched
+        (as in AdamAR, arXiv:2511.06374)."""
+        missed = jnp.where(state[-1] > 0, jnp.maximum(spared - state[-1], 0), 0)
+        new = formula(gradient, weights * jnp.exp(-speed * missed), *state[:-1])
+        return *new, jnp.full_like(weights, now)
 
-        share = jnp.exp(-config.decay * jnp.where(state[-1] > 0, jnp.maximum((now - state[-1]) * epochs - float(os.environ.get("GRACE", 0)), 0), 0))
-        if os.environ.get("MODE") == "before":
-            new, *others = formula(gradient, weights * share, *state[:-1])
-            return new, *others, jnp.full_like(weights, now)
-        new, *others = formula(gradient, weights, *state[:-1])
-        return new * share, *others, jnp.full_like(weights, now)
-
-    return Rule(decaying, fused and fused._replace(decay=(speed, now)), step)
+    return Rule(decaying, fused and fused._replace(decay=(speed, spared, now)), step)
 
 
 def sweep(

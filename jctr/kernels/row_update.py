@@ -130,7 +130,7 @@ def _launch(
 ) -> tuple[Array, ...]:
     """Launches a kernel on the entries, then on its partial sums until none can be left."""
     rows, sources, weights, values = gradients
-    dim, coefficients = values.shape[1], jnp.array(fused.coefficients, jnp.float32)
+    dim, coefficients = values.shape[1], jnp.array([*fused.decay, *fused.coefficients], jnp.float32)
     rounds = arrays[0].dtype == jnp.bfloat16
     seed = rounding.mix(jnp.full(1, step).astype(jnp.uint32)) if rounds else coefficients
     for number in itertools.count():
@@ -156,6 +156,7 @@ def _launch(
             ),
             capability=capability,
             RULE=fused.name,
+            DECAYS=bool(fused.decay),
             INDIRECT=number == 0,
             WEIGHTED=number == 0 and weights is not None,
             DIM=dim,

@@ -6,6 +6,8 @@ from jctr.models.dcnv2 import DCNv2 as DCNv2
 from jctr.models.deepfm import DeepFM as DeepFM
 from jctr.models.dlrm import DLRM as DLRM
 from jctr.models.features import Features
+from jctr.models.finalmlp import FinalMLP as FinalMLP
+from jctr.models.finalnet import FinalNet as FinalNet
 from jctr.models.layers import MLP
 from jctr.models.wide_deep import WideDeep as WideDeep
 

@@ -16,7 +16,7 @@ Items = Float[Array, "batch length dim"]
 Present = Bool[Array, "batch length"]
 Pooled = Float[Array, "batch dim"]
 
-_QUICKER = 10
+_AGES, _QUICKER = 32, 10
 """Adam moves a weight by about its learning rate a step, and these must move by 1 in an epoch."""
 
 
@@ -52,10 +52,10 @@ class Recent(nn.Module):
 
     @nn.compact
     def __call__(self, items: Items, present: Present) -> Pooled:
-        length = items.shape[1]
-        by_age = self.param("by_age", nn.initializers.zeros, (length,))
-        age = jnp.maximum(present.sum(axis=1, keepdims=True) - 1 - jnp.arange(length)[None], 0)
-        weights = nn.softmax(_QUICKER * by_age[age], axis=1, where=present)
+        by_age = self.param("by_age", nn.initializers.zeros, (_AGES,))
+        weights = nn.softmax(
+            _QUICKER * by_age[_ages(present).clip(0, _AGES - 1)], axis=1, where=present
+        )
         return (weights[..., None] * items).sum(axis=1).astype(items.dtype)
 
 
@@ -89,8 +89,7 @@ class Conv(nn.Module):
             self.filters, [self.window], padding="CAUSAL", dtype=items.dtype, name="windows"
         )
         log_rates = self.param("log_rates", lambda _: jnp.linspace(-5.0, 1.0, self.filters))
-        age = present.sum(axis=1, keepdims=True) - 1 - jnp.arange(items.shape[1])[None]
-        fading = -age[..., None] * jnp.exp(log_rates)[None, None]
+        fading = -_ages(present)[..., None] * jnp.exp(log_rates)[None, None]
         weights = nn.softmax(fading, axis=1, where=present[..., None])
         found = (weights * nn.relu(windows(items))).sum(axis=1)
         return nn.Dense(items.shape[2], use_bias=False, dtype=items.dtype, name="mix")(found)
@@ -104,13 +103,20 @@ def pooled(features: Features, sequence: Sequence) -> Features:
     if sequence.pooling == "attention":
         vector = Attention(name=layer)(items, present, features[str(sequence.candidate)])
     else:
-        vector = {"recent": Recent, "gru": GRU, "conv": Conv}[sequence.pooling](name=layer)(items, present)
+        vector = {"recent": Recent, "gru": GRU, "conv": Conv}[sequence.pooling](name=layer)(
+            items, present
+        )
     if linear is not None:
         count = jnp.maximum(present.sum(axis=1, keepdims=True), 1)
         terms = linear.run(name, sequence.length).sum(axis=1) / count
         linear = linear.with_run(name, terms[:, None])
     vectors = features._vectors.with_run(name, vector[:, None])
     return dataclasses.replace(features, _vectors=vectors, _first_order=linear)
+
+
+def _ages(present: Present) -> Array:
+    """How many items follow each."""
+    return present.sum(axis=1, keepdims=True) - 1 - jnp.arange(present.shape[1])[None]
 
 
 def normalised(vectors: Float[Array, "*n dim"]) -> Float[Array, "*n dim"]:

@@ -87,7 +87,9 @@ def replacing(folder: Path) -> Iterator[Path]:
 
 
 def write(folder: Path, contents: Contents) -> None:
-    parts = {"weights": contents.weights, "vocabularies": contents.encoding.vocabularies}
+    encoding = contents.encoding
+    counts = {name: own for name, own in encoding.counts.items() if not name.startswith("fold_")}
+    parts = {"weights": contents.weights, "vocabularies": encoding.vocabularies, "counts": counts}
     arrays: storage.Arrays = {(kind, n): a for kind in parts for n, a in parts[kind].items()}
     storage.save(folder / _ARRAYS / "0", arrays, {})
     checksums = _checksums(folder, contents.program)
@@ -116,7 +118,7 @@ def read(folder: Path) -> Contents:
     def part(kind: str) -> dict[str, np.ndarray]:
         return {path[1]: array for path, array in arrays.items() if path[0] == kind}
 
-    encoding = Encoding(manifest.encoding, part("vocabularies"))
+    encoding = Encoding(manifest.encoding, part("vocabularies"), counts=part("counts"))
     sizes = {t.name: (t.id_rows,) for t in manifest.encoding.tables if t.ids == "vocabulary"}
     if sizes != {name: keys.shape for name, keys in encoding.vocabularies.items()}:
         raise _damaged(folder, f"the tables in {_MANIFEST} don't match the vocabularies")

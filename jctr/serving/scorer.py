@@ -9,9 +9,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pyarrow as pa
 
 from jctr._util.paths import user_path
-from jctr.analysis import plots
+from jctr.analysis import importance, plots
 from jctr.data.config import DataConfig
 from jctr.data.features.encoding import Encoding
 from jctr.data.io import derived, readers
@@ -117,6 +118,38 @@ class Scorer(abc.ABC):
         if by is not None:
             found["slices"] = slices.by_value(source, schema.as_ids(by), *scored, own=own)
         return found
+
+    def importance(self, data: Any, *, repeats: int = 5, confidence: float = 0.95) -> pa.Table:
+        """What each column is worth: how much worse labelled rows score with its values shuffled.
+
+        The Arrow table has `column`, `auc_drop` and `logloss_rise`, largest drop first, and the
+        interval of each as `_low` and `_high`.
+
+        >>> run.importance(rows, repeats=2)["column"].to_pylist()
+        ['user', 'ad']
+
+        Args:
+            data: Rows that weren't trained on. Of more than 131,072, a sample is taken.
+            repeats: How many times each column is shuffled.
+            confidence: That of each interval, over the rows and the shuffles.
+        """
+        if not isinstance(repeats, int) or repeats < 2 or not 0 < confidence < 1:
+            raise Error("Importance takes 2 or more repeats, and a confidence such as 0.95.")
+        source, apart = self._open(data, labelled=True), dataclasses.replace(self)
+        schema = self._encoding.schema
+
+        def score(rows: pa.Table) -> tuple[Values, Values, Values]:
+            """By a copy, since shuffled rows are nothing for the drift check to go by."""
+            return Accumulator.of(
+                apart._score(apart._open(rows, labelled=True), labelled=True)
+            ).columns()
+
+        return importance.by_permutation(score, source, schema, repeats, confidence)
+
+    def plot_importance(self, data: Any, *, ax: "Axes | None" = None) -> "Axes":
+        """Draws each column's drop in AUC. `data` is labelled rows, or what `importance` gave."""
+        known = isinstance(data, pa.Table) and "auc_drop_low" in data.column_names
+        return plots.importance(data if known else self.importance(data), ax=ax)
 
     def plot_roc(self, data: Any, *, ax: "Axes | None" = None, label: str = "") -> "Axes":
         """Draws the ROC curve of labelled rows, on `ax` or else in a new figure."""

@@ -13,8 +13,10 @@ from jaxtyping import Array, Bool, Float, Int32, UInt32
 from jctr.embedding.dynamic.admission import Ids, Turnover
 from jctr.embedding.layout import Layout
 from jctr.embedding.logical import FirstRows
+from jctr.embedding.optimizers import Decaying
 from jctr.embedding.tables import Tables
 from jctr.kernels.launch import cuda_capability
+from jctr.models.ensemble import Ensemble
 from jctr.models.inputs import Projection, WithInputs
 from jctr.models.sequences import Sequence
 from jctr.precision import Policy
@@ -26,7 +28,7 @@ Loss = Callable[[Float[Array, " batch"], Float[Array, " batch"]], Float[Array, "
 
 
 class Prior(NamedTuple):
-    """What is known of the training data before the first step."""
+    """What is known before the first step, and goes into the state to keep it out of programs."""
 
     base_logit: float = 0.0
     """That of its click rate."""
@@ -34,6 +36,8 @@ class Prior(NamedTuple):
     """The weight of an average full batch."""
     epochs: float = 0.0
     """The share of an epoch that a step is."""
+    decay: float = 0.0
+    table_rate: float = 1.0
 
 
 class Pace(NamedTuple):
@@ -41,8 +45,7 @@ class Pace(NamedTuple):
 
     table_rate: Float[Array, ""]
     """A factor on the tables' learning rates."""
-    epochs: Float[Array, ""]
-    """How much of an epoch's decay a step brings."""
+    decay: Decaying
 
 
 class Calibration(NamedTuple):
@@ -66,6 +69,8 @@ class Spec:
     """Those of the fields that are ordered lists."""
     projections: tuple[Projection, ...] = ()
     first_rows: FirstRows = ()
+    members: int = 1
+    """How many models share the tables' rows, side by side."""
     dense_inputs: int
     optimizer: OptimizerConfig
     transformation: optax.GradientTransformation | None = None
@@ -100,7 +105,8 @@ class Spec:
     def network(self) -> nn.Module:
         """The model, behind any layers that its inputs need."""
         layers = self.projections, self.sequences
-        return WithInputs(self.model, *layers) if any(layers) else self.model
+        one = WithInputs(self.model, *layers) if any(layers) else self.model
+        return Ensemble(one, self.members) if self.members > 1 else one
 
 
 @struct.dataclass

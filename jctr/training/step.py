@@ -14,6 +14,7 @@ from jctr.data.batch import Batch
 from jctr.embedding import logical, tables
 from jctr.embedding.dynamic import admission
 from jctr.embedding.lookup import Ahead, Rows, Trace, ahead, lookup, sweep, update
+from jctr.embedding.optimizers import Decaying
 from jctr.embedding.tables import Tables
 from jctr.errors import Error
 from jctr.kernels.interaction import Origin
@@ -47,9 +48,7 @@ def one_step(spec: Spec, state: State, batch: Batch, known: Ahead = None) -> tup
     batch = jax.lax.with_sharding_constraint(batch, sharded(spec.layout.mesh))
     step = state.step + 1
     scale = state.rate_scale * schedule.factor(spec.optimizer.schedule, step)
-    table_scale, epochs = (
-        (scale * state.pace.table_rate, state.pace.epochs) if state.pace else (scale, 0.0)
-    )
+    table_scale = scale * state.pace.table_rate if state.pace else scale
 
     def objective(params: Any, rows: Rows) -> tuple[Array, tuple[Array, dict[str, Any]]]:
         variables, key = variables_of(state, params), dropout_key(state)
@@ -75,7 +74,7 @@ def one_step(spec: Spec, state: State, batch: Batch, known: Ahead = None) -> tup
         step=step,
         rate_scale=table_scale,
         loss_scale=loss_scaling.scale(state),
-        epochs=epochs,
+        decay=state.pace and state.pace.decay,
     )
 
     new = State(
@@ -154,7 +153,11 @@ def init_from(spec: Spec, key: PRNGKeyArray, facts: tables.Facts, prior: Prior |
         ids=admission.init(spec.layout, tables_key),
         calibration=prior and Calibration._make(map(jnp.float32, (prior.base_logit, 1, 0, 0))),
         batch_weight=prior and jnp.float32(prior.batch_weight),
-        pace=prior and Pace(jnp.float32(1), jnp.float32(prior.epochs)),
+        pace=prior
+        and Pace(
+            jnp.float32(prior.table_rate),
+            Decaying(jnp.float32(prior.decay), jnp.float32(prior.epochs)),
+        ),
     )
     return _placed(spec, state)
 

@@ -197,6 +197,8 @@ class FeaturesConfig(Settings):
     categorical: Several[Categorical] | None = None
     times: Several[Time] = ()
     crosses: tuple[Cross, ...] = ()
+    counts: bool | Literal["auto"] = "auto"
+    """Whether the ids' counts and click rates are inputs. With `auto`, validation decides."""
     missing: Several[Value] | None = None
     """What is missing in every column. None is `NA`, `null` and the like, unless they are ids."""
 

@@ -3,11 +3,13 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Mapping
+from typing import Any
 
 import numpy as np
 
 from jctr._util import buffers
 from jctr.data.batch import NO_ROW, Batch, Lists
+from jctr.data.features import counts as counting
 from jctr.data.features.columns import ids, labels, lists, numeric, vectors
 from jctr.data.features.schema import Schema
 from jctr.data.features.vocabulary import RowFinder
@@ -26,6 +28,8 @@ class Encoding:
     """By table, the key of each row."""
     sightings: Mapping[str, np.ndarray] = dataclasses.field(default_factory=dict, repr=False)
     """By table, for a warm start: keys above their counts, some that have no row among them."""
+    counts: Mapping[str, np.ndarray] = dataclasses.field(default_factory=dict, repr=False)
+    """The sums behind `schema.counted`. Only training needs those by fold."""
 
     @functools.cached_property
     def finder(self) -> RowFinder:
@@ -36,21 +40,29 @@ class Encoding:
         """The columns that rows to be scored may lack."""
         return {column.name for column in self.schema.inputs.values() if column.optional}
 
-    def with_schema(self, schema: Schema) -> "Encoding":
+    def changed(self, **changes: Any) -> "Encoding":
         """One whose tables are the same, so that their index needn't be built again."""
-        changed = dataclasses.replace(self, schema=schema)
-        vars(changed)["finder"] = self.finder
-        return changed
+        new = dataclasses.replace(self, **changes)
+        vars(new)["finder"] = self.finder
+        return new
 
-    def encode(self, block: Block, *, labelled: bool, observe: Observer | None = None) -> Batch:
-        """Encodes and range-checks every row. Unlabelled rows get label 0 and weight 1."""
+    def encode(
+        self, block: Block, *, labelled: bool, observe: Observer | None = None, trained: int = 0
+    ) -> Batch:
+        """Encodes and range-checks every row. Unlabelled rows get label 0 and weight 1.
+
+        The first `trained` rows are among those that the encoding was fitted to.
+        """
         schema, finder = self.schema, self.finder
         targets = labels.encode(block, schema) if labelled else labels.empty(schema, len(block))
         values = numeric.read(block, [number.column for number in schema.numbers])
         dense = numeric.encode(block, values, schema.numbers)
-        if schema.vectors:
-            dense = np.hstack([dense, *(vectors.encode(block, own) for own in schema.vectors)])
-        parts = [ids.encode(block, schema, finder)]
+        keyed = block.distinct_keys([field.columns[0] for field in schema.fields_of("id")])
+        more = [vectors.encode(block, own) for own in schema.vectors]
+        if schema.counted:
+            more.append(counting.encode(keyed, values, schema, self.counts, trained))
+        dense = np.hstack([dense, *more]) if more else dense
+        parts = [ids.encode(block, keyed, schema, finder)]
         if schema.fields_of("bucket"):
             parts.append(ids.of_rows(numeric.buckets(values, schema.numbers), schema))
         for field in schema.fields_of("cross", "sequence"):
@@ -67,7 +79,7 @@ class Encoding:
         schema = self.schema
         places = len(schema.slots) - len(schema.fields_of("list"))
         keys, wide_keys = ids.parted(ids.empty(schema, 0, places))
-        dense = np.zeros((0, schema.dense_inputs), np.float32)
+        dense = np.zeros((0, len(schema.dense_names)), np.float32)
         return Batch(keys, dense, *labels.empty(schema), lists.empty(schema), wide_keys)
 
     def count_unseen(self, batch: Batch) -> np.ndarray:

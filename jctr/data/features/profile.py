@@ -72,7 +72,8 @@ class Meter:
         widths = np.array([len(vector.shift) for vector in self.schema.vectors], int)
         if not len(widths):
             return batch.dense[:, :0]
-        own = np.abs(batch.dense[:, -widths.sum() :])
+        start = sum(number.dense for number in self.schema.numbers)
+        own = np.abs(batch.dense[:, start : start + widths.sum()])
         return np.add.reduceat(own, np.cumsum(widths) - widths, axis=1) / widths
 
     @functools.cached_property

@@ -94,6 +94,16 @@ class Totals(Settings):
         return math.log((self.clicks + half) / (self.weight - self.clicks + half))
 
 
+class Counted(Settings):
+    """The fields, and pairs of them, whose ids' counts and click rates are dense inputs."""
+
+    groups: tuple[tuple[str, ...], ...]
+    rate: float
+    """The click rate of an id that was never seen."""
+    shifts: tuple[float, ...]
+    """Each group's mean log count."""
+
+
 class Profile(Settings):
     """What a `Meter` found in a sample of the training rows."""
 
@@ -119,6 +129,8 @@ class Schema(Settings):
     numbers: tuple[Number, ...]
     vectors: tuple[Vector, ...] = ()
     """In `Batch.dense`, they follow the numbers."""
+    counted: Counted | None = None
+    """These follow the vectors."""
     fields: tuple[Field, ...]
     """In the order of `Batch.keys` (ids, buckets, crosses, sequences), then `Batch.lists`."""
     tables: tuple[IdSpace, ...]
@@ -147,8 +159,14 @@ class Schema(Settings):
         return [*self.numbers, *self.vectors]
 
     @property
-    def dense_inputs(self) -> int:
-        return sum(n.dense for n in self.numbers) + sum(len(v.shift) for v in self.vectors)
+    def dense_names(self) -> list[str]:
+        """What is behind each column of `Batch.dense`."""
+        names = [number.name for number in self.numbers if number.dense]
+        names += [vector.name for vector in self.vectors for _ in vector.shift]
+        groups = self.counted.groups if self.counted else ()
+        return names + [
+            f"{kind} of {'*'.join(own)}" for kind in ("rate", "count") for own in groups
+        ]
 
     @property
     def inputs(self) -> dict[str, Column]:

@@ -238,7 +238,10 @@ class Dataset:
 
         def encode(number: int, block: Block) -> Batch:
             chunk = source.chunks[number]
-            rows = self.encoding.encode(block, labelled=self.labelled, observe=self.observe)
+            trained = chunk.rows if split == "train" else 0
+            rows = self.encoding.encode(
+                block, labelled=self.labelled, observe=self.observe, trained=trained
+            )
             if len(block) > chunk.rows:
                 held, rows = sliced(rows, chunk.rows, len(block)), sliced(rows, 0, chunk.rows)
                 aside[chunk.key] = with_arrays(held, map(np.copy, arrays(held)))

@@ -40,12 +40,20 @@ def _apply(
     coefficients: tl.tensor,
     seed: tl.tensor,
     RULE: tl.constexpr,
+    DECAYS: tl.constexpr,
 ) -> None:
-    """`coefficients` holds the L2 factor and the step size, then the rule's own numbers."""
+    """`coefficients` holds the L2 factor and the step size, then the rule's own numbers. With
+    decay, its speed, the last step that is spared, and this step come first."""
     if RULE == "store":
         tl.store(arrays[0] + place, gradient, mask)
     else:
         weights = old[0].to(tl.float32)
+        if DECAYS:
+            last = old[len(old) - 1]
+            missed = tl.where(last > 0, tl.maximum(tl.load(coefficients + 1) - last, 0.0), 0.0)
+            weights *= tl.exp(-tl.load(coefficients) * missed)
+            tl.store(arrays[len(old) - 1] + place, tl.load(coefficients + 2), mask)
+            coefficients += 3
         gradient += tl.load(coefficients) * weights
         if RULE == "adagrad":
             squares = old[1] + gradient * gradient
@@ -102,6 +110,7 @@ def walk(
     partial_rows: tl.tensor,
     partials: tl.tensor,
     RULE: tl.constexpr,
+    DECAYS: tl.constexpr,
     INDIRECT: tl.constexpr,
     WEIGHTED: tl.constexpr,
     DIM: tl.constexpr,
@@ -139,7 +148,7 @@ def walk(
             else:
                 total += term.to(tl.float32)
             place, own = row.to(tl.int64) * DIM + column, row != taken_over
-            _apply(arrays, old, place, total, inside & ends & own, coefficients, seed, RULE)
+            _apply(arrays, old, place, total, inside & ends & own, coefficients, seed, RULE, DECAYS)
             tl.store(partial, total, inside & ends & ~own)
             total = tl.where(ends, 0.0, total)
 
@@ -168,6 +177,7 @@ def scan(
     partial_rows: tl.tensor,
     partials: tl.tensor,
     RULE: tl.constexpr,
+    DECAYS: tl.constexpr,
     INDIRECT: tl.constexpr,
     WEIGHTED: tl.constexpr,
     DIM: tl.constexpr,
@@ -190,7 +200,7 @@ def scan(
     starts = tl.broadcast_to(row != _row_at(rows, entry - 1, entries), terms.shape)
     total, _ = tl.associative_scan((terms.to(tl.float32), starts), 0, _add_within)
 
-    _apply(arrays, old, place, total, inside & ends & own, coefficients, seed, RULE)
+    _apply(arrays, old, place, total, inside & ends & own, coefficients, seed, RULE, DECAYS)
     hands_on = (row >= 0) & ~ends & (entry == first + CHUNK - 1)
     partial = partials + (2 * chunk.to(tl.int64) + own) * DIM + column
     tl.store(partial, total, inside & (hands_on | (ends & ~own)))

@@ -32,13 +32,15 @@ class EarlyStopping(LoopCallback):
         return at._replace(ending=at.ending or stalled(self.config, at.progress))
 
     def _beats(self, this: Best, other: Best | None) -> bool:
-        return other is None or self._merit(this.metrics) > self._merit(other.metrics)
+        monitor = self.config.monitor
+        return other is None or merit(monitor, this.metrics) > merit(monitor, other.metrics)
 
-    def _merit(self, metrics: Mapping[str, Any]) -> tuple[bool, float]:
-        """Higher is better. Where the data leaves the monitor undefined, log loss decides."""
-        if (value := metrics[monitor := self.config.monitor]) is None:
-            return False, -(metrics["logloss"] or 0.0)
-        return True, -value if monitor in _LOWER_IS_BETTER else value
+
+def merit(monitor: str, metrics: Mapping[str, Any]) -> tuple[bool, float]:
+    """Higher is better. Where the data leaves the monitor undefined, log loss decides."""
+    if (value := metrics[monitor]) is None:
+        return False, -(metrics["logloss"] or 0.0)
+    return True, -value if monitor in _LOWER_IS_BETTER else value
 
 
 class LowerOnPlateau(LoopCallback):

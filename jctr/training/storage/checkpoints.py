@@ -41,7 +41,11 @@ def steps(folder: Path) -> list[int]:
 
 def save(folder: Path, manifest: Manifest, encoding: Encoding, arrays: Arrays) -> None:
     """Saves the step of `manifest`, then removes the checkpoints that it no longer refers to."""
-    parts = {"vocabularies": encoding.vocabularies, "sightings": encoding.sightings}
+    parts = {
+        "vocabularies": encoding.vocabularies,
+        "sightings": encoding.sightings,
+        "counts": encoding.counts,
+    }
     fitted: Arrays = {(kind, name): a for kind in parts for name, a in parts[kind].items()}
     step = manifest.progress.step
     storage.save(folder / str(step), {**arrays, **fitted}, manifest.model_dump(mode="json"))
@@ -70,6 +74,7 @@ def read_manifest(checkpoint: Path) -> Manifest:
 def _from_version_1(document: dict[str, Any]) -> dict[str, Any]:
     config, progress = document["config"], document["progress"]
     config["data"]["sort"], config["embedding"]["step_scale"] = "text", 1
+    config["embedding"] |= {"decay": 0, "rate_scale": 1}
     for record in progress["history"]:
         if record["step"] == document["kept_step"] and "valid" in record:
             progress["kept"] = {"step": record["step"], "metrics": record["valid"]}
@@ -93,16 +98,21 @@ def read_latest(checkpoint: Path) -> Manifest:
 def read_encoding(checkpoint: Path, *, to_train: bool = False) -> Encoding:
     schema = read_manifest(checkpoint).encoding
     sizes = {table.name: table.id_rows for table in schema.tables if table.ids == "vocabulary"}
-    kinds = ["vocabularies", *["sightings"] * to_train]
-    arrays = storage.read_arrays(checkpoint, lambda path: path[0] in kinds) if sizes else {}
-    vocabularies, *sightings = ({p[1]: a for p, a in arrays.items() if p[0] == k} for k in kinds)
+    kinds = "vocabularies", "sightings", "counts"
+
+    def wanted(path: tuple[str, ...]) -> bool:
+        by_fold = path[0] == "counts" and path[1].startswith("fold_")
+        return path[0] in kinds and (to_train or not (path[0] == "sightings" or by_fold))
+
+    arrays = storage.read_arrays(checkpoint, wanted) if sizes or schema.counted else {}
+    vocabularies, *others = ({p[1]: a for p, a in arrays.items() if p[0] == k} for k in kinds)
     for name, size in sizes.items():
         if name not in vocabularies or vocabularies[name].shape != (size,):
             raise Error(
                 f"The checkpoint {checkpoint} lacks the vocabulary of table {name!r}. "
                 "Restore it from a copy."
             )
-    return Encoding(schema, vocabularies, *sightings)
+    return Encoding(schema, vocabularies, *others)
 
 
 def read_state(checkpoint: Path, spec: Spec) -> tuple[Spec, State]:

@@ -45,7 +45,9 @@ def for_scoring(spec: Spec) -> Spec:
     """`spec` without what only training needs, so that only weights and keys are restored."""
 
     def stateless(placed: Placed) -> Placed:
-        table = dataclasses.replace(placed.table, optimizer=SparseOptimizer(name="sgd"))
+        table = dataclasses.replace(
+            placed.table, optimizer=SparseOptimizer(name="sgd"), decays=False
+        )
         return dataclasses.replace(placed, table=table)
 
     stacks = tuple(

@@ -47,4 +47,4 @@ def _with_vocabularies(encoding: Encoding, keys: dict[str, np.ndarray]) -> Encod
         moved = {"missing_row": missing_row, "rare_row": missing_row + 1}
         fields.append(field.model_copy(update=moved) if field.table in keys else field)
     schema = schema.model_copy(update={"tables": tuple(tables), "fields": tuple(fields)})
-    return Encoding(schema, {**encoding.vocabularies, **keys})
+    return Encoding(schema, {**encoding.vocabularies, **keys}, counts=encoding.counts)

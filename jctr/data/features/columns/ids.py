@@ -16,14 +16,13 @@ Ids = np.ndarray
 """Along its last axis, each id's row and then, with dynamic tables, the two words of its key."""
 
 
-def encode(block: Block, schema: Schema, finder: RowFinder) -> Ids:
+def encode(block: Block, keys: Distinct, schema: Schema, finder: RowFinder) -> Ids:
     """The ids of the fields that are plain columns."""
     fields = schema.fields_of("id")
-    columns = [field.columns[0] for field in fields]
-    found = find(block.distinct_keys(columns), fields, schema, finder)
+    found = find(keys, fields, schema, finder)
     if finder.may_refuse and found.size and found[..., 0].min() == NO_ROW:
         row, at = np.argwhere(found[..., 0] == NO_ROW)[0]
-        raise block.error(row, columns[at].name, out_of_range(fields[at], schema))
+        raise block.error(row, fields[at].columns[0].name, out_of_range(fields[at], schema))
     return found
 
 

@@ -9,12 +9,14 @@ import pyarrow as pa
 from jctr._util import threads
 from jctr.data import hashing
 from jctr.data.features.config import FeaturesConfig
-from jctr.data.features.inference.sample import Sample, Words
+from jctr.data.features.inference import structure
+from jctr.data.features.inference.sample import MIDDLING_ROWS, Sample, Words
 from jctr.data.io import cells
 from jctr.data.io.cells import Column
 from jctr.errors import show
 
 _ROWS = 20_000
+_LEAST_SPARSE_ROWS, _RARE_SIGHTINGS = 1 << 13, 100
 _LEAST_ROWS = 50
 _LEAST_OF_A_CLASS = 10
 _GIVEN_AWAY = 0.9
@@ -43,6 +45,22 @@ def findings(
         return problem and f"column {show(rule.name)} {problem}"
 
     return filter(None, threads.map_parallel(finding, range(len(rules))))
+
+
+def is_sparse(sample: Sample, columns: Mapping[str, Column]) -> bool:
+    """Whether a model could learn some column's ids by heart, over the several epochs that a log of
+    this size takes."""
+
+    def is_rare(rule: Column) -> bool:
+        found = structure.lists(sample, rule) if rule.listed else None
+        if not (values := found.items if found else sample.words(rule.name)):
+            return False
+        sampled = len(found.lengths) if found else values.counts.sum() + values.nulls
+        rare = values.counts * sample.source.rows < _RARE_SIGHTINGS * sampled
+        return bool(values.counts[rare].sum() > (values.counts.sum() + values.nulls) / 4)
+
+    ids = (rule for rule in columns.values() if rule.type in ("text", "integer"))
+    return _LEAST_SPARSE_ROWS <= sample.source.rows <= MIDDLING_ROWS and any(map(is_rare, ids))
 
 
 def _of_numbers(values: np.ndarray, clicked: np.ndarray | None, some: slice) -> str | None:

@@ -8,7 +8,7 @@ from jctr._util import threads
 from jctr.data.features.columns import numeric
 from jctr.data.features.config import Categorical, Dense, FeaturesConfig, Input, Time
 from jctr.data.features.inference import structure, time_formats, types
-from jctr.data.features.inference.sample import Sample, Words, named
+from jctr.data.features.inference.sample import MIDDLING_ROWS, Sample, Words, named
 from jctr.data.io import cells
 from jctr.data.io.base import plain
 from jctr.data.io.source import Source
@@ -19,7 +19,7 @@ _VERSION, _DIGITS_OF_A_CODE = r"(^|_)(version|ver)$", r"0\d+|\+\d{8,}"
 _INDEX_NAMES = "", "Unnamed: 0", "__index_level_0__"
 """What pandas calls its row index in a CSV, in a frame read from that, and in Parquet."""
 _BUCKETS = Dense.model_fields["buckets"].default
-_SIGMAS = 4
+_SIGMAS, _SHORT_HISTORY = 4, 32
 _ALIKE = 0.6
 """The cosine between two columns' counts of their ids, above which they are the same ids."""
 
@@ -105,7 +105,7 @@ def _roles(
     # Ids can't have thousands marks, and a duration isn't one.
     if values.are(cells.INTEGER) and _act_as_ids(numbers[present], labels):
         return [Categorical(name=name), Dense(name=f"{name}.size", column=name, transform="bucket")]
-    return [Dense(name=name, transform="bucket")]
+    return [Dense(name=name, transform="bucket" if sample.source.rows > MIDDLING_ROWS else "auto")]
 
 
 def _of_lists(sample: Sample, name: str, missing: tuple[str, ...], **own: Any) -> list[Input]:
@@ -151,8 +151,10 @@ def _with_candidates(
         items = found.items.without([*missing, *filter(None, [found.padding])])
         scores = {name: _likeness(items, v.without(missing)) for name, v in singles.items() if v}
         best = max(scores, key=scores.__getitem__, default="")
-        alike = scores.get(best, 0) > _ALIKE
-        return column.model_copy(update={"candidate": best}) if alike else column
+        if scores.get(best, 0) <= _ALIKE:
+            return column
+        pooling = "recent" if found.lengths.max() <= _SHORT_HISTORY else None
+        return column.model_copy(update={"candidate": best, "pooling": pooling})
 
     return tuple(linked(column) if column in listed else column for column in columns)
 

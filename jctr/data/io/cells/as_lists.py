@@ -191,7 +191,11 @@ def _parsed(word: str, rule: Column) -> Any:
     if (found := literals.parse(word)) is not None:
         return found
     unquoted = re.fullmatch(r"\[[^[]*\]|\{[^{:]*\}", word)  # as Spark and Postgres print
-    return next(csv.reader([" ".join(word[1:-1].splitlines())])) if unquoted and rule.separator in (None, ",") else None
+    return (
+        next(csv.reader([" ".join(word[1:-1].splitlines())]))
+        if unquoted and rule.separator in (None, ",")
+        else None
+    )
 
 
 def _of_objects(lists: dict[int, Any]) -> Items:

@@ -9,10 +9,11 @@ import flax.linen as nn
 
 from jctr._util.console import note
 from jctr.analysis.comparison import Comparison
-from jctr.api import defaults, fit, inheritance, plan, splits
+from jctr.api import fit, inheritance
 from jctr.api.config_files import ConfigLike, load_config
-from jctr.api.prepare import prepare
-from jctr.api.splits import Data
+from jctr.api.prepare import assemble, open_run
+from jctr.api.search import variants
+from jctr.api.splits import Data, Opened
 from jctr.config import Config
 from jctr.data.features.config import IdSettings
 from jctr.errors import Error, show
@@ -22,19 +23,13 @@ from jctr.metrics.intervals import Measured
 from jctr.models import config as model_config
 from jctr.training import evaluation
 from jctr.training.callbacks import early_stopping
-from jctr.training.callbacks.checkpointer import InMemory
-from jctr.training.devices import memory
 from jctr.training.state import Spec
 
 Contender = str | nn.Module | Mapping[str, Any]
 """A model's name, a module, or changes to the config."""
 
-_SHARED = (
-    "data",
-    "features",
-    "train.warm_start",
-    *map("embedding.{}".format, IdSettings.model_fields),
-)
+_SHARED = "data", "features.label", "features.weight", "train.warm_start"
+_ENCODED = "features", *map("embedding.{}".format, IdSettings.model_fields)
 _METRICS = {"auc": intervals.auc, "logloss": intervals.logloss}
 
 
@@ -51,7 +46,7 @@ def compare(
 ) -> Comparison:
     """Trains each model with each seed, and measures them against the first model.
 
-    The rows are split and the encoding is fitted once, for all. Nothing is written to disk.
+    All get the same split, and an encoding is fitted once. Nothing is written to disk.
 
     >>> jctr.compare(config, ["deepfm", "dcn"], train=rows, seeds=2).table["model"].to_pylist()
     ['deepfm', 'dcn']
@@ -59,7 +54,8 @@ def compare(
     Args:
         config: A path, a built-in name, a dict or a `Config`.
         models: Names of models, or a dict from a label to a name, a Linen module, or changes to
-            the config such as `{"model.hidden": [64], "embedding.dim": 8}`.
+            the config such as `{"model.hidden": [64], "embedding.dim": 8}`, or
+            `{"features.ignore": "price"}` to see what a column adds.
         train: As for `fit`.
         valid: Likewise.
         test: The rows to compare on. Without any, the validation rows are used.
@@ -74,11 +70,17 @@ def compare(
         raise Error(f"confidence is {show(confidence)}. Give a share, such as 0.95.")
     config = inheritance.settled(config, overrides, given)
     built = {label: _build(config, label, contender) for label, contender in contenders.items()}
-    _, data = prepare(config, **given, model=next(iter(built.values()))[1])
-    if (split := "test" if "test" in data.splits else "valid") not in data.splits:
-        raise Error("There are no rows to compare on. Pass test= or valid=, or set data.holdout.")
-    plans = {label: _plan_for(data, *own) for label, own in built.items()}
+    plans, shared = {}, dict[Any, tuple[Opened, Data]]()
+    for label, (own, model) in built.items():
+        if (key := operator.attrgetter(*_ENCODED)(own)) not in shared:
+            shared[key] = _prepared(own, model, given)
+        opened, data = shared[key]
+        own = own.model_copy(update={"features": data.config.features, "data": data.config.data})
+        own = dataclasses.replace(opened, config=own).resolved(own_loss=False).config
+        early_stopping.check_monitor(own.train, ())
+        plans[label] = variants.plan_for(data, own, model)
 
+    split = "test" if "test" in data.splits else "valid"
     measured = {}
     for label, (spec, own) in plans.items():
         each = [_measure(spec, _with_seed(own, n), split, label) for n in range(seeds)]
@@ -105,32 +107,37 @@ def _build(shared: Config, label: str, contender: Contender) -> tuple[Config, nn
     if isinstance(contender, nn.Module):
         return shared, contender
     changes = contender if isinstance(contender, Mapping) else {"model": contender}
-    config = load_config(shared, changes)
+    config = _changed(shared, changes)
     for key in _SHARED:
         if operator.attrgetter(key)(config) != operator.attrgetter(key)(shared):
             raise Error(
                 f"Model {label!r} changes `{key}`, but all models share one split and one "
-                "encoding. Put that change in overrides=."
+                "label. Put that change in overrides=."
             )
     return config, model_config.build(config.model)
 
 
-def _plan_for(shared: Data, config: Config, model: nn.Module) -> tuple[Spec, Data]:
-    """A model's spec and its view of the data. This raises what it can before any training."""
-    stated = {"features": shared.config.features, "model": model_config.describe(model)}
-    config = plan.with_precision(config.model_copy(update=stated))
-    config = defaults.resolved(config, {split: shared.rows(split) for split in shared.splits})
-    early_stopping.check_monitor(config.train, ())
-    spec = plan.make_spec(config, shared.encoding.schema, model)
-    spec = plan.with_first_rows(spec, config, shared.encoding)
-    sampled = list(shared.negative_sampling)
-    data = splits.dataset(config, shared.encoding, spec, shared.splits, sampled=sampled)
-    data = dataclasses.replace(
-        data, kept=shared.kept, set_aside=shared.set_aside, usages=shared.usages
-    )
-    spec = plan.sized_for(spec, data, "train")
-    memory.check(spec, data.batch_size)
-    return spec, data
+def _changed(shared: Config, changes: Mapping[str, Any]) -> Config:
+    """A column that is to be ignored loses the role that it had, and its crosses."""
+    ignored = changes.get("features.ignore", ())
+    ignored, features = {ignored} if isinstance(ignored, str) else set(ignored), shared.features
+    kept: dict[str, Any] = {
+        role: columns and tuple(c for c in columns if not ignored & {c.name, c.source})
+        for role in ("dense", "categorical", "times")
+        if (columns := getattr(features, role))
+    }
+    kept["crosses"] = tuple(cross for cross in features.crosses if not ignored & set(cross.columns))
+    more = {"features.ignore": sorted({*features.ignore, *ignored})} if ignored else {}
+    lean = shared.model_copy(update={"features": features.model_copy(update=kept)})
+    return load_config(lean, {**changes, **more})
+
+
+def _prepared(config: Config, model: nn.Module, given: Mapping[str, Any]) -> tuple[Opened, Data]:
+    opened, model = open_run(config, model, given)
+    if opened.splits.keys() == {"train"}:
+        raise Error("There are no rows to compare on. Pass test= or valid=, or set data.holdout.")
+    own = opened.resolved(own_loss=False)
+    return opened, assemble(own, fit.chosen_encoding(own, model, {}), model)[1]
 
 
 def _with_seed(data: Data, offset: int) -> Data:
@@ -142,9 +149,7 @@ def _with_seed(data: Data, offset: int) -> Data:
 
 def _measure(spec: Spec, data: Data, split: str, label: str) -> dict[str, Measured]:
     note(f"{label}, seed {data.config.train.seed}")
-    evaluate = fit.evaluator(spec, data)
-    start = fit.begin(*fit.first_state(spec, data))
-    best = fit.train_to_best(start, data, evaluate, InMemory())
+    best = variants.trained(*fit.first_state(spec, data), data)
     logits, labels, weights = evaluation.accumulate(best.spec, best.state, data, split).columns()
     if auc(logits, labels, weights) is None:
         raise Error(f"The {split} data has only one class, so no AUC. Give rows of both.")
