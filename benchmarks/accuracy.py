@@ -3,7 +3,8 @@
 python benchmarks/accuracy.py FOLDER [SET ...] [--only jctr] [--seeds 3] [--record]
 
 FOLDER has criteo/, avazu/, adult/, census/ and beauty/, each with train.*, valid.* and test.*.
-Stopping and choices are made on the validation rows. The time is that of one fit.
+Stopping and choices are made on the validation rows. The time is that of one fit. A run of some
+sets or contenders records only those rows.
 """
 
 import sys
@@ -146,7 +147,7 @@ def main() -> None:
             found = pd.DataFrame([measure(contender, splits, seed) for seed in seeds])
             figures[f"`{name}`, {contender}"] = found.mean().to_dict()
             print(name, contender, found.round(4).to_dict("list"), file=sys.stderr, flush=True)
-    results.report("accuracy", "", figures, record=arguments.record)
+    results.report("accuracy", "", figures, record=arguments.record, merge=True)
 
 
 if __name__ == "__main__":

@@ -21,14 +21,27 @@ def parser(description: str) -> argparse.ArgumentParser:
     return made
 
 
-def report(name: str, corner: str, figures: Figures, *, record: bool, device: str = "cpu") -> None:
+def report(
+    name: str,
+    corner: str,
+    figures: Figures,
+    *,
+    record: bool,
+    device: str = "cpu",
+    merge: bool = False,
+) -> None:
+    """With `merge`, the rows join those that were recorded, under the command that makes all."""
     # A path of this machine would tell a reader nothing.
     words = [Path(word).name.upper() if "/" in word else word for word in sys.argv[1:]]
     command = ["python", f"benchmarks/{Path(sys.argv[0]).name}", *words]
     entry = {"machine": _machine(device), "command": " ".join(command).replace(" --record", "")}
     print(markdown(entry := entry | {"corner": corner, "figures": figures}), end="\n\n")
     if record:
-        kept = json.loads(FILE.read_bytes()) | {name: entry}
+        kept = json.loads(FILE.read_bytes())
+        if merge:
+            rows = kept.get(name, {}).get("figures", {}) | figures
+            entry |= {"figures": dict(sorted(rows.items())), "command": " ".join(command[:3])}
+        kept[name] = entry
         FILE.write_text(json.dumps(kept, indent=1, ensure_ascii=False) + "\n", encoding="utf-8")
 
 

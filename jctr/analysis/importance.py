@@ -50,7 +50,7 @@ def _in_memory(source: Source, schema: Schema) -> pa.Table:
     """Rows from all over the files, with numbers free of any file's own marks."""
     names, share = schema.columns(labelled=True), MOST_ROWS / max(source.rows, 1)
     numbers = {n.column.name for n in schema.numbers if n.column.type == "number"}
-    numbers |= {schema.weight, *schema.soft_labels}
+    numbers |= {*filter(None, [schema.weight]), *schema.soft_labels}
 
     def read(number: int, block: Block) -> pa.Table:
         if share < 1:

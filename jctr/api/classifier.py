@@ -71,13 +71,10 @@ class Classifier:
         """For each row, the probability of each of `classes_`."""
         if not self.__sklearn_is_fitted__():
             raise Error("This Classifier isn't fitted yet. Call fit first.")
-        if (
-            len(shape := getattr(X, "shape", ())) == 2
-            and not _is_table(X)
-            and shape[1] != self.n_features_in_
-        ):
-            raise Error(f"X has {shape[1]} columns, and training had {self.n_features_in_}.")
-        second = self.run_.predict(X if _is_table(X) else _columns(X))
+        rows = X if _is_table(X) else _columns(X)
+        if rows is not X and len(rows) != self.n_features_in_:
+            raise Error(f"X has {len(rows)} columns, and training had {self.n_features_in_}.")
+        second = self.run_.predict(rows)
         return np.stack([1 - second, second], axis=1)
 
     def predict(self, X: Any) -> np.ndarray:

@@ -50,7 +50,7 @@ def test_every_kernel_compiles(capability, compute, optimizer, dim):
         capability,
         model={"name": "dlrm"},
         features={"categorical": ["user", TAGS]},
-        embedding={"dim": dim, "optimizer": optimizer},
+        embedding={"dim": dim, "optimizer": optimizer, "decay": int(optimizer != "sgd")},
         precision={"compute": compute},
     )
     assert len(launches(text)) == 4  # the pool, the interaction both ways, and the update

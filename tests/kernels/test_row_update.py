@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from jctr.embedding.optimizers import SparseOptimizer, rule
+from jctr.embedding.optimizers import Decaying, SparseOptimizer, rule
 from jctr.kernels import gather, interaction, row_update
 
 ROWS = 300
@@ -79,6 +79,28 @@ def test_update_matches_the_twin_and_repeats_exactly(gpu, name, entries, dim, dt
         np.testing.assert_array_equal(got, again)
         np.testing.assert_array_equal(np.asarray(got)[untouched], before[untouched])
         assert (got != before).any()
+
+
+@pytest.mark.parametrize(("entries", "dim"), [(999, 1), (999, 16), (200_001, 16)])
+def test_a_row_decays_by_the_steps_since_it_was_read(capability, entries, dim):
+    gradients, sums = skewed_gradients(entries, dim, "float32", False)
+    rng, config = np.random.default_rng(0), SparseOptimizer(learning_rate=0.1)
+    weights, squares = rng.uniform(0.5, 1, (2, ROWS, dim)).astype(np.float32)
+    last = np.repeat(rng.integers(0, 20, (ROWS, 1)) * 50, dim, axis=1).astype(np.float32)
+
+    @jax.jit
+    def updated(arrays, gradients):
+        step = rule(
+            config, 0, jnp.int32(960), jnp.float32(1), Decaying(jnp.float32(2), jnp.float32(1e-3))
+        )
+        return row_update.update_rows(arrays, gradients, step, capability=capability)
+
+    epochs = np.where(last > 0, np.maximum((960 - last) / 1000 - 0.02, 0), 0)
+    want = weights * np.exp(-2 * epochs) - 0.1 * sums / np.sqrt(squares + sums**2 + 1e-6)
+    read = np.isin(np.arange(ROWS), gradients.rows)[:, None]
+    got, _, stamps = updated([weights, squares, last], gradients)
+    np.testing.assert_allclose(got, np.where(read, want, weights), atol=1e-4)
+    np.testing.assert_array_equal(stamps, np.where(read, 960, last))
 
 
 @pytest.mark.gpu

@@ -1,4 +1,4 @@
-"""The five models in float64 NumPy, written from their papers one field and one pair at a time."""
+"""The models in float64 NumPy, written from their papers one field and one pair at a time."""
 
 import itertools
 
@@ -53,3 +53,26 @@ def wide_deep(params, dense, vectors, first_order, *, wide="wide"):
 def deepfm(params, dense, vectors, first_order):
     pairs = sum((a * b).sum(1) for a, b in itertools.combinations(vectors.transpose(1, 0, 2), 2))
     return pairs + wide_deep(params, dense, vectors, first_order, wide="linear")
+
+
+def finalmlp(params, dense, vectors, first_order):
+    def stream(name, context):
+        hidden = np.maximum(affine(params[f"{name}_gate_0"], context), 0)
+        gates = 2 / (1 + np.exp(-affine(params[f"{name}_gate"], hidden)))
+        return mlp(params[name], gates * stacked(dense, vectors))
+
+    a, b = stream("first", params["first_context"]), stream("second", vectors[:, 1])
+    heads = zip(*(np.split(x, 2, axis=1) for x in (a, b)), params["bilinear"], strict=True)
+    products = sum(np.diag(left @ form @ right.T) for left, right, form in heads)
+    return affine(params["logit"], np.hstack([a, b]))[:, 0] + products
+
+
+def finalnet(params, dense, vectors, first_order):
+    def block(name, layers):
+        x = stacked(dense, vectors)
+        for at in range(layers):
+            a, b = np.split(affine(params[f"{name}_{at}"], x), 2, axis=1)
+            x = np.hstack([b, a * b])
+        return affine(params[f"{name}_logit"], x)[:, 0]
+
+    return (block("first", 2) + block("second", 1)) / 2

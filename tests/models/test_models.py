@@ -15,6 +15,8 @@ from tests.models import reference
 OPTIONS = {
     "dlrm": {"bottom": [5], "top": [6, 3]},
     "dcn": {"hidden": [6, 3], "cross_layers": 3},
+    "finalmlp": {"first": [6, 4], "second": [6], "gate": [3], "heads": 2, "second_context": "1"},
+    "finalnet": {"first": [3, 2], "second": [2]},
     **{name: {"hidden": [6, 3]} for name in ("dcnv2", "deepfm", "wide_deep")},
 }
 CASES = {
@@ -71,6 +73,16 @@ def test_logits_and_gradients_match_float64(name):
             leaf[at] += 1e-6
     assert np.count_nonzero(differences) > len(differences) / 3
     np.testing.assert_allclose(gradients, differences, rtol=1e-4, atol=1e-5)
+
+
+def test_each_block_of_finalnet_learns_from_their_mean():
+    model, inputs = CASES["finalnet"][0], random_inputs(np.random.default_rng(0))
+    params = model.init(jax.random.key(0), features_of(*inputs), train=False)["params"]
+    mean, sown = model.apply({"params": params}, features_of(*inputs), train=True, mutable="losses")
+    first = model.copy(second=()).apply({"params": params}, features_of(*inputs), train=True)
+    teacher, blocks = 1 / (1 + np.exp(-mean)), (first, 2 * mean - first)
+    want = sum(np.logaddexp(0, z) - teacher * z for z in blocks)
+    np.testing.assert_allclose(sown["losses"]["distillation"][0], want, atol=1e-5)
 
 
 def test_batch_norm_leaves_padding_out_of_its_statistics():

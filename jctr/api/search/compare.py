@@ -82,8 +82,8 @@ def compare(
 
     split = "test" if "test" in data.splits else "valid"
     measured = {}
-    for label, (spec, own) in plans.items():
-        each = [_measure(spec, _with_seed(own, n), split, label) for n in range(seeds)]
+    for label, (spec, rows) in plans.items():
+        each = [_measure(spec, _with_seed(rows, n), split, label) for n in range(seeds)]
         measured[label] = {m: intervals.over_seeds([seed[m] for seed in each]) for m in _METRICS}
     return Comparison._of(measured, split, confidence)
 

@@ -63,7 +63,7 @@ def settings(space: Space, drawn: Mapping[str, Any]) -> dict[str, Any]:
 
 def start(space: Space, config: Config) -> dict[str, Any]:
     """What to draw for the config's own values, as far as the space has them."""
-    found = {}
+    found: dict[str, Any] = {}
     for key, given in space.items():
         value: Any = config.model_dump(mode="json")
         for part in key.split("."):

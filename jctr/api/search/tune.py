@@ -115,7 +115,7 @@ def tune(
             note("Each trial's dynamic tables hold other ids, so the best model stands alone.")
             ensemble = 1
         search = Search(data, model, brought, own, callbacks, space, ensemble, done)
-        search.run(trials, lambda: folder and studies.write(folder, identity, done))
+        search.run(trials, lambda: studies.write(folder, identity, done) if folder else None)
         best, data = search.result()
         scores = fit.final_scores(
             best, fit.evaluator(best.spec, data, own), {}, opened.best_possible_auc
@@ -123,7 +123,7 @@ def tune(
         if folder:
             _save(folder, manifest, best, data, scores)
     run = Run._of(best.spec, data, best.state)
-    found = {"metrics": scores, "history": best.progress.history, "folder": folder}
+    found: dict[str, Any] = {"metrics": scores, "history": best.progress.history, "folder": folder}
     tuned = Tuned(**vars(run) | found, trials=search.table())
     for callback in callbacks:
         callback.on_end(tuned)

@@ -80,7 +80,8 @@ def added_to(earlier: Arrays, source: Source, schema: Schema) -> Arrays:
     assert schema.counted
     if source.rows * len(schema.counted.groups) > MOST_KEYS:
         return earlier
-    return _added(*_read(source, schema, schema.counted.groups), earlier)
+    keys, folds, sums = _read(source, schema, schema.counted.groups)
+    return _added(keys, folds, sums, earlier)
 
 
 def encode(
@@ -120,7 +121,7 @@ def _read(source: Source, schema: Schema, wanted: Sequence[tuple[str, ...]]) -> 
 def _added(
     keys: np.ndarray, folds: np.ndarray, sums: np.ndarray, earlier: Arrays
 ) -> dict[str, np.ndarray]:
-    found, each = {}, np.repeat(sums, keys.shape[1], axis=0)
+    found, each = dict[str, np.ndarray](), np.repeat(sums, keys.shape[1], axis=0)
     for prefix, own in ("", keys), ("fold_", _joined(keys, folds[:, None])):
         old_keys = earlier.get(f"{prefix}keys", own[:0, 0])
         old_sums = earlier.get(f"{prefix}sums", each[:0]) * _KEPT

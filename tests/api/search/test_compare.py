@@ -45,6 +45,17 @@ def test_without_test_rows_it_scores_the_holdout_with_its_negatives_restored():
     assert "valid split, which also chose" in repr(found)
 
 
+@pytest.mark.slow
+def test_a_column_can_be_ablated_and_ids_can_change():
+    changes = {"no user": {"features.ignore": "user"}, "hashed": {"embedding.ids": "hash"}}
+    config = helpers.config(features={"crosses": [["user", "item"]]}, train={"epochs": 3})
+    rows = {"train": helpers.clicks(1000), "test": helpers.clicks(2000, seed=1)}
+    found = jctr.compare(config, {"all": {}} | changes, **rows, seeds=3).table
+    assert found["verdict"].to_pylist()[:2] == ["baseline", "worse"]
+    want = jctr.fit(config, **rows, overrides=changes["hashed"]).metrics["test"]["auc"]
+    assert found["auc_by_seed"][2].as_py()[0] == pytest.approx(want, abs=1e-6)
+
+
 @pytest.mark.parametrize(
     ("models", "options", "message"),
     [
@@ -54,8 +65,8 @@ def test_without_test_rows_it_scores_the_holdout_with_its_negatives_restored():
         (["dcn", "dlrm"], {"seeds": 1}, "2 or more"),
         (["dcn", "dlrm"], {"confidence": 95}, "such as 0.95"),
         (["dcn", "dlrm"], {"test": None}, "no rows to compare on"),
-        ({"a": {}, "b": {"embedding.min_count": 9}}, {}, "'b' changes `embedding.min_count`"),
-        ({"a": {}, "b": {"features.dense": []}}, {}, "'b' changes `features`"),
+        ({"a": {}, "b": {"data.holdout": 0.5}}, {}, "'b' changes `data`"),
+        ({"a": {}, "b": {"features.label": "user"}}, {}, "'user' is listed 2 times"),
     ],
 )
 def test_a_mistake_is_named_before_any_training(capsys, models, options, message):
