@@ -14,6 +14,7 @@ nav:
       - Features: features.md
       - models.md
       - training.md
+      - tuning.md
       - notebook.md
       - serving.md
       - daily.md

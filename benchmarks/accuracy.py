@@ -3,7 +3,7 @@
 python benchmarks/accuracy.py FOLDER [SET ...] [--only jctr] [--seeds 3] [--record]
 
 FOLDER has criteo/, avazu/, adult/, census/ and beauty/, each with train.*, valid.* and test.*.
-Stopping and choices are made on the validation rows. The time is that of one fit. A run of some
+Stopping and choices are made on the validation rows. The time is that of one model. A run of some
 sets or contenders records only those rows.
 """
 
@@ -21,6 +21,9 @@ sys.path.append(str(Path(__file__).resolve().parents[1]))  # a checkout needn't 
 
 Splits = dict[str, pd.DataFrame]
 SETS = "criteo", "criteo_rare", "avazu", "adult", "census", "beauty"
+_CAUTIOUS = {"learning_rate": 0.05, "feature_fraction": 0.5, "lambda_l2": 10}
+_LIGHTGBM = {}, _CAUTIOUS, _CAUTIOUS | {"cat_smooth": 200, "cat_l2": 100, "min_data_per_group": 500}
+"""On its defaults it learns rare ids by heart, so it gets the best of these."""
 _CRITEO = ["label", *(f"I{n}" for n in range(1, 14)), *(f"C{n}" for n in range(1, 27))]
 _ADULT = [
     *("age", "workclass", "fnlwgt", "education", "education_num", "marital_status", "occupation"),
@@ -76,11 +79,16 @@ def lightgbm(splits: Splits, seed: int) -> Callable[[pd.DataFrame], np.ndarray]:
             **{n: found[n].where(found[n].isin(k.categories)).astype(k) for n, k in kinds.items()}
         )
 
-    train, valid = (
-        lightgbm.Dataset(inputs(splits[s]), splits[s]["label"]) for s in ("train", "valid")
+    def trained(own: dict[str, float]) -> lightgbm.Booster:
+        train, valid = (
+            lightgbm.Dataset(inputs(splits[s]), splits[s]["label"]) for s in ("train", "valid")
+        )
+        settings = {"objective": "binary", "seed": seed, "verbose": -1, "early_stopping_round": 50}
+        return lightgbm.train(settings | own, train, 2000, [valid])
+
+    model = min(
+        map(trained, _LIGHTGBM), key=lambda own: own.best_score["valid_0"]["binary_logloss"]
     )
-    settings = {"objective": "binary", "seed": seed, "verbose": -1, "early_stopping_round": 50}
-    model = lightgbm.train(settings, train, 2000, [valid])
     return lambda rows: np.asarray(model.predict(inputs(rows)))
 
 
