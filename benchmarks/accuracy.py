@@ -12,6 +12,7 @@ import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+import jax
 import numpy as np
 import pandas as pd
 import results
@@ -145,7 +146,9 @@ def main() -> None:
     parser = results.parser(__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("sets", nargs="*", metavar="SET", help=", ".join(SETS))
-    parser.add_argument("--only", nargs="+", default=list(CONTENDERS), choices=list(CONTENDERS))
+    parser.add_argument(
+        "--only", nargs="+", default=["jctr", "LightGBM", "CatBoost"], choices=list(CONTENDERS)
+    )
     parser.add_argument("--seeds", type=int, default=3, help="for jctr's defaults; others take one")
     arguments, figures = parser.parse_args(), results.Figures()
     for name in arguments.sets or SETS:
@@ -155,7 +158,10 @@ def main() -> None:
             found = pd.DataFrame([measure(contender, splits, seed) for seed in seeds])
             figures[f"`{name}`, {contender}"] = found.mean().to_dict()
             print(name, contender, found.round(4).to_dict("list"), file=sys.stderr, flush=True)
-    results.report("accuracy", "", figures, record=arguments.record, merge=True)
+    table, device = "tuning" if arguments.only == ["tune"] else "accuracy", jax.devices()[0]
+    results.report(
+        table, "Set", figures, record=arguments.record, device=device.device_kind, merge=True
+    )
 
 
 if __name__ == "__main__":

@@ -40,9 +40,14 @@ def report(
         kept = json.loads(FILE.read_bytes())
         if merge:
             rows = kept.get(name, {}).get("figures", {}) | figures
-            entry |= {"figures": dict(sorted(rows.items())), "command": " ".join(command[:3])}
+            entry |= {"figures": dict(sorted(rows.items())), "command": _whole(entry["command"])}
         kept[name] = entry
         FILE.write_text(json.dumps(kept, indent=1, ensure_ascii=False) + "\n", encoding="utf-8")
+
+
+def _whole(command: str) -> str:
+    """Without the names of any sets that follow a folder."""
+    return re.sub(r"(?<=[A-Z])( [a-z_]+)+", "", command)
 
 
 def markdown(entry: dict[str, Any]) -> str:
@@ -57,7 +62,11 @@ def markdown(entry: dict[str, Any]) -> str:
 def _shown(value: float | None, column: str) -> str:
     if value is None:
         return ""
-    return f"{value:,.0f}" if value >= 100 else format(value, ".4f" if "AUC" in column or "log loss" in column else ".3g")
+    return (
+        f"{value:,.0f}"
+        if value >= 100
+        else format(value, ".4f" if "AUC" in column or "log loss" in column else ".3g")
+    )
 
 
 def _machine(device: str) -> str:

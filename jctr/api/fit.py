@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import math
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
 from pathlib import Path
@@ -201,15 +202,11 @@ def train_to_best(
 
 def chosen_encoding(opened: Opened, model: nn.Module, own: Mapping[str, Any]) -> Encoding:
     """The encoding, with counts and click rates if a short run does better with them."""
-    settings = opened.config.train
-    monitor = "auc" if own.get("loss") else "logloss"
-    brief = {"epochs": min(settings.epochs, _TRIAL_EPOCHS), "monitor": monitor, "mode": "normal"}
-    steps = settings.steps and min(
-        settings.steps, _TRIAL_EPOCHS * opened.splits["train"].rows // int(settings.batch_size) + 1
-    )
-    short = opened.config.model_copy(
-        update={"train": settings.model_copy(update=brief | {"steps": steps})}
-    )
+    settings, monitor = opened.config.train, "auc" if own.get("loss") else "logloss"
+    epoch = math.ceil(opened.splits["train"].rows / int(settings.batch_size))
+    steps = min(settings.steps or settings.epochs * epoch, _TRIAL_EPOCHS * epoch)
+    brief = settings.model_copy(update={"steps": steps, "monitor": monitor, "mode": "normal"})
+    short = opened.config.model_copy(update={"train": brief})
 
     def judge(encoding: Encoding) -> float:
         spec, data = assemble(dataclasses.replace(opened, config=short), encoding, model, **own)

@@ -27,6 +27,7 @@ _FINDINGS = {
     "tiny": "is between 0 and {marks[1]:.3g} in {share:.0%} of the rows",
     "long": "has far larger numbers in {share:.0%} of the rows",
     "above": "is above {marks[2]:.6g} in {share:.0%} of the rows",
+    "time": "is years from training's times in {share:.0%} of the rows",
     "familiar": "has a familiar id in {share:.0%} of the rows",
 }
 _ADVICE = "Check that it is written as it was in training, or train on newer data."
@@ -91,17 +92,10 @@ class Monitor:
             else:
                 far = _is_far_more(share, usual) and _is_certain(share, usual, rows)
             if far and not (rule := self._schema.inputs[name]).optional:
-                found = _FINDINGS[kind].format(share=share, marks=profile.marks.get(name))
-                found = (
-                    f"is years from training's times in {share:.0%} of the rows"
-                    if rule.part == "place" and kind != "missing"
-                    else found
-                )
-                column = rule.name
-                yield (
-                    (kind if kind in ("missing", "familiar") else "range", column),
-                    f"{found}, against {usual:.0%} in training",
-                )
+                said = kind if kind in ("missing", "familiar") else "range"
+                wording = _FINDINGS["time" if rule.part and said == "range" else kind]
+                found = wording.format(share=share, marks=profile.marks.get(name))
+                yield (said, rule.name), f"{found}, against {usual:.0%} in training"
 
 
 def unseen_ids(

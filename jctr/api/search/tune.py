@@ -85,17 +85,12 @@ def tune(
     claim = run_folder.claimed(folder) if folder else contextlib.nullcontext()
     with console.verbosity(verbose), claim:
         opened, built = open_run(settings, model, given)
-        opened, brought = (
-            opened.resolved(own_loss=loss is not None),
-            {"loss": loss, "transformation": optimizer},
-        )
-        space = (
-            spaces.usual(
-                opened.config, own_optimizer=optimizer is not None, own_model=model is not None
+        opened = opened.resolved(own_loss=loss is not None)
+        brought = {"loss": loss, "transformation": optimizer}
+        if space is None:
+            space = spaces.usual(
+                opened.config, own_optimizer=bool(optimizer), own_model=bool(model)
             )
-            if space is None
-            else space
-        )
         _check(opened, space)
         spec, data = assemble(opened, fit.chosen_encoding(opened, built, brought), built, **brought)
         manifest = Manifest(
@@ -104,12 +99,7 @@ def tune(
             encoding=data.encoding.schema,
             functions=functions.digests(spec, brought),
         )
-        identity = manifest.config | manifest.model_dump(include={"fingerprints", "functions"})
-        identity |= {
-            "space": repr(dict(space)),
-            "epochs": settings.train.epochs,
-            "steps": settings.train.steps,
-        }
+        identity = _identity(manifest, space)
         done = studies.read(folder, identity, overwrite=settings.overwrite) if folder else []
         if spec.layout.directories and ensemble > 1:
             note("Each trial's dynamic tables hold other ids, so the best model stands alone.")
@@ -139,6 +129,13 @@ def _check(opened: Opened, space: spaces.Space) -> None:
     for key, values in space.items():
         for value in values:
             load_config(opened.config, {key: value})
+
+
+def _identity(manifest: Manifest, space: spaces.Space) -> dict[str, Any]:
+    """What all the trials of one search share. Unlike a run, it can't be made longer."""
+    lengths = {key: manifest.config["train"][key] for key in ("epochs", "steps", "patience")}
+    others = manifest.model_dump(include={"fingerprints", "functions"})
+    return manifest.config | others | lengths | {"space": repr(dict(space))}
 
 
 def _save(

@@ -51,9 +51,11 @@ def test_a_column_can_be_ablated_and_ids_can_change():
     config = helpers.config(features={"crosses": [["user", "item"]]}, train={"epochs": 3})
     rows = {"train": helpers.clicks(1000), "test": helpers.clicks(2000, seed=1)}
     found = jctr.compare(config, {"all": {}} | changes, **rows, seeds=3).table
-    assert found["verdict"].to_pylist()[:2] == ["baseline", "worse"]
-    want = jctr.fit(config, **rows, overrides=changes["hashed"]).metrics["test"]["auc"]
-    assert found["auc_by_seed"][2].as_py()[0] == pytest.approx(want, abs=1e-6)
+    without = {"features.categorical": ["item"], "features.crosses": []}
+    for at, overrides in enumerate([without, changes["hashed"]], 1):
+        want = jctr.fit(config, **rows, overrides=overrides).metrics["test"]["auc"]
+        assert found["auc_by_seed"][at].as_py()[0] == pytest.approx(want, abs=1e-6)
+    assert found["auc_difference"][1].as_py() < -0.05
 
 
 @pytest.mark.parametrize(
