@@ -127,7 +127,7 @@ def test_columns_are_guessed_and_shown_as_yaml(capsys):
     features, shown = data.config.features, capsys.readouterr().err
     assert [(c.name, c.transform) for c in features.dense] == [
         ("price", "auto"),
-        ("hour", "bucket"),
+        ("hour", "auto"),
     ]
     assert "categorical:\n  - {name: tags, separator: '|'}\n  - user_id\n  - size\n" in shown
     assert "'size' looks like numbers, but is read as ids because of '-'" in shown

@@ -147,7 +147,7 @@ def test_a_large_state_is_saved_seldom_but_its_best_is_never_lost(monkeypatch, t
 def test_defaults_follow_the_rows_and_leave_what_is_stated(rows, valid, want):
     def chosen(**overrides):
         config = load_config(helpers.config(train={"batch_size": "auto"}), overrides)
-        config = defaults.resolved(config, {"train": rows, "valid": valid})
+        config = defaults.resolved(config, {"train": rows, "valid": valid}, sparse=False)
         stacks = jctr.prepare(config, train=ROWS)[0].layout.stacks
         starts = [stack.like.optimizer.start for stack in stacks]
         return config.train.batch_size, config.train.eval_every, starts
@@ -162,3 +162,20 @@ def test_a_share_of_an_epoch_between_evaluations_meets_each_epochs_end():
     settings = helpers.config(train={"batch_size": 20, "eval_every": 0.25})
     steps = [record["step"] for record in jctr.fit(settings, train=helpers.clicks()).history]
     assert steps == [3, 5, 8, 10, 13, 15, 18, 20]
+
+
+@pytest.mark.parametrize(
+    ("sparse", "overrides", "want"),
+    [
+        (True, {}, (3, 3)),
+        (True, {"features.categorical": list("abcdefgh")}, (1.5, 1.5)),
+        (False, {}, (0, 1)),
+        (True, {"embedding.optimizer.learning_rate": 0.1}, (0, 1)),
+        (True, {"train.warm_start": "monday"}, (0, 1)),
+        (True, {"embedding.decay": 0.5}, (0.5, 1)),
+    ],
+)
+def test_only_a_fresh_log_of_rare_ids_decays_unasked(sparse, overrides, want):
+    config = load_config(helpers.config(), overrides)
+    found = defaults.resolved(config, {"train": 50_000}, sparse=sparse).embedding
+    assert (found.decay, found.rate_scale) == want

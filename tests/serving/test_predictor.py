@@ -143,7 +143,7 @@ def test_ids_in_another_format_are_warned_of(request, capsys, which):
     model.predict(rows)
     assert "Warning" not in capsys.readouterr().err
     rows["user"] = [f"u{user}" for user in rows["user"]]
-    rows["tags"] = [tags.replace("|", ",") for tags in rows["tags"]]
+    rows["tags"] = [tags.replace("|", "/") for tags in rows["tags"]]
     for score in dataclasses.replace(model).predict, dataclasses.replace(model).evaluate:
         score(rows)
         lines = [line for line in capsys.readouterr().err.splitlines() if "Warning" in line]

@@ -144,7 +144,7 @@ class Categorical(Input, IdSettings):
         if self.max_length and not self.ordered:
             raise ValueError(
                 f"column {self.name!r} has a max_length, which only applies with `pooling` "
-                "recent, attention, gru or conv. Set one of those, or remove it."
+                "attention, gru, conv or recent. Set one of those, or remove it."
             )
         return self
 

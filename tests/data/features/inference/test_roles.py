@@ -35,7 +35,7 @@ def test_roles_are_the_same_in_every_format(form, tmp_path):
     features = FeaturesConfig(label="y", ignore="note", crosses=[["site", "C14"]])
     guess = roles.guess(Sample(source(data)), features)
     dense = {column.name: column.transform for column in guess.dense}
-    assert dense == {"price": "auto", "age": "bucket", "paid": "bucket"}
+    assert dense == {"price": "auto", "age": "auto", "paid": "auto"}
     assert " ".join(c.name for c in guess.categorical) == "userId C14 site mobile empty genres"
     assert {c.name: c.separator for c in guess.categorical if c.separator} == {"genres": "|"}
 
@@ -98,13 +98,13 @@ def guessed(columns, y=None):
 @pytest.mark.parametrize(
     ("values", "want"),
     [
-        (COUNTS, ("Dense", "x", "bucket")),
-        (10**9 + CODES, ("Dense", "x", "bucket")),
+        (COUNTS, ("Dense", "x")),
+        (10**9 + CODES, ("Dense", "x")),
         ([f"{code:05}" for code in CODES], ("Categorical", "x")),
         *((own, ("Time", "x")) for own in (TIMES, SECONDS, SECONDS * 1000, TIMES.astype(str))),
         (RNG.integers(1.5e18, 1.51e18, 200)[CODES], ("Categorical", "x")),
         (pd.cut(COUNTS, 4), ("Categorical", "x")),
-        ([f"{n // 60:02}:{n % 60:02}:00" for n in COUNTS], ("Dense", "x", "bucket")),
+        ([f"{n // 60:02}:{n % 60:02}:00" for n in COUNTS], ("Dense", "x")),
         (RNG.integers(-128, 128, (ROWS, 8)), ("Dense", "x")),
         (TIMES.strftime("%Y%m%d%H").astype(int), ("Time", "x")),
         (TIMES.strftime("%d.%m.%Y %H:%M"), ("Time", "x")),
@@ -139,7 +139,11 @@ def test_a_list_shares_the_table_of_the_ids_that_it_holds():
     found = guessed(
         columns | {"shop": [f"s{n}" for n in CODES], "shops": lists([f"s{n}" for n in CODES])}
     )
-    assert [found[name][2:] for name in ("seen", "tags", "shops")] == [("item",), (), ("shop",)]
+    assert [found[name][2:] for name in ("seen", "tags", "shops")] == [
+        ("recent", "item"),
+        (),
+        ("recent", "shop"),
+    ]
 
 
 def test_a_struct_gives_its_fields_and_a_map_weighted_ids():
@@ -153,3 +157,8 @@ def test_a_struct_gives_its_fields_and_a_map_weighted_ids():
     ):
         found = {name: role for name, (role, *_) in guessed(columns).items()}
         assert found == {"geo.at.north": "Dense", "geo.city": "Categorical", "tags": "Categorical"}
+
+
+def test_the_integers_of_a_long_log_are_only_bucketed(monkeypatch):
+    monkeypatch.setattr(roles, "MIDDLING_ROWS", ROWS - 1)
+    assert guessed({"x": COUNTS}) == {"x": ("Dense", "x", "bucket")}
