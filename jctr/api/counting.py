@@ -31,7 +31,7 @@ def stated(opened: Opened, encoding: Encoding, earlier: Encoding | None) -> Enco
             )
     if setting == "auto":
         return encoding
-    groups = counts.groups(schema, only=("vocabulary", "hash", "identity"))
+    groups = counts.groups(schema)
     if train.rows * len(groups) > counts.MOST_KEYS:
         raise Error(
             f"features.counts takes at most {counts.MOST_KEYS // len(groups):,} training rows of "
@@ -46,9 +46,9 @@ def chosen(opened: Opened, encoding: Encoding, judge: Judge) -> Encoding:
     rows, valid = splits["train"].rows, splits["valid"].rows if "valid" in splits else 0
     open_to_it = config.features.counts == "auto" and not config.train.warm_start
     sized = opened.sparse and rows <= _MOST_ROWS and valid >= _LEAST_VALID_ROWS
-    if not (open_to_it and sized and encoding.schema.totals):
+    if not (open_to_it and sized and encoding.schema.totals and encoding.vocabularies):
         return encoding
-    groups = counts.groups(encoding.schema, only=("vocabulary",))
+    groups = counts.groups(encoding.schema)
     if (counted := _with_counts(opened, encoding, groups)) is encoding:
         return encoding
     with progress.phase("Trying counts and click rates as inputs"), verbosity(False):

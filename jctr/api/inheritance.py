@@ -109,7 +109,7 @@ def _merged(stored: Any, given: Any, path: str, *, resumed: bool) -> Any:
 
 
 def _is_resolved(path: str) -> bool:
-    return path.startswith(("train.", "precision.", "embedding."))
+    return path.startswith(("train.", "precision.", "embedding.", "features.counts"))
 
 
 def _without_columns(stored: Tree, given: Tree) -> Tree:

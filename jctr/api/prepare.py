@@ -10,7 +10,7 @@ import optax
 
 from jctr._util import threads, usual_loops
 from jctr.api import counting, inheritance, plan, warm_start
-from jctr.api.config_files import ConfigLike
+from jctr.api.config_files import ConfigLike, load_config
 from jctr.api.splits import SPLITS, Data, Opened, dataset, open_splits
 from jctr.config import Config
 from jctr.data.features.encoding import Encoding
@@ -83,6 +83,10 @@ def fit_encoding(opened: Opened) -> Encoding:
 
 
 def assemble(opened: Opened, encoding: Encoding, model: nn.Module, **own: Any) -> tuple[Spec, Data]:
+    if encoding.schema.counted:  # so that a run's own config prepares the inputs that it has
+        opened = dataclasses.replace(
+            opened, config=load_config(opened.config, {"features.counts": True})
+        )
     spec = plan.make_spec(opened.config, encoding.schema, model, **own)
     spec = plan.with_first_rows(spec, opened.config, encoding)
     sampled = ("train", "valid") if opened.held_out else ("train",)

@@ -35,11 +35,12 @@ def train(
             evaluation = at.progress.next_multiple(eval_every)
             pause = min(last, evaluation, *_pauses(at, callbacks))
             at = interval.run(at, batches, pause, running, callbacks, debug=debug)
-            at = at._replace(ending=at.progress.step == last)
+            state = untrained.filled(at.spec, at.state, data, warm=config.warm_start is not None)
+            at = at._replace(state=state, ending=at.progress.step == last)
             for callback in callbacks:
                 at = callback.on_pause(at)
             if (planned := at.progress.step == evaluation) or at.ending:
-                at, running = _evaluated(at, running, evaluate, config), RunningMetrics()
+                at, running = _evaluated(at, running, evaluate), RunningMetrics()
                 for callback in callbacks:
                     at = callback.on_evaluation(at, planned=planned)
             for callback in callbacks:
@@ -64,14 +65,11 @@ def _pauses(at: Position, callbacks: Sequence[LoopCallback]) -> list[int]:
     return list(filter(None, asked))
 
 
-def _evaluated(
-    at: Position, running: RunningMetrics, evaluate: Evaluator, config: TrainConfig
-) -> Position:
+def _evaluated(at: Position, running: RunningMetrics, evaluate: Evaluator) -> Position:
     """`at` with a record of the steps since the last one, and of the validation metrics."""
     progress, data = at.progress, evaluate.data
     interval.check_finite(at.state, progress.step)
     record: dict[str, Any] = {"step": progress.step, "epoch": progress.done / data.steps("train")}
-    state = untrained.filled(at.spec, at.state, data, warm=config.warm_start is not None)
-    state, valid = calibration.validated(at.spec, state, evaluate)
+    state, valid = calibration.validated(at.spec, at.state, evaluate)
     record |= running.record(at.spec, data.batch_size) | ({"valid": valid} if valid else {})
     return at._replace(state=state).with_progress(history=(*progress.history, record))

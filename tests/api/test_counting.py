@@ -90,3 +90,4 @@ def test_validation_decides(lasting):
     )
     run = jctr.fit(config, train=day(1), valid=day(1 if lasting else -1))
     assert bool(run._encoding.schema.counted) == lasting == (run.metrics["valid"]["auc"] > 0.75)
+    assert jctr.prepare(run.config, train=day(1))[0].dense_inputs == run.spec.dense_inputs

@@ -46,9 +46,9 @@ class Sums(NamedTuple):
         return self.sums[places] * (self.keys[places] == keys)[..., None]
 
 
-def groups(schema: Schema, *, only: Sequence[str]) -> list[tuple[str, ...]]:
-    """The fields of single ids whose tables have `only` such ids, and pairs of the widest."""
-    sizes = {table.name: table.id_rows for table in schema.tables if table.ids in only}
+def groups(schema: Schema) -> list[tuple[str, ...]]:
+    """The fields of single ids, and pairs of the widest. A dynamic table's must stay erasable."""
+    sizes = {table.name: table.id_rows for table in schema.tables if table.ids != "dynamic"}
     widths = {f.name: sizes[f.table] for f in schema.fields_of("id") if f.table in sizes}
     names = sorted(widths, key=widths.__getitem__, reverse=True)
     return [*zip(names[:_MOST_SINGLES]), *itertools.combinations(names[:_PAIRED], 2)]

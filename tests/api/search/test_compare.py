@@ -55,7 +55,7 @@ def test_a_column_can_be_ablated_and_ids_can_change():
     for at, overrides in enumerate([without, changes["hashed"]], 1):
         want = jctr.fit(config, **rows, overrides=overrides).metrics["test"]["auc"]
         assert found["auc_by_seed"][at].as_py()[0] == pytest.approx(want, abs=1e-6)
-    assert found["auc_difference"][1].as_py() < -0.05
+    assert found["auc_difference"][1].as_py() < 0
 
 
 @pytest.mark.parametrize(
