@@ -7,10 +7,10 @@ from jctr._util.console import note, verbosity
 from jctr.api.splits import Opened
 from jctr.data.features import counts
 from jctr.data.features.encoding import Encoding
+from jctr.data.features.inference.sample import SMALL_LOG_ROWS
 from jctr.errors import Error
 
-_MOST_ROWS, _LEAST_VALID_ROWS = 1 << 19, 1 << 9
-"""With more rows, embeddings learn as much without the time. With fewer, validation can't tell."""
+_LEAST_VALID_ROWS = 1 << 9
 
 Judge = Callable[[Encoding], float]
 """Trains briefly, and gives a score that is higher for a better model."""
@@ -45,7 +45,7 @@ def chosen(opened: Opened, encoding: Encoding, judge: Judge) -> Encoding:
     config, splits = opened.config, opened.splits
     rows, valid = splits["train"].rows, splits["valid"].rows if "valid" in splits else 0
     open_to_it = config.features.counts == "auto" and not config.train.warm_start
-    sized = opened.sparse and rows <= _MOST_ROWS and valid >= _LEAST_VALID_ROWS
+    sized = opened.sparse and rows <= SMALL_LOG_ROWS and valid >= _LEAST_VALID_ROWS
     if not (open_to_it and sized and encoding.schema.totals and encoding.vocabularies):
         return encoding
     groups = counts.groups(encoding.schema)

@@ -88,6 +88,7 @@ def test_validation_decides(lasting):
     config = helpers.config(
         embedding={"min_count": 5}, train={"batch_size": 256, "calibrate": False}
     )
-    run = jctr.fit(config, train=day(1), valid=day(1 if lasting else -1))
+    days = {"train": day(1), "valid": day(1 if lasting else -1)}
+    run = jctr.fit(config, **days)
     assert bool(run._encoding.schema.counted) == lasting == (run.metrics["valid"]["auc"] > 0.75)
-    assert jctr.prepare(run.config, train=day(1))[0].dense_inputs == run.spec.dense_inputs
+    assert jctr.prepare(run.config, **days)[0].dense_inputs == run.spec.dense_inputs

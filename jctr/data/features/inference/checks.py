@@ -10,13 +10,13 @@ from jctr._util import threads
 from jctr.data import hashing
 from jctr.data.features.config import FeaturesConfig
 from jctr.data.features.inference import structure
-from jctr.data.features.inference.sample import MIDDLING_ROWS, Sample, Words
+from jctr.data.features.inference.sample import Sample, Words
 from jctr.data.io import cells
 from jctr.data.io.cells import Column
 from jctr.errors import show
 
 _ROWS = 20_000
-_LEAST_SPARSE_ROWS, _RARE_SIGHTINGS = 1 << 13, 100
+_LEAST_SPARSE_ROWS, _MOST_SPARSE_ROWS, _RARE_SIGHTINGS = 1 << 13, 1 << 22, 100
 _LEAST_ROWS = 50
 _LEAST_OF_A_CLASS = 10
 _GIVEN_AWAY = 0.9
@@ -60,7 +60,7 @@ def is_sparse(sample: Sample, columns: Mapping[str, Column]) -> bool:
         return bool(values.counts[rare].sum() > (values.counts.sum() + values.nulls) / 4)
 
     ids = (rule for rule in columns.values() if rule.type in ("text", "integer"))
-    return _LEAST_SPARSE_ROWS <= sample.source.rows <= MIDDLING_ROWS and any(map(is_rare, ids))
+    return _LEAST_SPARSE_ROWS <= sample.source.rows <= _MOST_SPARSE_ROWS and any(map(is_rare, ids))
 
 
 def _of_numbers(values: np.ndarray, clicked: np.ndarray | None, some: slice) -> str | None:

@@ -8,7 +8,7 @@ from jctr._util import threads
 from jctr.data.features.columns import numeric
 from jctr.data.features.config import Categorical, Dense, FeaturesConfig, Input, Time
 from jctr.data.features.inference import structure, time_formats, types
-from jctr.data.features.inference.sample import MIDDLING_ROWS, Sample, Words, named
+from jctr.data.features.inference.sample import SMALL_LOG_ROWS, Sample, Words, named
 from jctr.data.io import cells
 from jctr.data.io.base import plain
 from jctr.data.io.source import Source
@@ -105,7 +105,7 @@ def _roles(
     # Ids can't have thousands marks, and a duration isn't one.
     if values.are(cells.INTEGER) and _act_as_ids(numbers[present], labels):
         return [Categorical(name=name), Dense(name=f"{name}.size", column=name, transform="bucket")]
-    return [Dense(name=name, transform="bucket" if sample.source.rows > MIDDLING_ROWS else "auto")]
+    return [Dense(name=name, transform="bucket" if sample.source.rows > SMALL_LOG_ROWS else "auto")]
 
 
 def _of_lists(sample: Sample, name: str, missing: tuple[str, ...], **own: Any) -> list[Input]:

@@ -21,8 +21,8 @@ from jctr.data.io.source import Source
 from jctr.data.io.text import numerals
 from jctr.errors import Error
 
-MIDDLING_ROWS = 1 << 22
-"""A longer log takes an epoch or two, and learns all that it needs from ids and buckets."""
+SMALL_LOG_ROWS = 1 << 19
+"""A longer log teaches embeddings all that dense inputs would tell, and those then slow them."""
 _CHUNKS, _ROWS, _CELLS = 16, 1 << 16, 1 << 24
 _COUNTABLE = pa.large_binary(), pa.string(), pa.int32(), pa.int64(), pa.float32(), pa.float64()
 _FEW = 256

@@ -160,5 +160,5 @@ def test_a_struct_gives_its_fields_and_a_map_weighted_ids():
 
 
 def test_the_integers_of_a_long_log_are_only_bucketed(monkeypatch):
-    monkeypatch.setattr(roles, "MIDDLING_ROWS", ROWS - 1)
+    monkeypatch.setattr(roles, "SMALL_LOG_ROWS", ROWS - 1)
     assert guessed({"x": COUNTS}) == {"x": ("Dense", "x", "bucket")}
