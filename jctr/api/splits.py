@@ -108,7 +108,9 @@ def open_splits(config: Config, given: Mapping[str, Any], *, overlapping: bool =
         rows = holdout.rows(splits["train"], config.data.holdout, order)
         splits["train"], held = splits["train"].split(rows)
         splits |= {"valid": held} if held.rows else {}
-    return Opened(config, splits, columns, ceilings, held_out, checks.is_sparse(sample, columns))
+    sparse = checks.is_sparse(sample, columns)
+    sample.release()
+    return Opened(config, splits, columns, ceilings, held_out, sparse)
 
 
 def dataset(

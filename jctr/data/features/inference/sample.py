@@ -115,6 +115,10 @@ class Sample:
         blocks = tuple(some.map(chosen, new))
         self._blocks |= dict.fromkeys(new, blocks)
 
+    def release(self) -> None:
+        """Its caches refer back to it, so its chunks would otherwise wait for the collector."""
+        vars(self).clear()
+
     def clicked(self, label: Label) -> np.ndarray | None:
         """None if some label can't be read, which is left for fitting to report."""
         with contextlib.suppress(Error):
