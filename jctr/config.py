@@ -1,6 +1,6 @@
 """The whole config, composed of the settings that each package declares."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 import pydantic
 
@@ -86,3 +86,19 @@ class Config(Settings):
     mesh: MeshConfig = MeshConfig()
     output: Annotated[Literal[False] | str | None, pydantic.BeforeValidator(folder_text)] = None
     overwrite: bool = False
+
+    @pydantic.model_validator(mode="after")
+    def _labels_suit_the_rest(self) -> Self:
+        first, labels = self.features.labels[0], self.features.labels
+        if self.data.negative_sampling < 1 and (first.task != "binary" or first.given):
+            raise ValueError(
+                "data.negative_sampling is of the first label, which must be binary and not be "
+                "`given` another. List first the label by which rows were dropped."
+            )
+        plain = all((own.task, own.weight, own.given) == ("binary", 1, None) for own in labels)
+        if self.model.name == "graph" and not plain:
+            raise ValueError(
+                "a graph has its own loss, so a label can't have a `task`, `weight` or `given`. "
+                "Remove those, or use another model."
+            )
+        return self

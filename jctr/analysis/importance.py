@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from jctr._util import progress
-from jctr.data.features.schema import Schema
+from jctr.data.features.schema import Schema, Target
 from jctr.data.io.block import Block
 from jctr.data.io.source import Source
 from jctr.errors import Error
@@ -16,41 +16,47 @@ from jctr.metrics.auc import auc
 from jctr.metrics.pointwise import Values
 
 MOST_ROWS = 1 << 17
-_MEASURES = {"auc_drop": (intervals.auc, -1), "logloss_rise": (intervals.logloss, 1)}
 
 Score = Callable[[pa.Table], tuple[Values, Values, Values]]
 """From raw rows to their logits, labels and weights."""
 
 
 def by_permutation(
-    score: Score, source: Source, schema: Schema, repeats: int, confidence: float
+    score: Score, source: Source, schema: Schema, target: Target, repeats: int, confidence: float
 ) -> pa.Table:
     """Raw values are shuffled, so whatever is made of a column goes with it."""
     rows, rng = _in_memory(source, schema), np.random.default_rng(0)
-    if auc(*(whole := score(rows))) is None:
+    whole, measures = score(rows), intervals.measures(regression=target.regression)
+    if not target.regression and auc(*whole) is None:
         raise Error("Importance needs both clicks and other rows. Give data that has both.")
-    usual = {name: measure(*whole) for name, (measure, _) in _MEASURES.items()}
+    if not whole[2].any():
+        raise Error(f"Importance needs rows that have {target.name!r}. Give data that has some.")
+    usual = {metric: measure(*whole) for metric, measure in measures.items()}
     names, found = schema.columns(labelled=False), []
     with progress.counting("Shuffling columns", len(names) * len(rows)) as counted:
         for name in counted(iter(names), [len(rows)] * len(names)):
             at, row = rows.column_names.index(name), dict[str, Any](column=name)
             orders = (rng.permutation(len(rows)) for _ in range(repeats))
             each = [score(rows.set_column(at, name, rows[name].take(order))) for order in orders]
-            for key, (measure, sign) in _MEASURES.items():
+            for metric, measure in measures.items():
+                key, sign = ("auc_drop", -1) if metric == "auc" else (f"{metric}_rise", 1)
                 shuffled = intervals.over_seeds([measure(*scored) for scored in each])
-                mean, *ends = (
-                    sign * x + 0.0 for x in intervals.difference(shuffled, usual[key], confidence)
-                )
+                interval = intervals.difference(shuffled, usual[metric], confidence)
+                mean, *ends = (sign * x + 0.0 for x in interval)
                 row |= {key: mean, f"{key}_low": min(ends), f"{key}_high": max(ends)}
             found.append(row)
-    return pa.Table.from_pylist(found).sort_by([("auc_drop", "descending")])
+    table = pa.Table.from_pylist(found)
+    return table.sort_by([(table.column_names[1], "descending")])
 
 
 def _in_memory(source: Source, schema: Schema) -> pa.Table:
     """Rows from all over the files, with numbers free of any file's own marks."""
     names, share = schema.columns(labelled=True), MOST_ROWS / max(source.rows, 1)
     numbers = {n.column.name for n in schema.numbers if n.column.type == "number"}
-    numbers |= {*filter(None, [schema.weight]), *schema.soft_labels}
+    numbers |= {
+        *filter(None, [schema.weight]),
+        *(t.name for t in schema.labels if t.soft or t.regression),
+    }
 
     def read(number: int, block: Block) -> pa.Table:
         if share < 1:

@@ -17,6 +17,9 @@ _METRICS = {
     "pr_auc": "PR-AUC",
     "logloss": "log loss",
     "normalized_entropy": "normalised entropy",
+    "rmse": "RMSE",
+    "mae": "MAE",
+    "r2": "R2",
     "calibration": "calibration",
 }
 _NAMES_SHOWN = 12
@@ -30,7 +33,7 @@ def facts(spec: Spec, state: State, schema: Schema) -> dict[str, str]:
     tables = (placed.table for stack in spec.layout.stacks for placed in stack.placed)
     rows = sum({table.name: table.rows for table in tables}.values())
     return {
-        "label": schema.label,
+        "label": ", ".join(target.name for target in schema.labels),
         "columns": ", ".join(inputs[:_NAMES_SHOWN]) + more,
         "size": f"{dense:,} dense weights and {rows:,} table rows",
         "weights of step": f"{int(state.step):,}",
@@ -46,12 +49,18 @@ def html(
 ) -> str:
     """A run's facts, its metrics and its learning curves."""
     parts = [f"<h4>{escape(title)}</h4>", table((), facts.items())]
-    scores = [
-        (split, *(number(found.get(key)) for key in _METRICS), f"{found['rows']:,}")
+    each = {
+        split if name is None else f"{split}, {name}": own
         for split, found in metrics.items()
+        for name, own in found.get("labels", {None: found}).items()
+    }
+    keys = [key for key in _METRICS if any(key in own for own in each.values())]
+    scores = [
+        (name, *(number(own[key]) if key in own else "" for key in keys), f"{own['rows']:,}")
+        for name, own in each.items()
     ]
     if scores:
-        parts.append(table(("", *_METRICS.values(), "rows"), scores))
+        parts.append(table(("", *(_METRICS[key] for key in keys), "rows"), scores))
     if history:
         parts.append(f'<img alt="Learning curves" src="data:image/png;base64,{_curves(history)}">')
     return block(parts)

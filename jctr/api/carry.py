@@ -38,13 +38,16 @@ def carry(config: Config, spec: Spec, fresh: State, encoding: Encoding) -> tuple
     # It is the average that scored.
     old |= {("params", *path[1:]): array for path, array in old.items() if path[0] == "average"}
     afresh = [*_carry_dense(old, arrays)]
-    if spec.prior and all(_fits(path, old, arrays) for path in arrays if path[0] == "params"):
+    params = (path for path in arrays if path[0] == "params")
+    if spec.prior and _same_labels(earlier, schema) and all(_fits(p, old, arrays) for p in params):
         sampling = (
             warm_start.config_of(checkpoint).data.negative_sampling / config.data.negative_sampling
         )
-        base = old.get(("calibration", "base"), 0) + math.log(sampling)
-        arrays["calibration", "base"] = np.array(base, np.float32)
-        scale = old.get(("calibration", "scale"), 1)
+        zeros = np.zeros_like(arrays["calibration", "base"])
+        base = np.array(old.get(("calibration", "base"), zeros), np.float32)
+        base.flat[0] += math.log(sampling)
+        arrays["calibration", "base"] = base
+        scale = old.get(("calibration", "scale"), zeros + 1)
         arrays["calibration", "earlier_scale"] = np.array(scale, np.float32)
     for table in schema.tables:
         afresh += _carry_table(table, earlier, encoding, old, arrays)
@@ -59,6 +62,15 @@ def carry(config: Config, spec: Spec, fresh: State, encoding: Encoding) -> tuple
     if left := [t.name for t in earlier.tables if t.name not in {t.name for t in schema.tables}]:
         note(f"These tables of the earlier run are left behind: {', '.join(left)}.")
     return snapshot.restore(spec, arrays, f"The checkpoint {checkpoint}")
+
+
+def _same_labels(earlier: Schema, schema: Schema) -> bool:
+    """Whether the outputs mean what they did. A model's only label may be renamed."""
+    old, new = (
+        [(len(own) > 1 and t.name, t.task, t.given) for t in own]
+        for own in (earlier.labels, schema.labels)
+    )
+    return old == new
 
 
 def _inputs(schema: Schema, arrays: Arrays) -> list[list[str]]:

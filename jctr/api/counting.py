@@ -8,6 +8,7 @@ from jctr.api.splits import Opened
 from jctr.data.features import counts
 from jctr.data.features.encoding import Encoding
 from jctr.data.features.inference.sample import SMALL_LOG_ROWS
+from jctr.data.features.schema import Schema
 from jctr.errors import Error
 
 _LEAST_VALID_ROWS = 1 << 9
@@ -21,7 +22,7 @@ def stated(opened: Opened, encoding: Encoding, earlier: Encoding | None) -> Enco
     train, setting, schema = opened.splits["train"], opened.config.features.counts, encoding.schema
     if setting is False:
         return encoding
-    if earlier and (old := earlier.schema.counted):
+    if earlier and (old := earlier.schema.counted) and _same_clicks(earlier.schema, schema):
         same = {field.name for field in earlier.schema.fields_of("id")}
         same &= {field.name for field in schema.fields_of("id")}
         if all(same.issuperset(group) for group in old.groups):
@@ -55,6 +56,12 @@ def chosen(opened: Opened, encoding: Encoding, judge: Judge) -> Encoding:
         helps = judge(counted) > judge(encoding)
     note(f"By validation, the ids' counts and click rates {'are' if helps else 'are not'} inputs.")
     return counted if helps else encoding
+
+
+def _same_clicks(earlier: Schema, schema: Schema) -> bool:
+    """A model's only label may be renamed."""
+    before, now = counts.label(earlier), counts.label(schema)
+    return now is not None and (before == now or len(earlier.labels) == len(schema.labels) == 1)
 
 
 def _with_counts(opened: Opened, encoding: Encoding, groups: list[tuple[str, ...]]) -> Encoding:

@@ -7,6 +7,7 @@ from typing import Any
 from jctr.api.config_files import load_config
 from jctr.config import Config, Overriding
 from jctr.embedding.optimizers import SparseOptimizer
+from jctr.training.callbacks.early_stopping import usual_monitor
 from jctr.training.loop import eval_steps
 
 _LEAST_BATCH, _USUAL_BATCH, _MOST_BATCH = 32, 1024, 16_384
@@ -47,7 +48,7 @@ def resolved(
         often = rows["train"] >= _OFTEN_TRAIN_ROWS and rows.get("valid", 0) >= _OFTEN_VALID_ROWS
         changes["train.eval_every"] = 0.25 if often else None
     if config.train.monitor == "auto":
-        changes["train.monitor"] = "auc" if own_loss else "logloss"
+        changes["train.monitor"] = usual_monitor(features.labels, own_loss=own_loss)
     if config.train.patience == "auto":
         train = load_config(config, changes).train
         between = eval_steps(train, math.ceil(rows["train"] / int(train.batch_size)))

@@ -36,6 +36,7 @@ from jctr.training.callbacks.progress_log import ProgressLog
 from jctr.training.callbacks.user import Callback
 from jctr.training.devices import generic, memory
 from jctr.training.evaluation import Evaluator
+from jctr.training.heads import LOG_LOSS
 from jctr.training.state import Loss, Spec, State
 from jctr.training.storage import checkpoints
 from jctr.training.storage.checkpoints import Manifest
@@ -85,7 +86,7 @@ def fit(
     settings = inheritance.settled(
         config, overrides, given, resuming=True, has_model=model is not None
     )
-    early_stopping.check_monitor(settings.train, own)
+    early_stopping.check_monitor(settings.train, settings.features.labels, own)
     with console.verbosity(verbose):
         join_job(settings)
         devices.start()
@@ -177,7 +178,7 @@ def evaluator(spec: Spec, data: Data, own: Mapping[str, Metric] | None = None) -
         if settings.group is not None and split != "train"
     }
     # Another loss may give the logits another meaning.
-    calibrates = settings.calibrate and spec.loss is optax.sigmoid_binary_cross_entropy
+    calibrates = settings.calibrate and spec.loss is LOG_LOSS
     return Evaluator(data, settings.mode == "validation", own or {}, groups, calibrates)
 
 
@@ -202,7 +203,8 @@ def train_to_best(
 
 def chosen_encoding(opened: Opened, model: nn.Module, own: Mapping[str, Any]) -> Encoding:
     """The encoding, with counts and click rates if a short run does better with them."""
-    settings, monitor = opened.config.train, "auc" if own.get("loss") else "logloss"
+    settings, features = opened.config.train, opened.config.features
+    monitor = early_stopping.usual_monitor(features.labels, own_loss=bool(own.get("loss")))
     epoch = math.ceil(opened.splits["train"].rows / int(settings.batch_size))
     steps = min(settings.steps or settings.epochs * epoch, _TRIAL_EPOCHS * epoch)
     brief = settings.model_copy(update={"steps": steps, "monitor": monitor, "mode": "normal"})
@@ -286,7 +288,9 @@ def final_scores(
     """Adds to the `known` metrics by split. Test data may have changed, so it is always scored."""
     scores = best.progress.model_dump(include={"before", "before_unsampled"})
     scores = {name: found for name, found in scores.items() if found} | known
-    whole = {"pr_auc", *evaluate.own} <= known.get("valid", {}).keys()
+    targets = evaluate.data.encoding.schema.labels
+    newest = "labels" if len(targets) > 1 else "rmse" if targets[0].regression else "pr_auc"
+    whole = {newest, *evaluate.own} <= known.get("valid", {}).keys()
     for split in ("test",) if whole else ("valid", "test"):
         if split in evaluate.data.splits:
             scores[split] = evaluate(best.spec, best.state, split)

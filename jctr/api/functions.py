@@ -31,7 +31,7 @@ def digests(spec: Spec, own: Mapping[str, Any]) -> Digests:
         return spec.loss(values, values + 1)
 
     def model(key: jax.Array) -> Any:
-        return spec.model.init_with_output(key, _features(spec), train=True)
+        return spec.network.init_with_output(key, _features(spec), train=True)
 
     def update(key: jax.Array) -> Any:
         params = jax.eval_shape(lambda: forward.first_variables(spec, key).get("params", {}))
@@ -41,7 +41,8 @@ def digests(spec: Spec, own: Mapping[str, Any]) -> Digests:
 
     key, found = jax.eval_shape(jax.random.key, 0), {}
     if own.get("loss") is not None:
-        found["loss"] = _digest(loss, jax.ShapeDtypeStruct((2,), jnp.float32))
+        shape = (2, len(spec.heads)) if len(spec.heads) > 1 else (2,)
+        found["loss"] = _digest(loss, jax.ShapeDtypeStruct(shape, jnp.float32))
     if own.get("transformation") is not None:
         found["optimizer"] = _digest(update, key)
     if type(spec.model) not in models.BUILT_IN.values():
@@ -69,10 +70,21 @@ def _digest(function: Callable[[Any], Any], argument: Any) -> str:
 def _features(spec: Spec) -> Features:
     """With each field in a group of its own, since the usual groups depend on the mesh."""
 
+    lengths = {sequence.name: sequence.length for sequence in spec.sequences}
+
     def apart(vectors: Vectors) -> Vectors:
-        groups = tuple(jnp.ones((2, 1, vectors.groups[at].shape[2])) for at, _ in vectors.places)
+        groups = tuple(
+            jnp.ones((2, lengths.get(name, 1), vectors.groups[at].shape[2]))
+            for name, (at, _) in zip(vectors.names, vectors.places, strict=True)
+        )
         return Vectors(groups, vectors.names, tuple((at, 0) for at in range(len(groups))))
 
     like = jax.eval_shape(lambda: forward.blank_features(spec))
-    linear = like._first_order and apart(like._first_order)
-    return Features(jnp.ones(like.dense.shape), jnp.ones(2, bool), apart(like._vectors), linear)
+    return Features(
+        jnp.ones(like.dense.shape),
+        jnp.ones(2, bool),
+        apart(like._vectors),
+        like._first_order and apart(like._first_order),
+        {name: jnp.ones((2, length), bool) for name, length in lengths.items()},
+        labels=like.labels,
+    )

@@ -44,15 +44,24 @@ def settled(
     late = {key: changes.pop(key) for key in list(changes) if key.startswith("features.")}
     tree, where = config_files.stated(config, changes)
     own = checkpoint_in_output(tree) if resuming else None
-    if checkpoint := own or _checkpoint_of_warm_start(tree):
-        stored = checkpoints.read_manifest(checkpoint).config
-        name = stored["model"]["name"]
-        if not has_model and "name" not in spelt_out(tree.get("model"), "model"):
-            own_models.check(name, checkpoint.parents[1])
-        for key in _OF_THE_CALL if own else (*_OF_THE_CALL, *_OF_THE_DAY):
-            _remove(stored, key)
-        tree = _merged(stored, tree, "", resumed=bool(own))
-    return config_files.checked(*config_files.stated(tree, late, where))
+    if not (checkpoint := own or _checkpoint_of_warm_start(tree)):
+        return config_files.checked(*config_files.stated(tree, late, where))
+    stored = checkpoints.read_manifest(checkpoint).config
+    if not has_model and "name" not in spelt_out(tree.get("model"), "model"):
+        own_models.check(stored["model"]["name"], checkpoint.parents[1])
+    for key in _OF_THE_CALL if own else (*_OF_THE_CALL, *_OF_THE_DAY):
+        _remove(stored, key)
+
+    def merged() -> Config:
+        whole = _merged(stored, tree, "", resumed=bool(own))
+        return config_files.checked(*config_files.stated(whole, late, where))
+
+    found, before = merged(), _listed(stored["features"]["label"])
+    tasks = [label.get("task", "binary") for label in before]
+    if own or tasks == [label.task for label in found.features.labels]:
+        return found
+    _remove(stored, "train.monitor")  # it was chosen for other labels
+    return merged()
 
 
 def checkpoint_in_output(tree: Tree) -> Path | None:
@@ -92,6 +101,8 @@ def _merged(stored: Any, given: Any, path: str, *, resumed: bool) -> Any:
         earlier = {column["name"]: column for column in stored}
         columns = (spelt_out(column, "") for column in _listed(given))
         return [earlier.get(_name(c), {}) | c if isinstance(c, dict) else c for c in columns]
+    if path == "features.label" and given and list in (type(stored), type(given)):
+        return _merged(_listed(stored), given, "features.dense", resumed=resumed)  # as any columns
     if not isinstance(stored, dict) or given is None:
         return given
     if not isinstance(section := spelt_out(given, path.rpartition(".")[2]), dict):

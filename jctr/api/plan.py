@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 import math
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -32,6 +33,7 @@ from jctr.models.inputs import Projection
 from jctr.models.sequences import Sequence
 from jctr.routing.all_to_all import choose_route
 from jctr.routing.mesh import make_mesh
+from jctr.training.heads import Head
 from jctr.training.optimizer import OptimizerConfig
 from jctr.training.state import Prior, Spec
 
@@ -75,7 +77,8 @@ def fit(
     config: Config, train: Source, columns: Mapping[str, Column], earlier: Encoding | None = None
 ) -> Encoding:
     # A graph's weights alone must give its scores, as in HugeCTR.
-    totals = None if config.model.name == "graph" else labels.RunningTotals(config.features)
+    running = labels.RunningTotals(config.features, config.data.negative_sampling)
+    totals = None if config.model.name == "graph" else running
     encoding = fit_encoding(
         train, config.features, columns, table_settings(config), earlier, totals
     )
@@ -88,8 +91,10 @@ def fit(
             )
     if totals is None:
         return encoding
+    sums, before = totals.of(train), earlier.schema.labels if earlier else ()
     found = {
-        "totals": totals.of(train),
+        "totals": sums,
+        "labels": labels.with_scales(encoding.schema.labels, sums, before),
         "profile": profile.fit(encoding, train),
     }
     return encoding.changed(schema=encoding.schema.model_copy(update=found))
@@ -143,6 +148,7 @@ def make_spec(config: Config, schema: Schema, model: nn.Module, **own: Any) -> S
         model=model,
         layout=layout,
         fields=tuple(field.name for field in schema.fields),
+        heads=tuple(_heads(schema)),
         sequences=tuple(
             Sequence(name=f.name, pooling=str(f.pooling), length=f.length, candidate=f.candidate)
             for f in schema.fields_of("sequence")
@@ -181,6 +187,17 @@ def sized_for(spec: Spec, data: Dataset, split: str) -> Spec:
     return dataclasses.replace(spec, layout=dataclasses.replace(layout, stacks=stacks))
 
 
+def _heads(schema: Schema) -> Iterator[Head]:
+    for at, target in enumerate(schema.labels):
+        head = Head(target.name, target.scale if target.regression else None, target.weight)
+        if target.given is not None:
+            assert schema.totals
+            own, given = schema.totals.labels[at], schema.label_place(target.given)
+            answered = own.known / own.asked if own.known else 1.0
+            head = dataclasses.replace(head, given=given, answered=answered)
+        yield head
+
+
 def _projections(config: Config, schema: Schema) -> Iterator[Projection]:
     by_table, start = table_settings(config), sum(number.dense for number in schema.numbers)
     for table in (table for table in schema.tables if table.pretrained):
@@ -203,7 +220,9 @@ def _prior(config: Config, schema: Schema) -> Prior | None:
     if (totals := schema.totals) is None:
         return None
     share = min(int(config.train.batch_size) / totals.rows, 1)
-    return Prior(totals.base_logit, totals.weight * share or 1.0, share, *_paces(config))
+    bases = tuple(itertools.starmap(totals.base, enumerate(schema.labels)))
+    base = bases if len(bases) > 1 else bases[0]
+    return Prior(base, totals.weight * share or 1.0, share, *_paces(config))
 
 
 def _key_spaces(config: Config, schema: Schema) -> Iterator[KeySpace]:
@@ -264,7 +283,7 @@ def _tables(
             yield dataclasses.replace(
                 table,
                 role="first_order",
-                dim=1,
+                dim=len(schema.labels),
                 dtype="float32",
                 optimizer=(linear.optimizer or table.optimizer).with_defaults(
                     *scales, for_vectors=False

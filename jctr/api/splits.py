@@ -65,7 +65,7 @@ class Opened:
 
 def open_splits(config: Config, given: Mapping[str, Any], *, overlapping: bool = False) -> Opened:
     """Indexes the files or tables of each split, and holds out rows if there is no `valid`."""
-    label, ceilings = config.features.label.name, {}
+    label, ceilings = config.features.labels[0].name, {}
     found = {name: getattr(config.data, name) or given.get(name) for name in SPLITS}
     if found["train"] is None and config.data.synthetic:
         for stream, name in enumerate(SPLITS):

@@ -15,8 +15,8 @@ from jctr.api.splits import Data
 from jctr.config import Config, FeaturesConfig
 from jctr.data.features.encoding import Encoding
 from jctr.errors import Error
-from jctr.metrics import pointwise
-from jctr.metrics.scores import Metric, summarise
+from jctr.metrics.labelled import Labelled
+from jctr.metrics.scores import Metric
 from jctr.models import config as models
 from jctr.training.callbacks.progress_log import describe_metrics
 from jctr.training.storage import checkpoints
@@ -45,6 +45,13 @@ def aligned(config: Config) -> Config:
     # Once a run has a checkpoint of its own, it no longer needs the earlier one.
     own = run_folder.latest_checkpoint(output) if output and not config.overwrite else None
     old, new = config_of(own or shipped(config)).features, config.features
+    places = {label.name: at for at, label in enumerate(old.labels)}
+    for at, label in enumerate(new.labels):
+        if places.get(label.name, at) != at:
+            raise Error(
+                f"Label {label.name!r} was number {places[label.name] + 1} in "
+                f"{config.train.warm_start}, and a label's weights go by its place. Keep it there."
+            )
     kinds = "dense", "categorical", "times", "crosses"
     changes = {kind: _in_order(getattr(new, kind), getattr(old, kind)) for kind in kinds}
     return config.model_copy(update={"features": new.model_copy(update=changes)})
@@ -75,11 +82,10 @@ def score_first(data: Data, model: nn.Module, own: Mapping[str, Metric]) -> dict
     except Error as error:
         warn(f"the earlier run can't score the new data, so there is no `before`. {error}")
         return {}
-    logits, labels, weights = total.columns()
-    found = {"before": summarise(logits, labels, weights, own=own) | {"unseen": unseen}}
+    scored = Labelled.of(run._encoding.schema.labels, total)
+    found = {"before": scored.metrics(own) | {"unseen": unseen}}
     if (share := config.data.negative_sampling) < 1:
-        weights = pointwise.counted(labels, weights, share)
-        found["before_unsampled"] = summarise(logits, labels, weights, own=own)
+        found["before_unsampled"] = scored.unsampled(share).metrics(own)
     note(f"Before training on it, the new data scores {describe_metrics([*found.values()][-1])}")
     return found
 

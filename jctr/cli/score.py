@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from jctr._util.console import note
+from jctr._util.console import note, printable
 from jctr._util.paths import user_path
 from jctr.analysis.summary import number
 from jctr.api.config_files import parse_overrides
@@ -18,6 +18,7 @@ from jctr.training.callbacks.progress_log import describe_metrics, describe_unse
 
 ModelFolder = Annotated[Path, typer.Argument(help="A run's folder, or an export.")]
 DataPath = Annotated[str, typer.Argument(help="A file, folder or glob.")]
+_OF_SLICES = {"auc": "AUC", "logloss": "log loss", "rmse": "RMSE", "calibration": "calibration"}
 
 
 def evaluate(
@@ -36,12 +37,20 @@ def evaluate(
     if as_json:
         print(json.dumps(metrics))
         return
-    overall = {key: value for key, value in metrics.items() if key != "grouped_auc"}
-    print(f"{describe_metrics(overall)}  rows {metrics['rows']:,}")
-    if group is not None:
-        print(f"grouped AUC {number(metrics['grouped_auc'])}  groups {metrics['groups']:,}")
-    if by is not None:
-        print(aligned(_slice_rows(by, metrics["slices"]), labels=1))
+    if "labels" in metrics:
+        print(describe_metrics(metrics))
+    else:
+        overall = {key: value for key, value in metrics.items() if key != "grouped_auc"}
+        print(f"{describe_metrics(overall)}  rows {metrics['rows']:,}")
+        if "groups" in metrics:
+            print(f"grouped AUC {number(metrics['grouped_auc'])}  groups {metrics['groups']:,}")
+    for name in metrics.get("labels", [None]) if by is not None else ():
+        slices = metrics["slices"]
+        if name is not None:
+            print(f"\n{printable(name)}:")
+            slices = [own | own["labels"][name] for own in slices]
+        keys = [key for key in _OF_SLICES if key in metrics.get("labels", {}).get(name, metrics)]
+        print(aligned(_slice_rows(str(by), slices, keys), labels=1))
 
 
 def predict(
@@ -53,7 +62,7 @@ def predict(
         list[str] | None, typer.Option(help="A column to copy to the output. May be repeated.")
     ] = None,
 ) -> None:
-    """Write a `probability` for each row, in order. No label is needed."""
+    """Write a `probability` for each row and label, in order. No label is needed."""
     output = user_path(output)
     model = load(run, overrides=parse_overrides(overrides or ()))
     report = model.write_predictions(file, output, keep=keep or ())
@@ -62,8 +71,10 @@ def predict(
     note(f"Wrote {report['rows']:,} rows to {output}")
 
 
-def _slice_rows(by: str, slices: Sequence[Mapping[str, Any]]) -> Iterator[tuple[str | int, ...]]:
-    yield by, "rows", "AUC", "log loss", "calibration"
+def _slice_rows(
+    by: str, slices: Sequence[Mapping[str, Any]], keys: Sequence[str]
+) -> Iterator[tuple[str | int, ...]]:
+    yield by, "rows", *(_OF_SLICES[key] for key in keys)
     for found in slices:
         value = "(missing)" if found["value"] is None else found["value"]
-        yield value, found["rows"], *(number(found[k]) for k in ("auc", "logloss", "calibration"))
+        yield value, found["rows"], *(number(found[key]) for key in keys)

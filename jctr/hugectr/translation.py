@@ -42,10 +42,10 @@ def native(config: Config, *, seed: int) -> dict[str, Any]:
 def features(config: Config, *, lists: Collection[str]) -> dict[str, Any]:
     """The columns' roles. `lists` are the slots that don't always hold exactly one key."""
     data = config.data
-    (label, *auxiliary), dense, _ = data.columns
+    labels, dense, _ = data.columns
     transform = "log" if data.format == "Raw" and not data.float_label_dense else "none"
     return {
-        "label": {"name": label, "soft": True, "auxiliary": auxiliary},
+        "label": [{"name": name, "soft": True} for name in labels],
         "dense": [{"name": name, "transform": transform} for name in dense],
         "categorical": [
             c for at in range(len(config.embeddings)) for c in _slots(config, at, lists)

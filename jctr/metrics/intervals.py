@@ -5,7 +5,7 @@ from each row's influence on the metric, which for AUC is DeLong's method (DeLon
 Clarke-Pearson, 1988). The two variances are added, with Satterthwaite's degrees of freedom.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -46,6 +46,18 @@ def logloss(logits: Values, labels: Values, weights: Values) -> Measured:
     losses = np.logaddexp(0, exact) - labels * exact
     value = shares @ losses
     return Measured(np.array([value]), _influence(shares, losses - value))
+
+
+def mse(predictions: Values, labels: Values, weights: Values) -> Measured:
+    """The mean squared error of one seed."""
+    shares, losses = _shares(weights), (predictions.astype(np.float64) - labels) ** 2
+    value = shares @ losses
+    return Measured(np.array([value]), _influence(shares, losses - value))
+
+
+def measures(*, regression: bool) -> dict[str, Callable[[Values, Values, Values], Measured]]:
+    """Those by which models of a label are compared. The first decides."""
+    return {"mse": mse} if regression else {"auc": auc, "logloss": logloss}
 
 
 def over_seeds(each: Sequence[Measured]) -> Measured:

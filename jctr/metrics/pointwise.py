@@ -13,11 +13,31 @@ def probabilities(logits: Values) -> Values:
     return np.exp(-np.logaddexp(0, -logits.astype(np.float64)))
 
 
-def counted(labels: Values, weights: Values, negatives_kept: float = 1) -> Values:
-    """The weights of rows in a metric. A label of -1 is none, and a negative may stand for more."""
+def counted(labels: Values, weights: Values) -> Values:
+    """The weights of rows in a metric, where a label of -1 is none."""
+    return weights * (labels >= 0)
+
+
+def unsampled(first_labels: Values, weights: Values, negatives_kept: float) -> Values:
+    """Weights by which each negative of the first label stands for those that were dropped."""
     if negatives_kept == 1:
-        return weights * (labels >= 0)
-    return weights * np.select([labels < 0, labels == 0], [0, 1 / negatives_kept], 1)
+        return weights
+    return weights * np.where(first_labels == 0, 1 / negatives_kept, 1)
+
+
+def errors(predictions: Values, labels: Values, weights: Values) -> dict[str, float | None]:
+    """The metrics of a regression. One that the data leaves undefined is None."""
+    if not (total := weights.sum(dtype=float)):
+        return dict.fromkeys(("rmse", "mae", "r2", "calibration"))
+    shares, predictions, labels = (x.astype(float) for x in (weights, predictions, labels))
+    shares, residuals = shares / total, predictions - labels
+    mean, squared, varies = shares @ labels, shares @ residuals**2, np.ptp(labels[weights > 0]) > 0
+    return {
+        "rmse": float(np.sqrt(squared)),
+        "mae": float(shares @ np.abs(residuals)),
+        "r2": float(1 - squared / (shares @ (labels - mean) ** 2)) if varies else None,
+        "calibration": float(shares @ predictions / mean) if mean else None,
+    }
 
 
 def summarise(logits: Values, labels: Values, weights: Values) -> dict[str, float | None]:
@@ -34,10 +54,10 @@ def summarise(logits: Values, labels: Values, weights: Values) -> dict[str, floa
 
 
 def calibration(
-    logits: Values, labels: Values, weights: Values, bins: int
+    predicted: Values, labels: Values, weights: Values, bins: int
 ) -> tuple[Values, Values]:
-    """The mean probability and the click rate in bins cut at the quantiles of the scores."""
-    predicted, weights = probabilities(logits), weights.astype(np.float64)
+    """The mean prediction and the mean label, in bins cut at the quantiles of the predictions."""
+    weights = weights.astype(np.float64)
     edges = np.quantile(predicted, np.arange(1, bins) / bins)
     place = np.searchsorted(edges, predicted)
     sizes, expected, clicks = (np.bincount(place, weights * x) for x in (1, predicted, labels))

@@ -19,6 +19,7 @@ Metric = Callable[[Values, Values, Values], float | None]
 _OWN_KEYS = (
     *("auc", "pr_auc", "logloss", "normalized_entropy", "calibration", "average_loss"),
     *("rows", "unseen", "grouped_auc", "groups", "slices", "best_possible_auc"),
+    *("labels", "combined_loss"),
 )
 
 
@@ -26,6 +27,7 @@ class Scores(NamedTuple):
     """Consecutive rows as a model scored them, without padding."""
 
     logits: Float[np.ndarray, "rows labels"]
+    """For a regression, its predictions."""
     labels: Float[np.ndarray, "rows labels"]
     weights: Values
     unseen: Int[np.ndarray, " fields"]
@@ -48,7 +50,7 @@ class Accumulator:
     """What metrics need of the rows so far. Exact AUCs need every row, at 12 bytes each."""
 
     negatives_kept: float = 1
-    """The share of the negatives that sampling has left in these rows."""
+    """The share of the first label's negatives that sampling has left in these rows."""
     unseen: Any = 0
     loss: float = 0.0
     weight: float = 0.0
@@ -62,7 +64,7 @@ class Accumulator:
         return total
 
     def add(self, scores: Scores) -> None:
-        weights = pointwise.counted(scores.labels, scores.weights[:, None], self.negatives_kept)
+        weights = pointwise.unsampled(scores.labels[:, 0], scores.weights, self.negatives_kept)
         loss = 0 if scores.losses is None else (scores.losses * scores.weights.astype(float)).sum()
         weight, columns = (
             scores.weights.sum(dtype=float),
@@ -78,14 +80,19 @@ class Accumulator:
         for own, more in zip(self._columns, later._columns, strict=True):
             own += more
 
-    def columns(self, label: int = 0) -> tuple[Values, Values, Values]:
-        """Every row's logit, label and weight in a metric."""
+    def arrays(self, labels: int = 1) -> tuple[np.ndarray, np.ndarray, Values]:
+        """Every row's logits, labels and weight. With no rows, there are so many `labels`."""
         if not self._columns[0]:
-            return (nothing := np.zeros(0, np.float32)), nothing, nothing
+            return (nothing := np.zeros((0, labels), np.float32)), nothing, nothing[:, 0]
         for parts in self._columns:  # one at a time, so that only one is ever held twice
             parts[:] = [np.concatenate(parts)] if len(parts) > 1 else parts
-        logits, labels, weights = (whole[:, label] for (whole,) in self._columns)
-        return logits, labels, weights
+        (logits,), (values,), (weights,) = self._columns
+        return logits, values, weights
+
+    def columns(self, label: int = 0) -> tuple[Values, Values, Values]:
+        """For a binary label, every row's logit, label and weight in a metric."""
+        logits, labels, weights = self.arrays(label + 1)
+        return logits[:, label], labels[:, label], pointwise.counted(labels[:, label], weights)
 
     @property
     def average_loss(self) -> float:
@@ -93,15 +100,22 @@ class Accumulator:
 
 
 def summarise(
-    logits: Values, labels: Values, weights: Values, *, own: Mapping[str, Metric] | None = None
+    logits: Values,
+    labels: Values,
+    weights: Values,
+    *,
+    own: Mapping[str, Metric] | None = None,
+    regression: bool = False,
 ) -> dict[str, Any]:
-    """Every metric, then the user's `own`, then `rows`. One that is undefined is None."""
-    found: dict[str, Any] = areas(logits, labels, weights)
-    found |= pointwise.summarise(logits, labels, weights)
+    """One label's metrics, then the user's `own`, then `rows`. One that is undefined is None."""
+    scored = logits, labels, weights
+    found: dict[str, Any] = (
+        pointwise.errors(*scored) if regression else areas(*scored) | pointwise.summarise(*scored)
+    )
     for name, metric in (own or {}).items():
-        known = labels >= 0  # which also gives each metric copies of its own
-        value = metric(labels[known], pointwise.probabilities(logits[known]), weights[known])
-        found[name] = _number(name, value)
+        known = (labels >= 0) | regression  # which also gives each metric copies of its own
+        predicted = logits.astype(float) if regression else pointwise.probabilities(logits[known])
+        found[name] = _number(name, metric(labels[known], predicted, weights[known]))
     return found | {"rows": len(labels)}
 
 

@@ -1,6 +1,6 @@
 """Metrics within the values of a column, which the model needn't use."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,6 @@ from jctr.data.io.block import Block
 from jctr.data.io.source import Source
 from jctr.metrics.auc import grouped_auc
 from jctr.metrics.pointwise import Values
-from jctr.metrics.scores import Metric, summarise
 
 
 def read_groups(source: Source, rule: cells.Column) -> cells.Keys:
@@ -26,9 +25,9 @@ def within_groups(groups: cells.Keys, *scored: Values) -> dict[str, Any]:
 
 
 def by_value(
-    source: Source, rule: cells.Column, *scored: Values, own: Mapping[str, Metric]
+    source: Source, rule: cells.Column, measure: Callable[[np.ndarray], dict[str, Any]]
 ) -> list[dict[str, Any]]:
-    """The metrics of logits, labels and weights for each value, as text. Missing is None."""
+    """For each value, as text, what `measure` makes of its rows' numbers. Missing is None."""
 
     def read(_: int, block: Block) -> tuple[cells.Keys, dict[int, str]]:
         keys = block.read(rule.name, cells.keys, rule)
@@ -45,7 +44,7 @@ def by_value(
     values: list[str | None] = [*map(words.get, distinct.tolist()), None]
     members = [*np.split(order, starts)[1:], np.flatnonzero(absent)]
     found = [
-        {"value": value, "rows": len(rows)} | summarise(*(x[rows] for x in scored), own=own)
+        {"value": value, "rows": len(rows)} | measure(rows)
         for value, rows in zip(values, members, strict=True)
         if len(rows)
     ]

@@ -9,6 +9,8 @@ from jctr.models.features import Features
 from jctr.models.finalmlp import FinalMLP as FinalMLP
 from jctr.models.finalnet import FinalNet as FinalNet
 from jctr.models.layers import MLP
+from jctr.models.mmoe import MMoE as MMoE
+from jctr.models.ple import PLE as PLE
 from jctr.models.wide_deep import WideDeep as WideDeep
 
 # Importing a model above is all that it takes. A config names it as its file is named.

@@ -3,12 +3,18 @@
 from typing import ClassVar
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from jctr.models.base import Model
 from jctr.models.features import Features
 from jctr.models.layers import LinearTerm, Widths, logit
+
+
+def _apart(key: Array, shape: tuple[int, ...]) -> Array:
+    """Random signs, by which one set of vectors can give each label its own products."""
+    return jax.random.rademacher(key, shape, jnp.float32)
 
 
 class DeepFM(Model):
@@ -27,6 +33,9 @@ class DeepFM(Model):
         linear = LinearTerm(name="linear")(features.first_order, features.dense)
         # The sum over all pairs, as a difference of squares that bfloat16 would cancel away.
         vectors = features.embeddings.astype(jnp.float32)
-        pairs = 0.5 * (vectors.sum(axis=1) ** 2 - (vectors**2).sum(axis=1)).sum(axis=1)
+        by_place = vectors.sum(axis=1) ** 2 - (vectors**2).sum(axis=1)
+        if len(features.labels) > 1 and features.names:  # or all labels would have one sum
+            by_place *= self.param("pairs", _apart, by_place.shape[1:])[None]
+        pairs = 0.5 * by_place.sum(axis=1)
         x = jnp.concatenate([features.flat, features.dense], axis=1)
         return linear + pairs + logit(self.mlp(self.hidden, "deep")(x, features.mask, train=train))

@@ -16,9 +16,10 @@ class Ensemble(nn.Module):
     size: int
 
     @nn.compact
-    def __call__(self, features: Features, *, train: bool) -> Float[Array, " batch"]:
-        shares = self.param("shares", nn.initializers.constant(1 / self.size), (self.size,))
-        total = jnp.zeros(len(features.mask))
+    def __call__(self, features: Features, *, train: bool) -> Float[Array, "batch *labels"]:
+        labels = (len(features.labels),) if len(features.labels) > 1 else ()
+        shares = self.param("shares", nn.initializers.constant(1 / self.size), (self.size, *labels))
+        total = jnp.zeros((len(features.mask), *labels))
         for at in range(self.size):
             own = dataclasses.replace(
                 features,
@@ -26,7 +27,8 @@ class Ensemble(nn.Module):
                 _first_order=features._first_order and self._part(features._first_order, at),
             )
             member = self.member.copy(name=f"member_{at}", parent=self)
-            total += shares[at] * member(own, train=train).reshape(total.shape).astype(jnp.float32)
+            logits = member(own, train=train).reshape(total.shape).astype(jnp.float32)
+            total += shares[at][None] * logits
         return total
 
     @nn.nowrap

@@ -1,5 +1,6 @@
 """What a model is given."""
 
+import dataclasses
 import functools
 
 import jax.numpy as jnp
@@ -66,6 +67,10 @@ class Features:
     _kernels: Kernels | None = None
     _level: Level = struct.field(pytree_node=False, default="highest")
     """That of the interaction, for its kernel."""
+    labels: tuple[str, ...] = struct.field(pytree_node=False, default=("label",))
+    """The names of the labels, in the order of a model's outputs."""
+    _label: int = struct.field(pytree_node=False, default=0)
+    """That whose weights `first_order` gives."""
 
     @classmethod
     def of(
@@ -73,7 +78,8 @@ class Features:
         dense: Float[Array, "batch dense"],
         embeddings: Float[Array, "batch fields dim"],
         *,
-        first_order: Float[Array, "batch terms"] | None = None,
+        first_order: Float[Array, "batch terms *labels"] | None = None,
+        labels: tuple[str, ...] = ("label",),
     ) -> "Features":
         """Features made of plain arrays, for trying a model without tables."""
 
@@ -81,8 +87,9 @@ class Features:
             fields = range(group.shape[1])
             return Vectors((group,), tuple(map(str, fields)), tuple((0, at) for at in fields))
 
-        linear = None if first_order is None else numbered(first_order[..., None])
-        return cls(dense, jnp.ones(len(dense), bool), numbered(embeddings), linear)
+        linear = None if first_order is None else numbered(jnp.atleast_3d(first_order))
+        mask = jnp.ones(len(dense), bool)
+        return cls(dense, mask, numbered(embeddings), linear, labels=tuple(labels))
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -120,8 +127,14 @@ class Features:
         """One learned float32 weight for each field's id: the terms of a linear model."""
         if self._first_order is None:
             raise Error("To read features.first_order, a model's class sets `first_order = True`.")
-        runs = [run[..., 0] for run in self._first_order.in_order()]
+        runs = [run[..., self._label] for run in self._first_order.in_order()]
         return jnp.concatenate([self.dense[:, :0].astype(jnp.float32), *runs], axis=1)
+
+    def for_label(self, name: str) -> "Features":
+        """These features, with `first_order` as that label's and not the first's."""
+        if name not in self.labels:
+            raise Error(f"The model asks for a label {name!r}. {suggest(name, self.labels)}")
+        return dataclasses.replace(self, _label=self.labels.index(name))
 
     def interact(self, bottom: Float[Array, "batch dim"]) -> Float[Array, "batch width"]:
         """DLRM's interaction: `bottom`, then the dot product of every pair among it and the fields.

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from jctr.models.features import Features
+from jctr.models.layers import layer_name
 from jctr.models.sequences import Sequence, normalised, pooled
 
 _FIRST_SIZE = 0.1
@@ -55,7 +56,7 @@ def _projected(features: Features, projection: Projection) -> Features:
         use_bias=False,
         dtype=features.dense.dtype,
         kernel_init=nn.initializers.normal(_FIRST_SIZE / projection.width**0.5),
-        name=f"project_{projection.name}".replace("/", "_"),
+        name=layer_name("project", projection.name),
     )
     vectors = features._vectors
     for name, length in projection.fields:

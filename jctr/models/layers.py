@@ -60,6 +60,11 @@ class MLP(nn.Module):
         return x
 
 
+def layer_name(kind: str, column: str) -> str:
+    """A slash would read as a step in the layer's path."""
+    return f"{kind}_{column}".replace("/", "_")
+
+
 def logit(x: Float[Array, "batch inputs"], name: str = "logit") -> Float[Array, " batch"]:
     """The output unit. It sums in float32, since logits rounded to bfloat16 would tie."""
     return nn.Dense(1, dtype=jnp.float32, name=name)(x)[:, 0]

@@ -1,4 +1,4 @@
-"""Writes probabilities to a file, beside columns kept from the input."""
+"""Writes predictions to a file, beside columns kept from the input."""
 
 import functools
 from collections.abc import Iterator, Sequence
@@ -7,44 +7,64 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
+from jctr.data.features.schema import Target
 from jctr.data.io import readers
 from jctr.data.io.block import Block
 from jctr.data.io.source import Source
 from jctr.data.io.writers import write_tables
 from jctr.errors import Error
-from jctr.metrics import pointwise
+from jctr.metrics.labelled import predicted
 
 PROBABILITY = "probability"
 
 
-def write(output: Path, source: Source, logits: Iterator[np.ndarray], keep: Sequence[str]) -> None:
+def names(targets: Sequence[Target]) -> list[str]:
+    """The column of each label."""
+    return [
+        ("prediction" if own.regression else PROBABILITY) + f"_{own.name}" * (len(targets) > 1)
+        for own in targets
+    ]
+
+
+def write(
+    output: Path,
+    source: Source,
+    targets: Sequence[Target],
+    logits: Iterator[np.ndarray],
+    keep: Sequence[str],
+) -> None:
     """Writes a chunk at a time. `logits` are those of the source's rows, in runs of any length."""
     form = readers.format_of(output.name)
     if form not in ("text", "parquet") or output.is_dir():
         raise Error(f"The output is {output}. Name a .csv, .tsv or .parquet file.")
-    if PROBABILITY in keep:
-        raise Error(f"The output has its own column {PROBABILITY!r}. Rename the one to be kept.")
+    for name in (name for name in names(targets) if name in keep):
+        raise Error(f"The output has its own column {name!r}. Rename the one to be kept.")
     source.require(keep)
-    write_tables(output, _tables(source, logits, keep, as_text=form == "text"))
+    write_tables(output, _tables(source, targets, logits, keep, as_text=form == "text"))
 
 
 def _tables(
-    source: Source, logits: Iterator[np.ndarray], keep: Sequence[str], *, as_text: bool
+    source: Source,
+    targets: Sequence[Target],
+    logits: Iterator[np.ndarray],
+    keep: Sequence[str],
+    *,
+    as_text: bool,
 ) -> Iterator[pa.Table]:
     if not source.rows:
         empty = dict.fromkeys(keep, pa.array([], pa.large_string()))
-        yield pa.table(empty | {PROBABILITY: np.zeros(0)})
+        yield pa.table(empty | dict.fromkeys(names(targets), np.zeros(0)))
         return
     read = functools.partial(_kept, keep, _types(source, keep, as_text))
     kept = source.map(read, keep) if keep else ({} for _ in source.chunks)
-    held = np.zeros(0, np.float32)
+    held = np.zeros((0, len(targets)), np.float32)
     for chunk, columns in zip(source.chunks, kept, strict=True):
         runs, count = [held], len(held)
         while count < chunk.rows:
             runs.append(next(logits))
             count += len(runs[-1])
         own, held = np.split(np.concatenate(runs), [chunk.rows])
-        yield pa.table(columns | {PROBABILITY: pointwise.probabilities(own)})
+        yield pa.table(columns | dict(zip(names(targets), predicted(targets, own).T, strict=True)))
 
 
 def _types(source: Source, keep: Sequence[str], as_text: bool) -> list[pa.DataType]:

@@ -51,13 +51,9 @@ class Predictor(Scorer):
             pieces = inputs.pieces(self._encoding.schema, batch)
             calls = [(rows, self._program(self._weights, piece)) for rows, piece in pieces]
             logits = np.concatenate([np.asarray(result)[:rows] for rows, result in calls])
-            labels, unseen = (
-                batch.labels.reshape(len(logits), -1),
-                self._encoding.count_unseen(batch),
-            )
-            yield Scores(logits[:, None], labels[:, :1], batch.weights, unseen).checked(
-                "given", done
-            )
+            logits, labels = (array.reshape(len(logits), -1) for array in (logits, batch.labels))
+            unseen = self._encoding.count_unseen(batch)
+            yield Scores(logits, labels, batch.weights, unseen).checked("given", done)
             done += len(logits)
 
     def _batches(self, source: Source, *, labelled: bool) -> Iterator[Batch]:
@@ -87,6 +83,9 @@ def read(folder: Path, amend: Callable[[DataConfig], DataConfig] = lambda data: 
             f"The export {folder} was written with {writer}, and jax {jax.__version__} can't read "
             "its program. Install that version, or export the run again with this one."
         ) from None
+    if manifest.format_version == 1:  # its program scores only the first label
+        schema = encoding.schema.model_copy(update={"labels": encoding.schema.labels[:1]})
+        encoding = dataclasses.replace(encoding, schema=schema)
     return Predictor(
         model=manifest.model,
         metrics=manifest.metrics,

@@ -31,9 +31,11 @@ Arrays = Mapping[str, Any]
 
 
 class Program(NamedTuple):
-    logits: Callable[[Arrays, Arrays], Float[Array, " batch"]]
+    logits: Callable[[Arrays, Arrays], Float[Array, "batch *labels"]]
     """Takes the weights, then the inputs."""
     weights: dict[str, np.ndarray]
+    regressions: tuple[bool, ...] = (False,)
+    """For each label, whether its "logit" is the prediction itself."""
 
 
 def build(spec: Spec, state: State, like: Batch) -> Program:
@@ -61,7 +63,7 @@ def build(spec: Spec, state: State, like: Batch) -> Program:
         return each_row(vectors, inputs["keys"], inputs["dense"])
 
     tables = {f"tables/{at}": _joined(spec, state, at) for at in range(len(layout.stacks))}
-    return Program(logits, dense | tables)
+    return Program(logits, dense | tables, tuple(head.scale is not None for head in spec.heads))
 
 
 def shapes(example: Inputs) -> dict[str, str]:

@@ -18,7 +18,10 @@ def require_tensorflow() -> None:
 
 
 def write(folder: Path, program: Program, example: Inputs) -> None:
-    """Saves a model whose `serving_default` gives `probability` and `logit` for any batch."""
+    """Saves a model whose `serving_default` gives `probability` and `logit` for any batch.
+
+    Each has a column for each of several labels. For a regression, both hold its prediction.
+    """
     import tensorflow as tf
     from jax.experimental import jax2tf
 
@@ -34,7 +37,10 @@ def write(folder: Path, program: Program, example: Inputs) -> None:
 
     def serve(**inputs: Any) -> dict[str, Any]:
         logits = converted(weights, inputs)
-        return {"probability": tf.sigmoid(logits), "logit": logits}
+        return {
+            "probability": tf.where(program.regressions, logits, tf.sigmoid(logits)),
+            "logit": logits,
+        }
 
     signature = {n: tf.TensorSpec((None, *a.shape[1:]), a.dtype, n) for n, a in example.items()}
     module = tf.Module()

@@ -19,9 +19,10 @@ from jctr.data.io import derived, readers
 from jctr.data.io.source import Source
 from jctr.data.io.text import layout
 from jctr.errors import Error, show
-from jctr.metrics import pointwise, slices
+from jctr.metrics import slices
+from jctr.metrics.labelled import Labelled, predicted
 from jctr.metrics.pointwise import Values
-from jctr.metrics.scores import Accumulator, Metric, Scores, by_name, checked_metrics, summarise
+from jctr.metrics.scores import Accumulator, Metric, Scores, by_name, checked_metrics
 from jctr.serving import drift, predictions
 
 if TYPE_CHECKING:
@@ -42,16 +43,22 @@ class Scorer(abc.ABC):
     def predict(self, data: Any) -> np.ndarray:
         """The click probability of each row, in order. No label is needed.
 
+        With several labels this is `[rows, labels]`. A regression gives its prediction.
+
         >>> run.predict({"user": [0, 1], "ad": [0, 0]}) > 0.5
         array([ True, False])
         """
         total, _ = self._accumulate(self._open(data, labelled=False), labelled=False)
-        return pointwise.probabilities(total.columns()[0])
+        targets = self._encoding.schema.labels
+        found = predicted(targets, total.arrays(len(targets))[0])
+        return found if len(targets) > 1 else found[:, 0]
 
     def write_predictions(
         self, data: Any, output: str | os.PathLike[str], *, keep: str | Sequence[str] = ()
     ) -> dict[str, Any]:
         """Streams a `probability` for each row to a file, which appears whole or not at all.
+
+        A regression's column is `prediction`. With several labels, each name ends in `_LABEL`.
 
         >>> run.write_predictions(rows, "scores.csv", keep="user")["rows"]
         2000
@@ -74,10 +81,10 @@ class Scorer(abc.ABC):
         def logits() -> Iterator[np.ndarray]:
             for scores in self._score(source, labelled=False):
                 counts[:] += scores.unseen
-                yield scores.logits[:, 0]
+                yield scores.logits
 
         names = [keep] if isinstance(keep, str) else list(dict.fromkeys(keep))
-        predictions.write(output, source, logits(), names)
+        predictions.write(output, source, self._encoding.schema.labels, logits(), names)
         return {"rows": source.rows, "unseen": self._report_unseen(counts, source.rows)}
 
     def evaluate(
@@ -92,7 +99,8 @@ class Scorer(abc.ABC):
 
         The keys are `auc`, `pr_auc`, `logloss`, `normalized_entropy` and `calibration` (None where
         the data leaves one undefined), `rows`, and `unseen`: by column, how many ids got its rare
-        row.
+        row. A regression has `rmse`, `mae`, `r2` and `calibration`. With several labels these are
+        the first's, and `labels` has each one's by name.
 
         >>> run.evaluate(rows, group="ad")["groups"]
         5
@@ -112,18 +120,21 @@ class Scorer(abc.ABC):
             source.require([name])
         own = checked_metrics(metrics)
         total, unseen = self._accumulate(source, labelled=True)
-        found = summarise(*(scored := total.columns()), own=own) | {"unseen": unseen}
-        if group is not None:
-            found |= slices.within_groups(slices.read_groups(source, schema.as_ids(group)), *scored)
+        scored = Labelled.of(schema.labels, total)
+        groups = None if group is None else slices.read_groups(source, schema.as_ids(group))
+        found = scored.metrics(own, groups) | {"unseen": unseen}
         if by is not None:
-            found["slices"] = slices.by_value(source, schema.as_ids(by), *scored, own=own)
+            rule = schema.as_ids(by)
+            found["slices"] = slices.by_value(source, rule, lambda at: scored.take(at).metrics(own))
         return found
 
-    def importance(self, data: Any, *, repeats: int = 5, confidence: float = 0.95) -> pa.Table:
+    def importance(
+        self, data: Any, *, repeats: int = 5, confidence: float = 0.95, target: str | None = None
+    ) -> pa.Table:
         """What each column is worth: how much worse labelled rows score with its values shuffled.
 
         The Arrow table has `column`, `auc_drop` and `logloss_rise`, largest drop first, and the
-        interval of each as `_low` and `_high`.
+        interval of each as `_low` and `_high`. A regression has `mse_rise` in their place.
 
         >>> run.importance(rows, repeats=2)["column"].to_pylist()
         ['user', 'ad']
@@ -132,34 +143,51 @@ class Scorer(abc.ABC):
             data: Rows that weren't trained on. Of more than 131,072, a sample is taken.
             repeats: How many times each column is shuffled.
             confidence: That of each interval, over the rows and the shuffles.
+            target: The label to measure. None is the first.
         """
         if not isinstance(repeats, int) or repeats < 2 or not 0 < confidence < 1:
             raise Error("Importance takes 2 or more repeats, and a confidence such as 0.95.")
         source, apart = self._open(data, labelled=True), dataclasses.replace(self)
         schema = self._encoding.schema
+        at = schema.label_place(target)
 
         def score(rows: pa.Table) -> tuple[Values, Values, Values]:
             """By a copy, since shuffled rows are nothing for the drift check to go by."""
-            return Accumulator.of(
-                apart._score(apart._open(rows, labelled=True), labelled=True)
-            ).columns()
+            scores = apart._score(apart._open(rows, labelled=True), labelled=True)
+            return Labelled.of(schema.labels, Accumulator.of(scores)).column(at)
 
-        return importance.by_permutation(score, source, schema, repeats, confidence)
+        label = schema.labels[at]
+        return importance.by_permutation(score, source, schema, label, repeats, confidence)
 
     def plot_importance(self, data: Any, *, ax: "Axes | None" = None) -> "Axes":
         """Draws each column's drop in AUC. `data` is labelled rows, or what `importance` gave."""
-        known = isinstance(data, pa.Table) and "auc_drop_low" in data.column_names
+        names = data.column_names if isinstance(data, pa.Table) else ()
+        known = "auc_drop_low" in names or "mse_rise_low" in names
         return plots.importance(data if known else self.importance(data), ax=ax)
 
-    def plot_roc(self, data: Any, *, ax: "Axes | None" = None, label: str = "") -> "Axes":
-        """Draws the ROC curve of labelled rows, on `ax` or else in a new figure."""
-        return plots.roc(*self._columns(data), ax=ax, label=label)
+    def plot_roc(
+        self, data: Any, *, ax: "Axes | None" = None, label: str = "", target: str | None = None
+    ) -> "Axes":
+        """Draws the ROC curve of labelled rows, on `ax` or else in a new figure.
+
+        Each binary label has a curve, unless `target` names one. `label` goes in the legend.
+        """
+        return plots.roc(*self._to_plot(data, target), ax=ax, label=label)
 
     def plot_calibration(
-        self, data: Any, *, bins: int = 10, ax: "Axes | None" = None, label: str = ""
+        self,
+        data: Any,
+        *,
+        bins: int = 10,
+        ax: "Axes | None" = None,
+        label: str = "",
+        target: str | None = None,
     ) -> "Axes":
-        """Draws the click rate against the mean probability, in `bins` of equally many rows."""
-        return plots.calibration(*self._columns(data), bins=bins, ax=ax, label=label)
+        """Draws the click rate against the mean probability, in `bins` of equally many rows.
+
+        Each binary label has a line, unless `target` names one, which may be a regression.
+        """
+        return plots.calibration(*self._to_plot(data, target), bins=bins, ax=ax, label=label)
 
     @property
     @abc.abstractmethod
@@ -183,7 +211,8 @@ class Scorer(abc.ABC):
             (file, *_) = self._open(path, labelled=False).files
         except Error:
             return False
-        return file.columns[-1] != predictions.PROBABILITY
+        own = predictions.names(self._encoding.schema.labels)
+        return file.columns[-1] not in (predictions.PROBABILITY, *own)
 
     def _totals(self, counts: np.ndarray) -> np.ndarray:
         """What all processes counted, given what this one did."""
@@ -193,7 +222,7 @@ class Scorer(abc.ABC):
         schema = self._encoding.schema
         if isinstance(data, list | tuple) and not data:
             return Source.of([])  # no rows, and so no names to check
-        is_label = layout.like_labels(schema.classes, soft=bool(schema.soft_labels))
+        is_label = layout.like_labels(schema.labels[0])
         files = readers.open_files(data, "given", self._files, schema.label, is_label)
         source = Source.of(derived.offering(files, self._encoding.optional))
         source.require(schema.columns(labelled=labelled))
@@ -204,8 +233,13 @@ class Scorer(abc.ABC):
         total = Accumulator.of(self._score(source, labelled=labelled) if source.rows else ())
         return total, self._report_unseen(total.unseen, source.rows)
 
-    def _columns(self, data: Any) -> tuple[Values, Values, Values]:
-        return self._accumulate(self._open(data, labelled=True), labelled=True)[0].columns()
+    def _to_plot(self, data: Any, target: str | None) -> tuple[Labelled, list[int]]:
+        """The scored rows, and the places of the labels to draw."""
+        schema = self._encoding.schema
+        binary = [at for at, own in enumerate(schema.labels) if not own.regression]
+        places = binary if binary and target is None else [schema.label_place(target)]
+        total, _ = self._accumulate(self._open(data, labelled=True), labelled=True)
+        return Labelled.of(schema.labels, total), places
 
     @functools.cached_property
     def _monitor(self) -> drift.Monitor:

@@ -3,15 +3,20 @@
 With few rows, each step moves the mean probability by chance, and validation can't well tell what
 a model has learned from what it has memorised. So the shift holds the mean at the click rate, and
 the scale draws the scores towards it, by as much as they lack evidence.
+
+Each label has its own. One that is `given` another is fitted to the rows in which that one is 1.
 """
 
 import dataclasses
+import functools
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
 from jctr.metrics import pointwise
+from jctr.metrics.labelled import Labelled
 from jctr.metrics.pointwise import Values
 from jctr.metrics.scores import Accumulator
 from jctr.training import evaluation
@@ -66,25 +71,47 @@ def validated(spec: Spec, state: State, evaluate: Evaluator) -> tuple[State, dic
     """The state with its calibration fitted anew, and its validation metrics if there are any."""
     data = dataclasses.replace(evaluate.data, seed=None)
     few, validates = data.rows("train") <= FEW_ROWS, "valid" in data.splits
+    targets = data.encoding.schema.labels
 
     def measured(state: State) -> tuple[State, dict[str, Any] | None]:
         return state, evaluate(spec, state, "valid") if validates else None
 
-    def scored(split: str) -> Scored | None:
-        total = Accumulator.of(evaluation.score(spec, state, data, split))
-        logits, labels, weights = total.columns()
-        offset = 0 if split in data.negative_sampling else spec.logit_offset
-        return binned(logits - spec.logit_offset, labels, weights, offset)
+    @functools.cache
+    def outputs(split: str) -> Labelled:
+        scores = evaluation.score(spec, state, data, split, raw=True)
+        return Labelled.of(targets, Accumulator.of(scores))
+
+    def column(split: str, at: int) -> tuple[Values, Values, Values]:
+        # Only the first label is learned from the sample as it is.
+        rows = outputs(split).unsampled(data.negative_sampling.get(split, 1) if at else 1)
+        own = rows.asked(at) & rows.known(at)
+        return rows.logits[own, at], rows.labels[own, at] / targets[at].scale, rows.weights[own]
+
+    def scored(split: str, at: int) -> Scored | None:
+        offset = 0 if at or split in data.negative_sampling else spec.logit_offset
+        return binned(*column(split, at), offset)
+
+    def fitted(at: int, base: float, earlier_scale: float) -> tuple[float, float]:
+        if targets[at].regression:
+            valid = column("valid", at) if validates else None
+            return fit_regression(column("train", at) if few else None, valid, base)
+        train = scored("train", at) if few else None
+        return fit(train, scored("valid", at) if validates else None, base, earlier_scale)
 
     if not (evaluate.calibrates and spec.prior and state.calibration):
         return measured(state)
-    earlier_scale, state = float(state.calibration.earlier_scale), _with(state, 1, 0)
+    bases, earlier = np.ravel(spec.prior.base_logit), np.ravel(state.calibration.earlier_scale)
+    found, unclear = [(1.0, 0.0)] * len(targets), list(range(len(targets)))
+    state = _with(state, found)
     if not few:
-        _, metrics = measured(state)
-        if metrics is None or (metrics["normalized_entropy"] or 0) < _CLEAR_ENTROPY:
+        if (metrics := measured(state)[1]) is None:
+            return state, None
+        each = metrics["labels"].values() if len(targets) > 1 else [metrics]
+        if not (unclear := [at for at, own in enumerate(each) if not _is_clear(own)]):
             return state, metrics
-    train, valid = scored("train") if few else None, scored("valid") if validates else None
-    return measured(_with(state, *fit(train, valid, spec.prior.base_logit, earlier_scale)))
+    for at in unclear:
+        found[at] = fitted(at, float(bases[at]), float(earlier[at]))
+    return measured(_with(state, found))
 
 
 def binned(logits: Values, labels: Values, weights: Values, offset: float = 0) -> Scored | None:
@@ -129,12 +156,35 @@ def fit(
     return _SCALES[chosen], shifts[chosen]
 
 
+def fit_regression(
+    train: Sequence[Values] | None, valid: Sequence[Values] | None, base: float
+) -> tuple[float, float]:
+    """From outputs, labels and weights: the scale of least squared error in validation, up to 1,
+    and the shift that holds the mean at `base`."""
+    if not (splits := [own for own in (train, valid) if own and own[2].any()]):
+        return 1, 0
+    mean, scale = np.average(splits[0][0].astype(float), weights=splits[0][2]), 1.0
+    if splits[-1] is valid:
+        outputs, labels, weights = (array.astype(float) for array in splits[-1])
+        if spread := weights @ (outputs - mean) ** 2:
+            slope = weights @ ((outputs - mean) * (labels - base)) / spread
+            scale = np.clip(slope, _RANKING_SCALE, 1)
+    return scale, base - scale * mean
+
+
+def _is_clear(metrics: Mapping[str, Any]) -> bool:
+    if "normalized_entropy" in metrics:
+        return (metrics["normalized_entropy"] or 0) < _CLEAR_ENTROPY
+    return metrics["r2"] is None or 1 - metrics["r2"] < _CLEAR_ENTROPY
+
+
 def _nearest(scale: float) -> int:
     return int(np.abs(_SCALES - scale).argmin())
 
 
-def _with(state: State, scale: float, shift: float) -> State:
+def _with(state: State, by_label: Sequence[tuple[float, float]]) -> State:
     assert state.calibration is not None
-    like = state.calibration.scale.sharding
-    placed = jax.device_put({"scale": np.float32(scale), "shift": np.float32(shift)}, like)
+    like = state.calibration.scale
+    scale, shift = np.array(by_label, np.float32).T.reshape(2, *like.shape)
+    placed = jax.device_put({"scale": scale, "shift": shift}, like.sharding)
     return dataclasses.replace(state, calibration=state.calibration._replace(**placed))

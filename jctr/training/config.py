@@ -21,8 +21,9 @@ class TrainConfig(Settings):
     eval_every: PositiveInt | Annotated[float, Field(gt=0, lt=1)] | Literal["auto"] | None = "auto"
     """Steps, or a share of an epoch. None is each epoch, and so is `auto` but for many rows."""
     monitor: str = "auto"
-    """What chooses the best model: `auc`, `pr_auc`, `logloss`, `normalized_entropy`, `grouped_auc`,
-    or one of the `metrics` given to `fit`. `auto` is log loss, or AUC under a loss of one's own."""
+    """What chooses the best model: a metric such as `auc`, `logloss`, `grouped_auc` or `rmse`, one
+    label's as in `labels.NAME.auc`, or one of the `metrics` given to `fit`. `auto` is log loss,
+    RMSE or, for several labels, `combined_loss`. Under a loss of one's own it is AUC."""
     group: str | None = None
     """A column, such as the user. This adds `grouped_auc`, the mean AUC within its values."""
     patience: PositiveInt | Literal["auto"] | None = "auto"

@@ -50,7 +50,7 @@ def _forward_pass(spec: Spec, state: State, batch: Batch) -> list[dict[str, jax.
     variables, key = forward.variables_of(state, state.params), step.dropout_key(state)
     with nn.intercept_methods(watch):
         logits = forward.forward(spec, variables, rows, batch, key=key).logits
-    return [*found, {"the loss": all_finite(spec.loss(logits, batch.labels))}]
+    return [*found, {"the loss": all_finite(forward.losses(spec, logits, batch.labels))}]
 
 
 @functools.partial(jax.jit, static_argnums=0)

@@ -15,8 +15,8 @@ from jctr._util.programs import jit_with
 from jctr.data.batch import Batch, stacked
 from jctr.data.io.cells import Keys
 from jctr.data.loader.dataset import Dataset
-from jctr.metrics import slices
-from jctr.metrics.scores import Accumulator, Metric, Scores, by_name, summarise
+from jctr.metrics.labelled import Labelled
+from jctr.metrics.scores import Accumulator, Metric, Scores, by_name
 from jctr.routing.mesh import replicated
 from jctr.routing.processes import from_all_processes
 from jctr.training import forward, step
@@ -40,11 +40,10 @@ class Evaluator:
     def __call__(self, spec: Spec, state: State, split: str) -> dict[str, Any]:
         """The metrics of a split, its number of rows, and by column how many ids were unseen."""
         total = accumulate(spec, state, self.data, split)
-        found = summarise(*total.columns(), own=self.own)
+        scored = Labelled.of(self.data.encoding.schema.labels, total)
+        found = scored.metrics(self.own, self.groups.get(split))
         if self.with_loss:
             found["average_loss"] = average_loss(spec, state, total)
-        if split in self.groups:
-            found |= slices.within_groups(self.groups[split], *total.columns())
         unseen = from_all_processes(np.asarray(total.unseen)).sum(axis=0)
         return found | {"unseen": by_name(spec.fields, unseen)}
 
@@ -62,9 +61,18 @@ def average_loss(spec: Spec, state: State, total: Accumulator) -> float:
 
 
 def score(
-    spec: Spec, state: State, data: Dataset, split: str, only: range | None = None
+    spec: Spec,
+    state: State,
+    data: Dataset,
+    split: str,
+    only: range | None = None,
+    *,
+    raw: bool = False,
 ) -> Iterator[Scores]:
-    """Scores every row once, in order, a batch at a time. `only` picks a run of batches."""
+    """Scores every row once, in order, a batch at a time. `only` picks a run of batches.
+
+    `raw` gives the model's outputs as they are before `scored`.
+    """
     together = 1 if only else batches_together(spec, data, split)
     data = dataclasses.replace(data, batch_size=together * data.batch_size)
     numbers, inspect = only or range(data.steps(split)), data.encoding.count_unseen
@@ -81,10 +89,11 @@ def score(
         for number, (*arrays, hits, unseen) in zip(numbers, results, strict=True):
             first = number * data.batch_size
             rows = min(data.batch_size, data.rows(split) - first)
-            logits, labels, weights, losses = (array[:rows] for array in arrays)
+            outputs, logits, labels, weights, losses = (array[:rows] for array in arrays)
             if is_primary():  # the host counted every dynamic id as unseen
                 np.subtract.at(unseen, field_of_slot, hits)
-            yield Scores(logits, labels, weights, unseen, losses).checked(split, first)
+            scores = Scores(outputs if raw else logits, labels, weights, unseen, losses)
+            yield scores.checked(split, first)
 
 
 def batches_together(spec: Spec, data: Dataset, split: str) -> int:
@@ -111,6 +120,7 @@ def scorer(program: Spec, together: int, /) -> Any:
 
 def _score(spec: Spec, state: State, batch: Batch) -> tuple[jax.Array, ...]:
     logits, hits = step.infer(spec, state, batch)
-    main = forward.scored(spec, logits)[:, None], batch.labels.reshape(len(logits), -1)[:, :1]
-    results = *main, batch.weights, spec.loss(logits, batch.labels), hits
+    by_label = logits, forward.scored(spec, logits), batch.labels
+    by_row = batch.weights, forward.losses(spec, logits, batch.labels)
+    results = *(array.reshape(len(logits), -1) for array in by_label), *by_row, hits
     return jax.lax.with_sharding_constraint(results, replicated(spec.layout.mesh))

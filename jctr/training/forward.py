@@ -4,6 +4,7 @@ The step, scoring, debugging and every export call `forward`, so they can't disa
 """
 
 import functools
+import math
 from typing import Any, NamedTuple
 
 import jax
@@ -19,6 +20,7 @@ from jctr.models import fusion
 from jctr.models.features import INTERACTION, Features, Vectors
 from jctr.models.fusion import Kernels
 from jctr.precision import rewrite
+from jctr.training import heads
 from jctr.training.state import Spec, State
 
 Variables = dict[str, Any]
@@ -64,16 +66,19 @@ def forward(
             )
 
     logits, changed = rewrite.with_policy(spec.precision, spec.capability, run)
-    shape = batch.labels.shape
+    size, labels = len(batch.weights), len(spec.heads)
+    shape = (size, labels) if labels > 1 else (size,)
     if getattr(logits, "shape", None) not in (shape, (*shape, 1)):
         raise Error(
             f"{type(spec.model).__name__} returned {jax.tree.map(jnp.shape, logits)} for a batch "
-            f"of {shape[0]}. A model returns one logit a row, as [batch] or [batch, 1]."
+            f"of {shape[0]}. A model returns one logit a row, as [batch] or [batch, 1]"
+            + (f", or one for each label, as [batch, {labels}]." if labels > 1 else ".")
         )
     logits = logits.reshape(shape).astype(jnp.float32)
     if calibration is not None:
-        logits += calibration.base
-        logits = logits if train else calibration.scale * logits + calibration.shift
+        base, scale, shift, _ = (own[None] if own.ndim else own for own in calibration)
+        logits += base
+        logits = logits if train else scale * logits + shift
     sown = sum(jnp.mean(loss, dtype=jnp.float32) for loss in jax.tree.leaves(changed.get(LOSSES)))
     new = flatten_dict(changed)
     kept = {path: new.get(path, old) for path, old in flatten_dict(collections).items()}
@@ -94,9 +99,14 @@ def first_variables(spec: Spec, key: PRNGKeyArray) -> Variables:
     return found
 
 
-def scored(spec: Spec, logits: Array) -> Float[Array, " batch"]:
-    """The logit of the main label, with negative sampling undone."""
-    return (logits if logits.ndim == 1 else logits[:, 0]) + spec.logit_offset
+def scored(spec: Spec, logits: Array) -> Float[Array, "batch *labels"]:
+    """Each binary label's logit and each regression's prediction, with negative sampling undone."""
+    return heads.scores(spec.heads, logits, spec.logit_offset)
+
+
+def losses(spec: Spec, logits: Array, labels: Array) -> Float[Array, " batch"]:
+    """What training minimises in each row."""
+    return heads.losses(spec.heads, spec.loss, logits, labels, math.exp(spec.logit_offset))
 
 
 def features(spec: Spec, batch: Batch, rows: Rows, kernels: Kernels | None = None) -> Features:
@@ -109,6 +119,7 @@ def features(spec: Spec, batch: Batch, rows: Rows, kernels: Kernels | None = Non
         {s.name: batch.keys[:, slots.index(s.name) :][:, : s.length] >= 0 for s in spec.sequences},
         kernels,
         spec.precision.resolve("matmul", INTERACTION),
+        tuple(head.name for head in spec.heads),
     )
 
 

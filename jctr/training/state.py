@@ -19,19 +19,19 @@ from jctr.kernels.launch import cuda_capability
 from jctr.models.ensemble import Ensemble
 from jctr.models.inputs import Projection, WithInputs
 from jctr.models.sequences import Sequence
+from jctr.models.towers import Towers
 from jctr.precision import Policy
 from jctr.precision.scaling import LossScale
+from jctr.training.heads import LOG_LOSS, Head
+from jctr.training.heads import Loss as Loss
 from jctr.training.optimizer import OptimizerConfig
-
-Loss = Callable[[Float[Array, " batch"], Float[Array, " batch"]], Float[Array, " batch"]]
-"""From logits and labels to each row's loss."""
 
 
 class Prior(NamedTuple):
     """What is known before the first step, and goes into the state to keep it out of programs."""
 
-    base_logit: float = 0.0
-    """That of its click rate."""
+    base_logit: float | tuple[float, ...] = 0.0
+    """That of the click rate. With several labels, each one's output in a constant model."""
     batch_weight: float = 1.0
     """The weight of an average full batch."""
     epochs: float = 0.0
@@ -51,10 +51,10 @@ class Pace(NamedTuple):
 class Calibration(NamedTuple):
     """Training fits z = `base` + the model's output. A row scores `scale` z + `shift`."""
 
-    base: Float[Array, ""]
-    scale: Float[Array, ""]
-    shift: Float[Array, ""]
-    earlier_scale: Float[Array, ""]
+    base: Float[Array, "*labels"]
+    scale: Float[Array, "*labels"]
+    shift: Float[Array, "*labels"]
+    earlier_scale: Float[Array, "*labels"]
     """That of the model which a warm start began from, or else 0."""
 
 
@@ -65,6 +65,7 @@ class Spec:
     model: nn.Module
     layout: Layout
     fields: tuple[str, ...]
+    heads: tuple[Head, ...] = (Head("label"),)
     sequences: tuple[Sequence, ...] = ()
     """Those of the fields that are ordered lists."""
     projections: tuple[Projection, ...] = ()
@@ -75,14 +76,14 @@ class Spec:
     optimizer: OptimizerConfig
     transformation: optax.GradientTransformation | None = None
     """The user's own optimizer, in place of the one that `optimizer` names."""
-    loss: Loss = optax.sigmoid_binary_cross_entropy
+    loss: Loss = LOG_LOSS
     precision: Policy = dataclasses.field(default_factory=Policy)
     loss_scale: float | None = None
     """In float16, a fixed factor on the loss, or None for one that adapts."""
     penalty: Callable[[Any], Float[Array, ""]] | None = None
     """From the dense weights to a term of the loss."""
     logit_offset: float = 0.0
-    """What scoring adds to the model's logits, to undo negative sampling."""
+    """What scoring adds to the first label's logit, to undo negative sampling."""
     prior: Prior | None = None
     """None leaves the model's output as it is, and divides each batch's loss by its own weight."""
     algorithm_search: bool = False
@@ -103,9 +104,10 @@ class Spec:
 
     @property
     def network(self) -> nn.Module:
-        """The model, behind any layers that its inputs need."""
+        """The model, behind any layers that its inputs need, with an output for each label."""
         layers = self.projections, self.sequences
-        one = WithInputs(self.model, *layers) if any(layers) else self.model
+        one = Towers(self.model) if len(self.heads) > 1 else self.model
+        one = WithInputs(one, *layers) if any(layers) else one
         return Ensemble(one, self.members) if self.members > 1 else one
 
 

@@ -22,7 +22,7 @@ from jctr.models.fusion import Kernels
 from jctr.precision import rewrite, scaling
 from jctr.routing.mesh import replicated, sharded
 from jctr.training import loss_scaling, optimizer, schedule
-from jctr.training.forward import Variables, first_variables, forward, scored, variables_of
+from jctr.training.forward import Variables, first_variables, forward, losses, scored, variables_of
 from jctr.training.state import Calibration, Info, Pace, Prior, Spec, State
 
 
@@ -55,7 +55,7 @@ def one_step(spec: Spec, state: State, batch: Batch, known: Ahead = None) -> tup
         kernels = _kernels(spec, held, trace)
         logits, collections, added = forward(spec, variables, rows, batch, key=key, kernels=kernels)
         added += spec.penalty(params) if spec.penalty else 0
-        total, weight = _weighted_sum(spec.loss(logits, batch.labels), batch.weights)
+        total, weight = _weighted_sum(losses(spec, logits, batch.labels), batch.weights)
         usual = weight if state.batch_weight is None else state.batch_weight
         scaled = loss_scaling.scaled(state, total / usual + added)
         return scaled, (total / weight + added, collections)
@@ -97,8 +97,10 @@ def one_step(spec: Spec, state: State, batch: Batch, known: Ahead = None) -> tup
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def apply(spec: Spec, state: State, batch: Batch) -> Float[Array, " batch"]:
+def apply(spec: Spec, state: State, batch: Batch) -> Float[Array, "batch *labels"]:
     """The logit of each row, from the averaged weights and without dropout.
+
+    With several labels there is a column for each. A regression has its prediction there.
 
     >>> jctr.apply(spec, state, batch).shape
     (128,)
@@ -151,7 +153,7 @@ def init_from(spec: Spec, key: PRNGKeyArray, facts: tables.Facts, prior: Prior |
         rate_scale=jnp.float32(1),
         loss_scale=scaling.init(spec.loss_scale) if spec.layout.dtype == "float16" else None,
         ids=admission.init(spec.layout, tables_key),
-        calibration=prior and Calibration._make(map(jnp.float32, (prior.base_logit, 1, 0, 0))),
+        calibration=prior and _uncalibrated(jnp.asarray(prior.base_logit, jnp.float32)),
         batch_weight=prior and jnp.float32(prior.batch_weight),
         pace=prior
         and Pace(
@@ -160,6 +162,10 @@ def init_from(spec: Spec, key: PRNGKeyArray, facts: tables.Facts, prior: Prior |
         ),
     )
     return _placed(spec, state)
+
+
+def _uncalibrated(base: Array) -> Calibration:
+    return Calibration(base, jnp.ones_like(base), jnp.zeros_like(base), jnp.zeros_like(base))
 
 
 def dropout_key(state: State) -> PRNGKeyArray:
@@ -172,7 +178,7 @@ def _kernels(spec: Spec, tables: Tables, trace: Trace) -> Kernels:
     capability = None if spec.precision.emulate else layout.kernel_capability
     embedded = [at for at, stack in enumerate(layout.stacks) if stack.like.role == "embedding"]
     origin = None
-    if len(embedded) == 1 and spec.network is spec.model:
+    if len(embedded) == 1 and not (spec.projections or spec.sequences or spec.members > 1):
         stack = layout.stacks[at := embedded[0]]
         if stack.shards == 1 and not stack.lists:
             origin = Origin(tables[at]["weights"], trace.entries[at].singles)

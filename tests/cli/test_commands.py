@@ -47,7 +47,7 @@ def test_output_false_writes_nothing(job, command):
         ("optimizer.name=adamm", ["Did you mean 'adam'?"]),
         ("train.batch_size=0", ["train.batch_size is 0", "greater than 0"]),
         ("features.categorical=[usr]", ["train.csv", "'usr'", "Did you mean 'user'?"]),
-        ("features.label=[click, item]", ["one label"]),
+        ("features.label=[click, item]", ["'item' is listed 2 times"]),
         ("mesh.local=99", ["99 devices", "mesh.local"]),
         ("embedding={ids: identity, rows: 5}", ["train.csv, line", "from 0 to 4", "`rows`"]),
         ("epochs", ["key=value"]),

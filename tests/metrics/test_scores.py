@@ -69,9 +69,8 @@ def test_merged_accumulators_hold_all_the_rows_in_order(cut):
     total.merge(Accumulator.of(parts[cut:], negatives_kept=0.25))
 
     logits, labels, weights, unseen, losses = map(np.concatenate, zip(*parts, strict=True))
-    counts = [
-        weight * {-1: 0, 0: 4, 1: 1}[y] for weight, y in zip(weights, labels[:, 1], strict=True)
-    ]
+    # Rows are dropped by the first label, whichever is measured.
+    counts = weights * np.where(labels[:, 0] == 0, 4, 1) * (labels[:, 1] != -1)
     np.testing.assert_allclose(total.columns(label=1), [logits[:, 1], labels[:, 1], counts])
     assert total.unseen.tolist() == unseen.reshape(3, 3).sum(axis=0).tolist()
     assert total.average_loss == pytest.approx(np.average(losses, weights=weights))

@@ -67,6 +67,46 @@ def finalmlp(params, dense, vectors, first_order):
     return affine(params["logit"], np.hstack([a, b]))[:, 0] + products
 
 
+def gated(layer, x, experts):
+    odds = np.exp(affine(layer, x))
+    return sum(odds[:, [at]] * own for at, own in enumerate(experts)) / odds.sum(1, keepdims=True)
+
+
+def towers(params, inputs):
+    tops = {label: mlp(params[f"tower_{label}"], x) for label, x in inputs.items()}
+    return np.hstack([affine(params[f"logit_{n}"], x) for n, x in tops.items()]).squeeze()
+
+
+def mmoe(params, dense, vectors, first_order, *, labels=("label",)):
+    x = stacked(dense, vectors)
+    experts = [mlp(params[name], x) for name in sorted(params) if name.startswith("expert")]
+    return towers(params, {label: gated(params[f"gate_{label}"], x, experts) for label in labels})
+
+
+def ple(params, dense, vectors, first_order, *, labels=("label",)):
+    """Two levels, each with two shared experts and one for each label."""
+    x = stacked(dense, vectors)
+    shared = [mlp(params[f"shared_0_{at}"], x) for at in range(2)]
+    own = {label: mlp(params[f"own_0_{label}_0"], x) for label in labels}
+    common, last = gated(params["gate_0"], x, [*own.values(), *shared]), {}
+    for label in labels:
+        mine = gated(params[f"gate_0_{label}"], x, [own[label], *shared])
+        experts = [mlp(params[f"own_1_{label}_0"], mine)]
+        experts += [mlp(params[f"shared_1_{at}"], common) for at in range(2)]
+        last[label] = gated(params[f"gate_1_{label}"], mine, experts)
+    return towers(params, last)
+
+
+def deepfm_towers(params, dense, vectors, first_order, *, labels):
+    def tower(own, terms):
+        fields = itertools.combinations(vectors.transpose(1, 0, 2), 2)
+        pairs = sum((a * b) @ own["pairs"] for a, b in fields)
+        return pairs + wide_deep(own, dense, vectors, terms, wide="linear")
+
+    each = [params, *(params[f"tower_{label}"] for label in labels[1:])]
+    return np.column_stack([tower(own, first_order[..., at]) for at, own in enumerate(each)])
+
+
 def finalnet(params, dense, vectors, first_order):
     def block(name, layers):
         x = stacked(dense, vectors)

@@ -9,6 +9,7 @@ from jax.flatten_util import ravel_pytree
 import jctr
 from jctr import models
 from jctr.models import config
+from jctr.models.towers import Towers
 from tests import helpers
 from tests.models import reference
 
@@ -17,6 +18,8 @@ OPTIONS = {
     "dcn": {"hidden": [6, 3], "cross_layers": 3},
     "finalmlp": {"first": [6, 4], "second": [6], "gate": [3], "heads": 2, "second_context": "1"},
     "finalnet": {"first": [3, 2], "second": [2]},
+    "mmoe": {"experts": 3, "hidden": [4], "tower": [3]},
+    "ple": {"hidden": [3], "tower": [3]},
     **{name: {"hidden": [6, 3]} for name in ("dcnv2", "deepfm", "wide_deep")},
 }
 CASES = {
@@ -30,10 +33,13 @@ CASES["dcnv2 of low rank, stacked"] = (
     models.DCNv2(hidden=(6,), rank=2, structure="stacked", bottom=(4,)),
     functools.partial(reference.dcnv2, parallel=False),
 )
+LABELS = "a", "b", "c"
+SEVERAL = {"mmoe": reference.mmoe, "ple": reference.ple, "deepfm": reference.deepfm_towers}
 
 
 def features_of(dense, vectors, first_order):
-    return jctr.Features.of(dense, vectors, first_order=first_order)
+    labels = LABELS if first_order.ndim == 3 else ("label",)
+    return jctr.Features.of(dense, vectors, first_order=first_order, labels=labels)
 
 
 def random_inputs(rng, batch=7):
@@ -45,11 +51,21 @@ def test_logits_and_gradients_match_float64(name):
     (model, exact), rng = CASES[name], np.random.default_rng(0)
     if exact is None:
         pytest.skip(f"reference.py has no function {name}, written from its paper")
-    inputs = random_inputs(rng)
+    assert_matches(model, exact, random_inputs(rng), rng)
+
+
+@pytest.mark.parametrize("name", SEVERAL)
+def test_several_labels_logits_and_gradients_match_float64(name):
+    rng, exact = np.random.default_rng(0), functools.partial(SEVERAL[name], labels=LABELS)
+    inputs = [*random_inputs(rng)[:2], rng.normal(size=(7, 4, 3))]
+    assert_matches(Towers(CASES[name][0]), exact, inputs, rng)
+
+
+def assert_matches(model, exact, inputs, rng):
     init = functools.partial(model.init, train=False)
     shapes = jax.eval_shape(init, jax.random.key(0), features_of(*inputs))["params"]
     point = [jax.tree.map(lambda leaf: rng.normal(size=leaf.shape) / 2, shapes), *inputs]
-    d_logits = rng.normal(size=7)
+    d_logits = rng.normal(size=(7, *inputs[2].shape[2:]))
 
     @jax.jit
     def logits_and_gradients(*point):
@@ -69,7 +85,7 @@ def test_logits_and_gradients_match_float64(name):
             leaf[at] += 1e-6
             above = exact(*point)
             leaf[at] -= 2e-6
-            differences.append((above - exact(*point)) @ d_logits / 2e-6)
+            differences.append(np.vdot(above - exact(*point), d_logits) / 2e-6)
             leaf[at] += 1e-6
     assert np.count_nonzero(differences) > len(differences) / 3
     np.testing.assert_allclose(gradients, differences, rtol=1e-4, atol=1e-5)

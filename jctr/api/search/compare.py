@@ -20,6 +20,7 @@ from jctr.errors import Error, show
 from jctr.metrics import intervals
 from jctr.metrics.auc import auc
 from jctr.metrics.intervals import Measured
+from jctr.metrics.labelled import Labelled
 from jctr.models import config as model_config
 from jctr.training import evaluation
 from jctr.training.callbacks import early_stopping
@@ -30,7 +31,6 @@ Contender = str | nn.Module | Mapping[str, Any]
 
 _SHARED = "data", "features.label", "features.weight", "train.warm_start"
 _ENCODED = "features", *map("embedding.{}".format, IdSettings.model_fields)
-_METRICS = {"auc": intervals.auc, "logloss": intervals.logloss}
 
 
 def compare(
@@ -77,14 +77,17 @@ def compare(
         opened, data = shared[key]
         own = own.model_copy(update={"features": data.config.features, "data": data.config.data})
         own = dataclasses.replace(opened, config=own).resolved(own_loss=False).config
-        early_stopping.check_monitor(own.train, ())
+        early_stopping.check_monitor(own.train, own.features.labels, ())
         plans[label] = variants.plan_for(data, own, model)
 
     split = "test" if "test" in data.splits else "valid"
     measured = {}
     for label, (spec, rows) in plans.items():
         each = [_measure(spec, _with_seed(rows, n), split, label) for n in range(seeds)]
-        measured[label] = {m: intervals.over_seeds([seed[m] for seed in each]) for m in _METRICS}
+        measured[label] = {
+            target: {m: intervals.over_seeds([seed[target][m] for seed in each]) for m in metrics}
+            for target, metrics in each[0].items()
+        }
     return Comparison._of(measured, split, confidence)
 
 
@@ -147,10 +150,19 @@ def _with_seed(data: Data, offset: int) -> Data:
     return dataclasses.replace(data, config=config, seed=None if data.seed is None else seed)
 
 
-def _measure(spec: Spec, data: Data, split: str, label: str) -> dict[str, Measured]:
+def _measure(spec: Spec, data: Data, split: str, label: str) -> dict[str, dict[str, Measured]]:
+    """By label and by metric."""
     note(f"{label}, seed {data.config.train.seed}")
     best = variants.trained(*fit.first_state(spec, data), data)
-    logits, labels, weights = evaluation.accumulate(best.spec, best.state, data, split).columns()
-    if auc(logits, labels, weights) is None:
-        raise Error(f"The {split} data has only one class, so no AUC. Give rows of both.")
-    return {name: measure(logits, labels, weights) for name, measure in _METRICS.items()}
+    total = evaluation.accumulate(best.spec, best.state, data, split)
+    scored, found = Labelled.of(data.encoding.schema.labels, total), {}
+    for at, target in enumerate(scored.targets):
+        column = scored.column(at)
+        if not column[2].any() or not (target.regression or auc(*column) is not None):
+            raise Error(
+                f"The {split} data has only one class or no rows of {target.name!r}, so models "
+                "can't be compared on it. Give more rows."
+            )
+        measures = intervals.measures(regression=target.regression)
+        found[target.name] = {name: measure(*column) for name, measure in measures.items()}
+    return found

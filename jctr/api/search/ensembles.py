@@ -29,7 +29,7 @@ def joined(spec: Spec, members: Sequence[Snapshot]) -> tuple[Spec, State]:
         np.array([member["calibration", name] for member in members])
         for name in ("base", "scale", "shift")
     )
-    arrays["calibration", "base"] = np.array((scale * base + shift).mean())
+    arrays["calibration", "base"] = np.array((scale * base + shift).mean(axis=0))
     arrays |= {(kind, "shares"): scale / len(members) for kind in _OF_A_MEMBER[:2]}
     arrays["step",] = members[0]["step",]
     return snapshot.restore(spec, arrays, "The ensemble")

@@ -21,6 +21,7 @@ from jctr.models import config as models
 from jctr.training import interval
 from jctr.training.callbacks import user
 from jctr.training.callbacks.base import LoopCallback, Position
+from jctr.training.callbacks.early_stopping import monitored
 from jctr.training.state import Spec
 from jctr.training.storage import snapshot
 from jctr.training.storage.progress import Progress
@@ -63,7 +64,8 @@ class Search:
             )
             try:
                 self._members[number] = member = self._trained(number, proposal.drawn, proposal)
-                score = member.progress.kept and member.progress.kept.metrics[settings.monitor]
+                kept = member.progress.kept
+                score = monitored(settings.monitor, kept.metrics) if kept else None
                 state = "pruned" if proposal.pruned else "complete"
             except interval.Halt:
                 state = "diverged"

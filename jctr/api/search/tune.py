@@ -80,7 +80,8 @@ def tune(
     studies.require_optuna()
     callbacks, given = user.checked(callbacks), {"train": train, "valid": valid, "test": test}
     settings = inheritance.settled(config, overrides, given, has_model=model is not None)
-    early_stopping.check_monitor(settings.train, own := checked_metrics(metrics))
+    own = checked_metrics(metrics)
+    early_stopping.check_monitor(settings.train, settings.features.labels, own)
     folder = Path(settings.output) if settings.output else None
     claim = run_folder.claimed(folder) if folder else contextlib.nullcontext()
     with console.verbosity(verbose), claim:

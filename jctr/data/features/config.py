@@ -20,6 +20,7 @@ USUAL_MISSING = (
     *("null", "NULL", "None", "\\N", "?"),
 )
 MAX_COLUMNS = 10_000
+MAX_LABELS = 256
 MAX_LIST_IDS = 1 << 16
 MAX_MAGNITUDE = 2.0**31
 """Of a weight or a dense input. Models multiply them, and larger ones overflow float32."""
@@ -27,6 +28,7 @@ MAX_MAGNITUDE = 2.0**31
 Ids = Literal["vocabulary", "hash", "identity", "dynamic"]
 Pooling = Literal["sum", "mean", "attention", "gru", "conv", "recent"]
 IdType = Literal["text", "integer", "number", "boolean", "time"]
+Task = Literal["binary", "regression"]
 Part = Literal["place", "hour", "weekday", "minute", "day", "month"]
 Value = Annotated[
     str, pydantic.BeforeValidator(lambda given: str(given) if isinstance(given, bool) else given)
@@ -52,34 +54,52 @@ class IdSettings(Settings):
 
 
 class Label(Settings):
-    """The column to predict."""
+    """A column to predict."""
 
     shorthand: ClassVar = "name"
 
     name: str
+    task: Task = "binary"
+    """`regression` predicts the mean of a number."""
+    weight: float = Field(default=1.0, ge=0, le=MAX_MAGNITUDE)
+    """The factor on its loss."""
+    given: str | None = None
+    """A binary label without which this one is 0, as a conversion is without a click."""
     positive: Several[Value] | None = None
     """The values that are a click, if the label isn't 0/1, -1/1, true/false or yes/no."""
     negative: Several[Value] | None = None
     """Those that aren't. None takes the one other value, or the other ratings."""
     soft: bool = False
-    """Takes any number from 0 to 1 as it is, and -1 for a label that a graph's loss ignores."""
-    auxiliary: Several[str] = ()
-    """Further soft labels, for a graph whose loss takes several. Only `name` is scored."""
+    """Takes any number from 0 to 1 as it is, and -1 for a missing label."""
+
+    @property
+    def numeric(self) -> bool:
+        """Whether its values are numbers, and not the names of two classes."""
+        return self.soft or self.task == "regression"
 
     @pydantic.model_validator(mode="after")
-    def _soft_or_not(self) -> Self:
-        if (self.positive is not None and self.soft) or (self.auxiliary and not self.soft):
-            raise ValueError("`positive` can't go with `soft`, and `auxiliary` needs it.")
+    def _one_kind(self) -> Self:
+        if (self.positive is not None) + self.soft + (self.task == "regression") > 1:
+            raise ValueError("give only one of `positive`, `soft` and `task: regression`.")
         if self.positive == () or (self.negative and not self.positive):
             raise ValueError("name the values that are a click under `positive`.")
         return self
 
-    @pydantic.field_validator("name", mode="before")
-    @classmethod
-    def _one_label(cls, given: Any) -> Any:
-        if isinstance(given, list | tuple):
-            raise ValueError("jctr trains on one label, not a list. Name one column.")
-        return given
+
+def _bare_if_alone(given: Any) -> Any:
+    return given[0] if isinstance(given, list | tuple) and len(given) == 1 else given
+
+
+def _how_many(given: Any) -> str:
+    return "a list" if isinstance(given, list | tuple) else "one label"
+
+
+Labels = Annotated[
+    Annotated[Label, pydantic.Tag("one label")]
+    | Annotated[tuple[Label, ...], pydantic.Tag("a list")],
+    pydantic.Discriminator(_how_many),
+    pydantic.BeforeValidator(_bare_if_alone),
+]
 
 
 class Input(Settings):
@@ -190,7 +210,8 @@ class Cross(IdSettings):
 class FeaturesConfig(Settings):
     """What each column means. With neither `dense` nor `categorical`, both are inferred."""
 
-    label: Label
+    label: Labels
+    """The column to predict, or a list of them."""
     weight: str | None = None
     ignore: Several[str] = ()
     dense: Several[Dense] | None = None
@@ -207,8 +228,12 @@ class FeaturesConfig(Settings):
         return [*(self.dense or ()), *(self.categorical or ()), *self.times]
 
     @property
+    def labels(self) -> tuple[Label, ...]:
+        return self.label if isinstance(self.label, tuple) else (self.label,)
+
+    @property
     def targets(self) -> list[str]:
-        return [self.label.name, *self.label.auxiliary, *filter(None, [self.weight])]
+        return [*(label.name for label in self.labels), *filter(None, [self.weight])]
 
     @property
     def time_fields(self) -> dict[str, Part]:
@@ -228,7 +253,7 @@ class FeaturesConfig(Settings):
 
     @property
     def needed(self) -> list[str]:
-        """The columns that training reads, the label first."""
+        """The columns that training reads, the labels first."""
         return [*self.targets, *(column.source for column in self.inputs), *self.only_crossed]
 
     @pydantic.field_validator("categorical")
@@ -244,9 +269,31 @@ class FeaturesConfig(Settings):
             if count > 1:
                 raise ValueError(f"column {name!r} is listed {count} times. Give it one role.")
         for cross in self.crosses:
-            if self.label.name in cross.columns:
+            if any(label.name in cross.columns for label in self.labels):
                 raise ValueError(f"the cross {cross.name!r} holds the label. Remove it.")
         return self
+
+    @pydantic.model_validator(mode="after")
+    def _labels_agree(self) -> Self:
+        if not 0 < len(self.labels) <= MAX_LABELS or not any(own.weight for own in self.labels):
+            raise ValueError(f"list from 1 to {MAX_LABELS} labels, and give one a weight above 0.")
+        by_name = {label.name: label for label in self.labels}
+        for label in self.labels:
+            _check_given(label, by_name)
+        return self
+
+
+def _check_given(label: Label, by_name: dict[str, Label]) -> None:
+    chain = {label.name}
+    while (name := label.given) is not None:
+        if name not in by_name or by_name[name].numeric:
+            raise ValueError(
+                f"label {label.name!r} is given {name!r}, which is not a label of two classes. "
+                "List it as one under features.label."
+            )
+        if name in chain:
+            raise ValueError(f"label {name!r} is given itself, in the end. Remove a `given`.")
+        chain.add((label := by_name[name]).name)
 
 
 def _with_candidate(column: Categorical, singles: dict[str, str]) -> Categorical:

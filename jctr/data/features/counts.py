@@ -46,8 +46,15 @@ class Sums(NamedTuple):
         return self.sums[places] * (self.keys[places] == keys)[..., None]
 
 
+def label(schema: Schema) -> str | None:
+    """That whose clicks are counted: the first binary one."""
+    return next((target.name for target in schema.labels if not target.regression), None)
+
+
 def groups(schema: Schema) -> list[tuple[str, ...]]:
     """The fields of single ids, and pairs of the widest. A dynamic table's must stay erasable."""
+    if label(schema) is None:
+        return []
     sizes = {table.name: table.id_rows for table in schema.tables if table.ids != "dynamic"}
     widths = {f.name: sizes[f.table] for f in schema.fields_of("id") if f.table in sizes}
     names = sorted(widths, key=widths.__getitem__, reverse=True)
@@ -109,7 +116,7 @@ def _read(source: Source, schema: Schema, wanted: Sequence[tuple[str, ...]]) -> 
         ids = block.keys([field.columns[0] for field in schema.fields_of("id")])
         folds = _folds(ids, block.numbers([number.column for number in schema.numbers]))
         clicks, weights = labels.encode(block, schema)
-        clicks = clicks.reshape(len(block), -1)[:, :1]
+        clicks = clicks.reshape(len(block), -1)[:, [schema.label_place(label(schema))]]
         sums = weights[:, None] * (clicks >= 0) * np.hstack([np.ones_like(clicks), clicks])
         return _keys(ids, schema, wanted), folds, sums
 

@@ -16,7 +16,7 @@ from jctr.data.features.config import (
 from jctr.data.features.encoding import Encoding
 from jctr.data.features.inference import types
 from jctr.data.features.inputs import Inputs, draft
-from jctr.data.features.schema import Field, Number, Schema
+from jctr.data.features.schema import Field, Moments, Number, Schema
 from jctr.data.io.block import Block
 from jctr.data.io.cells import Column
 from jctr.data.io.source import Source
@@ -26,7 +26,7 @@ SAMPLE_ROWS, _VECTOR_ROWS = 1 << 20, 1 << 14
 
 class _Sample(NamedTuple):
     values: np.ndarray
-    labels: Counter[str | None]
+    labels: list[Counter[str | None]]
     lengths: np.ndarray
     """By row and list column, how many ids it holds."""
     vectors: list[np.ndarray]
@@ -58,7 +58,7 @@ def fit_encoding(
     counted = id_spaces.count(source, early, (), rules, earlier, totals.add if totals else None)
 
     sample = _sample(source.sample(SAMPLE_ROWS), features, given)
-    classes = labels.fit(label := features.label, sample.labels)
+    targets = tuple(map(labels.fit, features.labels, sample.labels))
     fitted: dict[str, Any] = {n.name: n for n in earlier.schema.numeric} if earlier else {}
 
     def fit_number(at: int) -> Number:
@@ -81,9 +81,7 @@ def fit_encoding(
     list_ids = sample.lengths[:, [not column.ordered for column in given.listed]].sum(axis=1)
     steady = list_ids.min() == list_ids.max()
     schema = Schema(
-        label=label.name,
-        classes=classes,
-        soft_labels=(label.name, *label.auxiliary) if label.soft else (),
+        labels=targets,
         weight=features.weight,
         missing=types.missing_elsewhere(features),
         numbers=numbers,
@@ -110,12 +108,12 @@ def provisional(
     fields, tables = id_spaces.lay_out(
         drafts, rules, dict.fromkeys(rules, id_spaces.DEFAULT_HASH_ROWS)
     )
+    nothing = Moments(asked=1, known=1, total=0, squares=0)
     named: dict[str, Any] = {
-        "label": features.label.name,
-        "classes": None,
+        "labels": list(map(labels.draft, features.labels)),
         "weight": None,
         "missing": (),
-        "totals": {"rows": 1, "weight": 1, "clicks": 0},
+        "totals": {"rows": 1, "weight": 1, "labels": [nothing] * len(features.labels)},
     }
     return Encoding(
         Schema.model_validate(named | {"numbers": numbers, "fields": fields, "tables": tables}), {}
@@ -129,23 +127,23 @@ def _buckets(numbers: Sequence[Number]) -> list[Field]:
 def _sample(source: Source, features: FeaturesConfig, given: Inputs) -> _Sample:
     numbers, nested = ([column for _, column in own] for own in (given.numbers, given.vectors))
     listed = [field.columns[0] for field in given.many]
-    every = -(-source.rows // _VECTOR_ROWS)
+    every, several = -(-source.rows // _VECTOR_ROWS), len(features.labels) > 1
 
     def summarise(_: int, block: Block) -> _Sample:
         lengths = np.array([lists.lengths(block, column) for column in listed], int)
         found, some = numeric.read(block, numbers), np.arange(0, len(block), every)
         return _Sample(
             found.spread(found.values),
-            labels.count(block, features.label),
+            [labels.count(block, label, optional=several) for label in features.labels],
             lengths.reshape(-1, len(block)).T,
             [vectors.read(block.take(some), column) for column in nested],
         )
 
-    read = dict.fromkeys([features.label.name, *(c.name for c in (*numbers, *nested, *listed))])
+    read = dict.fromkeys(c.name for own in (features.labels, numbers, nested, listed) for c in own)
     values, seen, lengths, matrices = zip(*source.map(summarise, list(read)), strict=True)
     return _Sample(
         np.concatenate(values, dtype=float),
-        sum(seen, Counter()),
+        [sum(own, Counter()) for own in zip(*seen, strict=True)],
         np.concatenate(lengths),
         [np.concatenate(own) for own in zip(*matrices, strict=True)],
     )

@@ -54,19 +54,19 @@ def draft(name: str, kind: Any, columns: Iterable[Any], table: str) -> Field:
 
 def wanted(features: FeaturesConfig, inputs: Inputs) -> Wanted:
     """What to keep of each chunk, so as to fit and encode it without parsing it again."""
-    label, numbers = features.label, tuple(column for _, column in inputs.numbers)
+    labels, numbers = features.labels, tuple(column for _, column in inputs.numbers)
     plain = [field.columns[0] for field in inputs.singles]
     bucketed = [column for config, column in inputs.numbers if config.bucketed]
     crossed = dict.fromkeys(column for field in inputs.crosses for column in field.columns)
     plain += [column for column in crossed if column not in (*plain, *bucketed)]
     nested = [*(field.columns[0] for field in inputs.many), *(c for _, c in inputs.vectors)]
-    labelled = label.name, *label.auxiliary
+    of_classes = {label.name for label in labels if not label.numeric}
     return Wanted(
         ids=tuple(plain),
         numbers=numbers,
         others=(*features.targets, *(column.name for column in nested)),
-        flags=labelled if label.positive is None else (),
-        numerals=tuple(features.targets[not label.soft :]),
+        flags=tuple(own.name for own in labels if own.positive is None and own.task == "binary"),
+        numerals=tuple(name for name in features.targets if name not in of_classes),
     )
 
 
@@ -86,12 +86,15 @@ def _check_label_is_no_input(source: Source, features: FeaturesConfig) -> None:
     """Names match in any letter case, so two that differ may still be one column."""
     file = source.files[0]
     needed = [name for name in features.needed if name not in derived.origins(file, [name])]
-    label, *others = find_columns(file.name, (*file.columns, *file.empty_columns), needed) or [-1]
-    if label in others and needed[0] == features.label.name:
-        raise Error(
-            f"{needed[1 + others.index(label)]!r} is the label of {file.name}, so it "
-            "can't be a feature too. Remove it from features."
-        )
+    places = find_columns(file.name, (*file.columns, *file.empty_columns), needed)
+    names, labels = {label.name for label in features.labels}, set[int]()
+    for name, place in zip(needed, places, strict=True):
+        if place in labels:
+            raise Error(
+                f"{name!r} is the label of {file.name}, so it can't be a feature too. Remove it "
+                "from features."
+            )
+        labels |= {place} if name in names else set()
 
 
 def _check_crosses(features: FeaturesConfig, columns: Mapping[str, Column]) -> None:

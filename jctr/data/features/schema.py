@@ -5,8 +5,9 @@ import math
 from typing import Any, Literal
 
 from jctr._util.settings import Settings
-from jctr.data.features.config import Ids, Pooling
+from jctr.data.features.config import Ids, Pooling, Task
 from jctr.data.io.cells import Column
+from jctr.errors import Error, show, suggest
 
 
 class Pretrained(Settings):
@@ -75,23 +76,58 @@ class Vector(Settings):
     scale: tuple[float, ...]
 
 
+class Target(Settings):
+    """A label. In `Batch.labels`, a missing one is -1, or NaN if it is a regression's."""
+
+    name: str
+    task: Task = "binary"
+    weight: float = 1.0
+    given: str | None = None
+    soft: bool = False
+    classes: tuple[tuple[str, ...], tuple[str, ...]] | None = None
+    """The values that aren't a click and those that are, if the config names them."""
+    scale: float = 1.0
+    """The unit in which the model learns a regression: its standard deviation."""
+
+    @property
+    def regression(self) -> bool:
+        return self.task == "regression"
+
+
+class Moments(Settings):
+    """Weighted sums for one label, over the training rows in which any that it is `given` is 1."""
+
+    asked: float
+    known: float
+    """The weight of those of them that have the label."""
+    total: float
+    squares: float
+
+    @property
+    def mean(self) -> float:
+        return self.total / (self.known or 1)
+
+    @property
+    def deviation(self) -> float:
+        """The standard deviation, or 0 if that is lost in rounding."""
+        variance = self.squares / (self.known or 1) - self.mean**2
+        return math.sqrt(variance) if variance > 1e-12 * self.mean**2 else 0.0
+
+
 class Totals(Settings):
-    """Sums over the training rows that have a label."""
+    """Sums over the training rows."""
 
     rows: float
     weight: float
-    clicks: float
-    """The weight of the clicks."""
+    """Of those that have some label."""
+    labels: tuple[Moments, ...]
 
-    @property
-    def has_both_classes(self) -> bool:
-        return 0 < self.clicks < self.weight
-
-    @property
-    def base_logit(self) -> float:
-        """That of the click rate, with half a row added to each class so that it is finite."""
-        half = self.weight / self.rows / 2 if self.weight else 1
-        return math.log((self.clicks + half) / (self.weight - self.clicks + half))
+    def base(self, at: int, target: Target) -> float:
+        """A constant model's output. Half a row is added to each class, so that it is finite."""
+        own, half = self.labels[at], self.weight / self.rows / 2 if self.weight else 1
+        if target.regression:
+            return own.mean / target.scale
+        return math.log((own.total + half) / (own.known - own.total + half))
 
 
 class Counted(Settings):
@@ -118,11 +154,7 @@ class Profile(Settings):
 class Schema(Settings):
     """How the columns of a file become a batch."""
 
-    label: str
-    classes: tuple[tuple[str, ...], tuple[str, ...]] | None
-    """The values that aren't a click and those that are, if the config names them."""
-    soft_labels: tuple[str, ...] = ()
-    """If the label is soft: it, and then the auxiliary ones."""
+    labels: tuple[Target, ...]
     weight: str | None
     missing: tuple[str, ...]
     """What is missing in a column that the model doesn't read."""
@@ -140,6 +172,18 @@ class Schema(Settings):
     totals: Totals | None = None
     """None if the model doesn't start from them, as a graph doesn't."""
     profile: Profile | None = None
+
+    @property
+    def label(self) -> str:
+        """The first label's name."""
+        return self.labels[0].name
+
+    def label_place(self, name: str | None) -> int:
+        """The column of `Batch.labels` that a user asks for. None is the first."""
+        names = [target.name for target in self.labels]
+        if name is not None and name not in names:
+            raise Error(f"This model has no label {show(name)}. {suggest(str(name), names)}")
+        return 0 if name is None else names.index(name)
 
     @property
     def slots(self) -> list[Field]:
@@ -179,7 +223,7 @@ class Schema(Settings):
         """The columns to read."""
         inputs = [each.column.name for each in self.numeric]
         inputs += [column.name for field in self.fields for column in field.columns]
-        targets = [self.label, *self.soft_labels, *([self.weight] if self.weight else [])]
+        targets = [*(target.name for target in self.labels), *filter(None, [self.weight])]
         return list(dict.fromkeys([*(targets if labelled else []), *inputs]))
 
     def as_ids(self, name: str) -> Column:
@@ -209,5 +253,7 @@ def from_version_1(schema: dict[str, Any]) -> dict[str, Any]:
         field["columns"] = [column(name, field["kind"], separator) for name in field["columns"]]
     for number in schema["numbers"]:
         number["column"] = column(number["name"], "bucket")
-    classes = schema["classes"] and [[word] if word else [] for word in schema["classes"]]
-    return schema | {"classes": classes}
+    classes, soft = schema.pop("classes"), schema.pop("soft_labels", ())
+    classes = classes and [[word] if word else [] for word in classes]
+    names = dict.fromkeys([schema.pop("label"), *soft])
+    return schema | {"labels": [{"name": n, "soft": bool(soft), "classes": classes} for n in names]}

@@ -1,16 +1,21 @@
 """Judges each evaluation: keeps track of the best, and acts once the score stops improving."""
 
 import dataclasses
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from jctr.data.features.config import Label
 from jctr.errors import Error, show, suggest
 from jctr.training.callbacks.base import LoopCallback, Position
 from jctr.training.config import TrainConfig
 from jctr.training.storage.progress import Best, Progress
 
-_LOWER_IS_BETTER = "logloss", "normalized_entropy"
-_MONITORS = "auc", "pr_auc", "grouped_auc", *_LOWER_IS_BETTER
+_LOSSES = "combined_loss", "logloss", "rmse"
+_LOWER_IS_BETTER = *_LOSSES, "normalized_entropy", "mae"
+_MONITORS = {
+    "binary": ("auc", "pr_auc", "grouped_auc", "logloss", "normalized_entropy"),
+    "regression": ("rmse", "mae", "r2"),
+}
 
 
 @dataclasses.dataclass
@@ -36,11 +41,28 @@ class EarlyStopping(LoopCallback):
         return other is None or merit(monitor, this.metrics) > merit(monitor, other.metrics)
 
 
+def usual_monitor(labels: Sequence[Label], *, own_loss: bool) -> str:
+    """Another loss may give logits another meaning, but they still rank."""
+    binary = labels[0].task == "binary"
+    if own_loss and binary:
+        return "auc"
+    return "combined_loss" if len(labels) > 1 else "logloss" if binary else "rmse"
+
+
+def monitored(monitor: str, metrics: Mapping[str, Any]) -> float | None:
+    """A metric by its name, or one label's by its path."""
+    if monitor in metrics:
+        return metrics[monitor]
+    label, _, name = monitor.removeprefix("labels.").rpartition(".")
+    return metrics["labels"][label][name]
+
+
 def merit(monitor: str, metrics: Mapping[str, Any]) -> tuple[bool, float]:
-    """Higher is better. Where the data leaves the monitor undefined, log loss decides."""
-    if (value := metrics[monitor]) is None:
-        return False, -(metrics["logloss"] or 0.0)
-    return True, -value if monitor in _LOWER_IS_BETTER else value
+    """Higher is better. Where the data leaves the monitor undefined, the loss decides."""
+    if (value := monitored(monitor, metrics)) is None:
+        return False, -(next(metrics[name] for name in _LOSSES if name in metrics) or 0.0)
+    name = monitor if monitor in metrics else monitor.rpartition(".")[2]
+    return True, -value if name in _LOWER_IS_BETTER else value
 
 
 class LowerOnPlateau(LoopCallback):
@@ -58,11 +80,16 @@ def stalled(config: TrainConfig, progress: Progress) -> bool:
     return isinstance(config.patience, int) and progress.stale >= config.patience
 
 
-def check_monitor(config: TrainConfig, own_metrics: Iterable[str]) -> None:
-    if config.monitor not in (known := ["auto", *_MONITORS, *own_metrics]):
+def check_monitor(config: TrainConfig, labels: Sequence[Label], own_metrics: Iterable[str]) -> None:
+    by_task = _MONITORS | {(first := labels[0].task): (*_MONITORS[first], *own_metrics)}
+    known = ["auto", *by_task[first]]
+    if len(labels) > 1:
+        paths = (f"labels.{own.name}.{name}" for own in labels for name in by_task[own.task])
+        known += ["combined_loss", *paths]
+    if config.monitor not in known:
         raise Error(
             f"train.monitor is {show(config.monitor)}, and there is no such metric. "
             f"{suggest(config.monitor, known)} Pass your own to jctr.fit in metrics=."
         )
-    if config.monitor == "grouped_auc" and config.group is None:
+    if config.monitor.rpartition(".")[2] == "grouped_auc" and config.group is None:
         raise Error("train.monitor is grouped_auc. Name its column, as in train.group=user.")

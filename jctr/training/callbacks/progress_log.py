@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 from jctr._util import progress
-from jctr._util.console import note
+from jctr._util.console import note, printable
 from jctr.data.loader.dataset import Dataset
 from jctr.training.callbacks.base import LoopCallback, Position
 from jctr.training.config import TrainConfig
@@ -23,7 +23,11 @@ _LABELS = {
     "pr_auc": "PR-AUC",
     "logloss": "log loss",
     "normalized_entropy": "normalised entropy",
+    "rmse": "RMSE",
+    "mae": "MAE",
+    "r2": "R2",
     "calibration": "calibration",
+    "combined_loss": "combined loss",
     "average_loss": "average loss",
 }
 _NOTABLE_WAIT = 0.2
@@ -64,12 +68,22 @@ class ProgressLog(LoopCallback):
         )
 
     def on_evaluation(self, at: Position, *, planned: bool) -> Position:
-        shown = "auc", "logloss", "average_loss", self.config.monitor, *self.own_metrics
+        monitor = self.config.monitor.rpartition(".")[2]
+        shown = "auc", "logloss", "rmse", "average_loss", monitor, *self.own_metrics
         note(_describe_record(at.progress.history[-1], shown))
         return at
 
 
 def describe_metrics(metrics: Mapping[str, Any], keys: Iterable[str] = _LABELS) -> str:
+    """With several labels, each has a further line."""
+    if not (labels := metrics.get("labels")):
+        return _line(metrics, keys)
+    keys, width = list(keys), max(len(printable(name)) for name in labels)
+    lines = (f"  {printable(name):{width}}  {_line(own, keys)}" for name, own in labels.items())
+    return "\n".join([_line(metrics, ("combined_loss", "average_loss")), *lines])
+
+
+def _line(metrics: Mapping[str, Any], keys: Iterable[str]) -> str:
     return "  ".join(
         f"{_LABELS.get(key, key)} "
         f"{'undefined' if metrics[key] is None else format(metrics[key], '.4f')}"
@@ -84,9 +98,9 @@ def _describe_record(record: Mapping[str, Any], shown: Iterable[str]) -> str:
         f"epoch {record['epoch']:.3g}  step {record['step']:,}  loss {record['loss']:.4f}  "
         f"{record['samples_per_second']:,.0f} samples/s"
         + (f" ({waiting:.0%} of the time waiting for data)" if waiting > _NOTABLE_WAIT else "")
-        + (f"  valid {describe_metrics(valid, shown)}" if valid else "")
         + (f"  {record['extra_rounds']:,} extra rounds" if record["extra_rounds"] else "")
         + (f"  {record['skipped']:,} steps overflowed" if record["skipped"] else "")
+        + (f"  valid {describe_metrics(valid, shown)}" if valid else "")
         + (f"\n  {_describe_ids(record['ids'].values())}" if "ids" in record else "")
     )
 

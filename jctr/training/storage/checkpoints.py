@@ -75,6 +75,9 @@ def _from_version_1(document: dict[str, Any]) -> dict[str, Any]:
     config, progress = document["config"], document["progress"]
     config["data"]["sort"], config["embedding"]["step_scale"] = "text", 1
     config["embedding"] |= {"decay": 0, "rate_scale": 1}
+    label = config["features"]["label"]
+    if others := [{"name": name, "soft": True} for name in label.pop("auxiliary")]:
+        config["features"]["label"] = [label, *others]
     for record in progress["history"]:
         if record["step"] == document["kept_step"] and "valid" in record:
             progress["kept"] = {"step": record["step"], "metrics": record["valid"]}

@@ -32,16 +32,15 @@ def findings(
     numbers = {config.source for config in features.dense or ()}
     inputs = [columns[c.name] for c in (*(features.dense or ()), *(features.categorical or ()))]
     rules = list({rule.name: rule for rule in inputs if not rule.width}.values())
-    clicked = sample.clicked(features.label)
-    some = slice(None, None, 1 + (0 if clicked is None else len(clicked)) // _ROWS)
+    clicked = [own for own in map(sample.clicked, features.labels) if own is not None]
 
     def finding(at: int) -> str | None:
         rule, problem = rules[at], None
         with contextlib.suppress(cells.BadCell):
             if rule.name not in numbers:
-                problem = _of_ids(sample, rule, clicked, some)
+                problem = _of_ids(sample, rule, clicked)
             elif (values := sample.numbers(rule.name, rule.missing)) is not None:
-                problem = _of_numbers(values, clicked, some)
+                problem = _of_numbers(values, clicked)
         return problem and f"column {show(rule.name)} {problem}"
 
     return filter(None, threads.map_parallel(finding, range(len(rules))))
@@ -63,19 +62,19 @@ def is_sparse(sample: Sample, columns: Mapping[str, Column]) -> bool:
     return _LEAST_SPARSE_ROWS <= sample.source.rows <= _MOST_SPARSE_ROWS and any(map(is_rare, ids))
 
 
-def _of_numbers(values: np.ndarray, clicked: np.ndarray | None, some: slice) -> str | None:
-    present = values[some][~np.isnan(values[some])]
+def _of_numbers(values: np.ndarray, clicked: list[np.ndarray]) -> str | None:
+    present = _some(values)[~np.isnan(_some(values))]
     whole = (present == np.round(present)).all()  # fractions differ as a matter of course
-    return _leak(values, clicked, some, ordered=True) or (_unique(present) if whole else None)
+    return _leak(values, clicked, ordered=True) or (_unique(present) if whole else None)
 
 
-def _of_ids(sample: Sample, rule: Column, clicked: np.ndarray | None, some: slice) -> str | None:
+def _of_ids(sample: Sample, rule: Column, clicked: list[np.ndarray]) -> str | None:
     parts = sample.parts(rule.name)
     if rule.listed:
         bags = np.concatenate([_bag_keys(part, rule) for part in parts])
-        return _leak(bags, clicked, some, ordered=False)
+        return _leak(bags, clicked, ordered=False)
     keys, absent = map(np.concatenate, zip(*(cells.keys(p, rule) for p in parts), strict=True))
-    leak = _leak(np.where(absent, np.iinfo(np.int64).min, keys), clicked, some, ordered=False)
+    leak = _leak(np.where(absent, np.iinfo(np.int64).min, keys), clicked, ordered=False)
     typed = cells.is_number(parts[0].type)
     return leak or _unique(keys[~absent]) or _rounded(None if typed else sample.words(rule.name))
 
@@ -88,22 +87,23 @@ def _bag_keys(column: pa.Array, rule: Column) -> np.ndarray:
     return sums
 
 
-def _leak(
-    values: np.ndarray, clicked: np.ndarray | None, some: slice, *, ordered: bool
-) -> str | None:
-    if clicked is None:
-        return None
-    values, clicked = values[some], clicked[some]
-    # Each value's click rate is learned on half the rows and tried on the others, as otherwise
-    # any column of rare values would seem to know the label.
-    _, codes = np.unique(values, return_inverse=True)
-    seen, clicks = (np.bincount(codes[::2], w, len(codes)) for w in (None, clicked[::2]))
-    rates = (clicks + clicked.mean()) / (seen + 1)
-    if _separates(rates[codes[1::2]], clicked[1::2]) or (ordered and _separates(codes, clicked)):
-        return (
-            "gives the label away: by itself it tells clicks from other rows almost without fail. "
-            f"{_DROP}, unless it is known before the click."
-        )
+def _some(values: np.ndarray) -> np.ndarray:
+    return values[:: 1 + len(values) // _ROWS]
+
+
+def _leak(values: np.ndarray, labels: list[np.ndarray], *, ordered: bool) -> str | None:
+    _, codes = np.unique(_some(values), return_inverse=True)
+    for clicked in map(_some, labels):
+        # Each value's click rate is learned on half the rows and tried on the others, as otherwise
+        # any column of rare values would seem to know the label.
+        seen, clicks = (np.bincount(codes[::2], w, len(codes)) for w in (None, clicked[::2]))
+        rates = ((clicks + clicked.mean()) / (seen + 1))[codes[1::2]]
+        if _separates(rates, clicked[1::2]) or (ordered and _separates(codes, clicked)):
+            return (
+                f"gives {'a' if len(labels) > 1 else 'the'} label away: by itself it tells clicks "
+                f"from other rows almost without fail. {_DROP}, unless it is known before the "
+                "click."
+            )
     return None
 
 

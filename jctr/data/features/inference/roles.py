@@ -45,11 +45,11 @@ def guess(sample: Sample, features: FeaturesConfig) -> Guess:
         return _stated(sample.source, features)
     taken = set(map(plain, [*_INDEX_NAMES, *features.roles, *(t.source for t in features.times)]))
     names = [name for name in sample.source.files[0].columns if plain(name) not in taken]
-    sample.load([features.label.name, *names])
+    sample.load([(first := features.labels[0]).name, *names])
     leaves = threads.map_parallel(lambda at: structure.leaves(sample, names[at]), range(len(names)))
     names = [leaf for name, own in zip(names, leaves, strict=True) for leaf in own or [name]]
     sample.load(names := [name for name in names if plain(name) not in taken])
-    missing, clicked = types.missing_in(features), sample.clicked(features.label)
+    missing, clicked = types.missing_in(features), sample.clicked(first)
 
     def roles(at: int) -> list[Input]:
         return _roles(sample, names[at], missing, clicked)

@@ -120,7 +120,9 @@ class Sample:
         vars(self).clear()
 
     def clicked(self, label: Label) -> np.ndarray | None:
-        """None if some label can't be read, which is left for fitting to report."""
+        """None for a regression, or if some label can't be read, which fitting will report."""
+        if label.task == "regression":
+            return None
         with contextlib.suppress(Error):
             return np.concatenate([labels.clicked(b, label) for b in self._blocks[label.name]])
         return None

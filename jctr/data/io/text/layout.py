@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from jctr.data.config import DataConfig
 from jctr.data.features.config import MAX_COLUMNS
+from jctr.data.features.schema import Target
 from jctr.data.io import base, lines
 from jctr.errors import Error
 
@@ -16,6 +17,7 @@ _HEAD_ROWS = 50
 _NUMBER = re.compile(r"[-+]?[\d.]+")
 _LABEL = re.compile(r"[-+]?[01]([.,]0*)?|true|false|yes|no", re.IGNORECASE)
 _FRACTION = re.compile(r"-?1([.,]0*)?|0|0?[.,]\d*|[\d.,]+[eE]-\d+")
+_AMOUNT = re.compile(r"[-+]?[\d.,]+([eE][-+]?\d+)?")
 _RULE = re.compile(rb"(?=.*(---|===))[-=+|:,;\t ]+")
 _ROW = re.compile(rb'((?:(?<![^\t,;|:\r\n])"(?:[^"]++|"")*+"(?![^\t,;|:\r\n])|[^\r\n"]++|")++)')
 """A line, or several if a value is quoted across them, whatever the delimiter turns out to be."""
@@ -69,11 +71,11 @@ def detect(chunk: lines.Lines, config: DataConfig, label: str, is_label: IsLabel
     return Layout(columns, delimiter, quoted, config.skip_lines, hint)
 
 
-def like_labels(classes: Sequence[Sequence[str]] | None, *, soft: bool) -> IsLabel:
-    """Tells whether a cell could be the label of a model that has these classes."""
-    if soft:
-        return _FRACTION.fullmatch
-    known = {word.lower() for words in classes or () for word in words}
+def like_labels(target: Target) -> IsLabel:
+    """Tells whether a cell could be that label."""
+    if target.regression or target.soft:
+        return (_FRACTION if target.soft else _AMOUNT).fullmatch
+    known = {word.lower() for words in target.classes or () for word in words}
     return (lambda cell: re.sub(r"\.0*$", "", cell.lower()) in known) if known else USUAL_LABEL
 
 

@@ -1,3 +1,4 @@
+import numpy as np
 import pyarrow as pa
 import pytest
 
@@ -102,3 +103,27 @@ def test_a_bad_weight(weight):
 def test_a_class_may_have_several_values(values, label):
     batch = encode({"y": values, "a": [0] * 5}, label={"name": "y", **label}, categorical="a")
     assert batch.labels.tolist() == [0, 0, 0, 1, 1]
+
+
+def test_one_of_several_labels_may_be_missing():
+    columns = {
+        "text": ["yes", "NA", "", "no"],
+        "named": ["None", "buy", None, "?"],
+        "rate": [0.5, None, -1, 1],
+        "amount": ["-1", "NA", "2.5", None],
+    }
+    label = [
+        *("y", "text"),
+        {"name": "named", "positive": "buy", "negative": "None"},
+        {"name": "rate", "soft": True},
+        {"name": "amount", "task": "regression"},
+    ]
+    batch = encode(table([1, None, -1, float("nan")], **columns), label=label)
+    want = [[1, -1, 0, -1], [1, -1, -1, 0], [0, 1, -1, -1], [0.5, -1, -1, 1]]
+    np.testing.assert_array_equal(batch.labels.T, [*want, [-1, np.nan, 2.5, np.nan]])
+
+
+def test_a_label_is_0_wherever_any_that_it_is_given_is():
+    rows = table([0, 1, 1, None], cart=[None, 0, None, 1], order=[None] * 3 + [1])
+    label = [{"name": "order", "given": "cart"}, {"name": "cart", "given": "y"}, "y"]
+    assert encode(rows, label=label).labels.T[:2].tolist() == [[0, 0, -1, 1], [0, 0, -1, 1]]
