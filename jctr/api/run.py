@@ -20,6 +20,7 @@ from jctr.api.config_files import load_config
 from jctr.api.splits import SPLITS, Data, dataset
 from jctr.config import Config
 from jctr.data.config import DataConfig
+from jctr.data.features import pretrained
 from jctr.data.features.encoding import Encoding
 from jctr.data.io import listing
 from jctr.data.io.source import Source
@@ -28,9 +29,10 @@ from jctr.kernels.cache import use_compilation_cache
 from jctr.metrics.scores import Scores
 from jctr.models import config as models
 from jctr.routing.processes import from_all_processes
-from jctr.serving import export, predictor
+from jctr.serving import export, onnx, predictor
 from jctr.serving.folder import ExportManifest, Format, is_export
 from jctr.serving.predictor import Predictor
+from jctr.serving.quantize import Quantize
 from jctr.serving.scorer import Scorer
 from jctr.training import evaluation, untrained
 from jctr.training.state import Spec, State
@@ -77,7 +79,14 @@ class Run(Scorer):
             config=data.config, spec=spec, state=state, _encoding=data.encoding, _train=train
         )
 
-    def export(self, folder: str | os.PathLike[str], *, format: Format = "jax") -> Path:
+    def export(
+        self,
+        folder: str | os.PathLike[str],
+        *,
+        format: Format = "jax",
+        quantize: Quantize | None = None,
+        data: Any = None,
+    ) -> Path:
         """Writes a folder that `jctr.load` scores with, needing neither config nor model class.
 
         It appears only once it has been read back and gives this run's probabilities.
@@ -87,9 +96,13 @@ class Run(Scorer):
 
         Args:
             folder: A new or empty folder, or an export to replace.
-            format: `tensorflow` makes the folder a SavedModel as well.
+            format: `onnx` adds `model.onnx`, which takes raw columns. `tensorflow` makes the folder
+                a SavedModel as well.
+            quantize: `int8` stores the tables of an ONNX model so, with a scale for each row.
+            data: For ONNX, rows that hold every text id, since a model keeps only its hash. The
+                default is the training data.
         """
-        export.check_request(folder := user_path(folder), format)
+        export.check_request(folder := user_path(folder), format, quantize)
         spec, state, encoding = self._static()
         unread = dict.fromkeys(("train", "valid", "test", "synthetic"))
         manifest = ExportManifest(
@@ -99,9 +112,16 @@ class Run(Scorer):
             encoding=encoding.schema,
             metrics={split: dict(scores) for split, scores in self.metrics.items()},
         )
+        graph = None
+        if format == "onnx":
+            data = (self._train or self.config.data.train) if data is None else data
+            origin = onnx.Origin(data, self.config.data, pretrained.paths(self.config.features))
+            graph = onnx.build(spec, state, encoding, origin, manifest.model, quantize)
         with verbosity(False):  # made-up rows are unlike the training data
             trainer = dataclasses.replace(self).predict
-            difference = export.write(folder, manifest, spec, state, encoding, trainer)
+            difference = export.write(
+                folder, manifest, spec, state, encoding, trainer, graph, quantize
+            )
         note(f"Exported to {folder}. Its largest difference from the run was {difference:.1g}.")
         return folder
 

@@ -16,9 +16,14 @@ def export(
     run: Annotated[Path, typer.Argument(help="A run's folder.")],
     folder: Annotated[Path, typer.Argument(help="A new folder, or an export to replace.")],
     overrides: Overrides = None,
-    form: Annotated[str, typer.Option("--format", help="jax or tensorflow.")] = "jax",
+    form: Annotated[str, typer.Option("--format", help="jax, onnx or tensorflow.")] = "jax",
+    quantize: Annotated[str | None, typer.Option(help="int8, for smaller tables.")] = None,
+    data: Annotated[
+        list[str] | None,
+        typer.Option(help="For ONNX, files that hold every text id, if not the training files."),
+    ] = None,
 ) -> None:
     """Write a run's best model as a folder that scores raw rows without the training code."""
-    check_request(folder := user_path(folder), form)
+    check_request(folder := user_path(folder), form, quantize)
     model = load_run(run, overrides=parse_overrides(overrides or ()))
-    print(model.export(folder, format=form))  # type: ignore[arg-type]
+    print(model.export(folder, format=form, quantize=quantize, data=data or None))  # type: ignore[arg-type]

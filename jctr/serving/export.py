@@ -13,9 +13,10 @@ from jctr.errors import Error, show, suggest
 from jctr.precision.policy import all_highest
 from jctr.routing.processes import barrier
 from jctr.serving import folder as export_folder
-from jctr.serving import inputs, program, sample_rows, saved_model
+from jctr.serving import inputs, onnx, program, sample_rows, saved_model
 from jctr.serving import predictor as predictors
 from jctr.serving.folder import Contents, ExportManifest, Format
+from jctr.serving.quantize import Quantize
 from jctr.training.state import Spec, State
 
 EXACT_TOLERANCE = 1e-5
@@ -23,10 +24,18 @@ ROUNDED_TOLERANCE = 2e-2
 """In reduced precision, a sum taken in another order can round the other way."""
 
 
-def check_request(folder: Path, form: str) -> None:
+def check_request(folder: Path, form: str, quantize: str | None = None) -> None:
     """Refuses an export that can't succeed, before any work is done for it."""
     if form not in get_args(Format):
         raise Error(f"There is no export format {show(form)}. {suggest(form, get_args(Format))}")
+    if quantize not in (None, *get_args(Quantize)):
+        raise Error(
+            f"Tables can't be quantized to {show(quantize)}. Ask for int8, or leave it out."
+        )
+    if quantize and form != "onnx":
+        raise Error(f"The {form} format has no {quantize} tables. Use the onnx format.")
+    if form == "onnx":
+        onnx.require_onnx()
     if form == "tensorflow":
         saved_model.require_tensorflow()
     export_folder.check_replaceable(folder)
@@ -39,12 +48,15 @@ def write(
     state: State,
     encoding: Encoding,
     trainer: Callable[[pa.Table], np.ndarray],
+    graph: onnx.Model | None = None,
+    quantize: Quantize | None = None,
 ) -> float:
     """Exports a model whose probabilities `trainer` gives. Every process must call this.
 
     Returns the largest difference from them that the first process found.
     """
-    rows, example = sample_rows.rows(encoding), inputs.named(encoding.no_rows())
+    rows = graph.rows if graph else sample_rows.rows(encoding)
+    example = inputs.named(encoding.no_rows())
     wanted, built, difference = trainer(rows), program.build(spec, state, encoding.no_rows()), 0.0
     serialised = program.serialise(built, example, manifest.model)
     if is_primary():
@@ -55,18 +67,24 @@ def write(
             if manifest.format == "tensorflow":
                 saved_model.write(draft, built, example)
                 found.append(saved_model.predict(draft, predictor.encode(rows), manifest.model))
-            difference = _checked(float(np.abs(np.array(found) - wanted).max()), spec, manifest)
+            if graph:
+                onnx.write(draft, graph)
+                found.append(onnx.predict(draft, graph))
+            difference = float(np.abs(np.array(found) - wanted).max())
+            _check(difference, spec, manifest, quantize)
+    elif graph:
+        onnx.follow(graph)
     barrier()
     return difference
 
 
-def _checked(difference: float, spec: Spec, manifest: ExportManifest) -> float:
-    exact = spec.layout.dtype == "float32" and all_highest(spec.precision)
+def _check(difference: float, spec: Spec, manifest: ExportManifest, quantize: str | None) -> None:
+    exact = spec.layout.dtype == "float32" and all_highest(spec.precision) and not quantize
     tolerance = EXACT_TOLERANCE if exact else ROUNDED_TOLERANCE
     if not difference <= tolerance:
         raise Error(
             f"The export of {manifest.model} gives probabilities up to {difference:.2g} from the "
             f"trainer's, where {tolerance:.0e} is allowed, so it wasn't written. Make sure that "
-            "with train=False a row's score doesn't depend on the other rows of its batch."
+            "with train=False a row's score doesn't depend on the other rows of its batch"
+            f"{f', or export without {quantize}' if quantize else ''}."
         )
-    return difference

@@ -22,10 +22,11 @@ from jctr.errors import Error, show
 
 FORMAT_VERSION = 2
 
-Format = Literal["jax", "tensorflow"]
+Format = Literal["jax", "onnx", "tensorflow"]
 
 _MANIFEST, _PROGRAM, _ARRAYS = "jctr_export.json", "program.jaxexport", "arrays"
 _SAVED_MODEL = "saved_model.pb", "fingerprint.pb", "variables", "assets"
+ONNX_FILES = "model.onnx", "model.onnx.data"
 
 
 class ExportManifest(Settings):
@@ -66,6 +67,8 @@ def check_replaceable(folder: Path) -> None:
     ours = {_MANIFEST, _PROGRAM, _ARRAYS} if is_export(folder) else set()
     if ours and (folder / _SAVED_MODEL[0]).exists():
         ours.update(_SAVED_MODEL)
+    if ours and (folder / ONNX_FILES[0]).exists():
+        ours.update(ONNX_FILES)
     with atomic.writing(folder):
         found = *folder.iterdir(), *folder.glob("assets/*")  # jctr leaves that folder empty
     others = sorted({path.relative_to(folder).as_posix() for path in found} - ours)

@@ -1,0 +1,91 @@
+"""A trained model as one graph, from raw columns to probabilities."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pyarrow as pa
+from jaxtyping import Array
+
+from jctr.data.batch import Batch
+from jctr.data.features.encoding import Encoding
+from jctr.precision import Policy
+from jctr.serving.onnx import check_rows, inputs, network, tables, words
+from jctr.serving.onnx import graph as g
+from jctr.serving.onnx.encoding import Encoded, encode
+from jctr.serving.onnx.graph import ROWS, Value
+from jctr.serving.quantize import Quantize
+from jctr.training.forward import Variables, forward, scored
+from jctr.training.state import Spec, State
+from jctr.training.step import scoring_variables
+
+
+class Model(NamedTuple):
+    name: str
+    inputs: Mapping[str, inputs.Input]
+    probability: Value
+    tables: list[tables.Stored]
+    rows: pa.Table
+    """To check it on."""
+    feeds: Mapping[str, np.ndarray]
+    """Those rows as its inputs."""
+
+
+def build(
+    spec: Spec,
+    state: State,
+    encoding: Encoding,
+    origin: words.Origin,
+    name: str,
+    quantize: Quantize | None,
+) -> Model:
+    """`spec` is for scoring, and has no dynamic table. Every process must call this."""
+    declared = inputs.declared(encoding.schema)
+    reader = inputs.Reader(declared, words.find(encoding, declared, origin))
+    batch, stacks = encode(reader, encoding), spec.layout.stacks
+    stored = [tables.stored(spec, state, at, int8=quantize == "int8") for at in range(len(stacks))]
+    vectors = [
+        tables.vectors(stack, table, batch, padded=bool(spec.sequences))
+        for stack, table in zip(stacks, stored, strict=True)
+    ]
+    logits = _logits(spec, state, encoding.no_rows(), batch, vectors, name)
+    # ONNX Runtime's Sigmoid is an approximation, which loses small probabilities.
+    probability = 1 / (1 + g.apply("Exp", g.apply("Neg", logits)))
+    probability = _nan_if_refused(probability, batch.refused)
+    return Model(name, declared, probability, stored, *check_rows.made_up(encoding, reader))
+
+
+def follow(model: Model) -> None:
+    """What the other processes do while the first writes, since it reads the tables from all."""
+    for table in model.tables:
+        for _ in table.chunks():
+            pass
+
+
+def _logits(
+    spec: Spec, state: State, like: Batch, batch: Encoded, vectors: list[Value], name: str
+) -> Value:
+    """In float32, since ONNX Runtime has no faster product on a CPU. As for any export, the model
+    is traced for one row."""
+    layout = dataclasses.replace(spec.layout, dtype="float32")
+    spec = dataclasses.replace(spec, layout=layout, precision=Policy())
+
+    def one_row(variables: Variables, vectors: list[Array], keys: Array, dense: Array) -> Array:
+        row = Batch(keys[None], dense[None], jnp.zeros((1, *like.labels.shape[1:])), jnp.ones(1))
+        rows = tuple(each[None] for each in vectors)
+        return scored(spec, forward(spec, variables, rows, row).logits)[0]
+
+    variables = jax.tree.map(np.asarray, scoring_variables(state))
+    arguments = variables, vectors, g.cast(batch.keys, np.int32), batch.dense
+    return network.convert(jax.vmap(one_row, (None, 0, 0, 0)), *arguments, name=name)
+
+
+def _nan_if_refused(probability: Value, masks: list[Value]) -> Value:
+    if not masks:
+        return probability
+    counts = g.reduce("ReduceSum", g.cast(g.concatenate(masks, 1), np.float32), [1])
+    rows = g.reshape(counts > 0, (ROWS, 1)[: len(probability.shape)])
+    return g.where(rows, np.nan, probability)
