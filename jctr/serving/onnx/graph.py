@@ -6,6 +6,7 @@ through reshapes and broadcasts, which then mostly have no reader and never reac
 
 import dataclasses
 import functools
+import operator
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
@@ -103,7 +104,7 @@ def apply(op: str, *given: Any, dtype: DTypeLike | None = None, **own: Any) -> V
     conditions, data = (given[:1], given[1:]) if op == "Where" else ((), given)
     kind = next((x.dtype for x in data if isinstance(x, Value)), np.asarray(data[0]).dtype)
     operands = [*conditions, *(x if isinstance(x, Value) else np.asarray(x, kind) for x in data)]
-    sources = [x.inputs[0] if _is(x, "Expand") else x for x in operands]
+    sources = [unexpanded(x) for x in operands]
     shape = _broadcast([x.shape for x in sources])
     axes = [at - len(shape) for at, size in enumerate(shape) if size != 1]
     flat = [reshape(x, [x.shape[at] for at in axes if -at <= len(x.shape)]) for x in sources]
@@ -123,7 +124,7 @@ def equal(x: Operand, y: Any) -> Value:
 
 
 def among(x: Value, values: Sequence[Any]) -> Value:
-    return functools.reduce(Value.__or__, [equal(x, value) for value in values])
+    return functools.reduce(operator.or_, [equal(x, value) for value in values])
 
 
 def where(condition: Operand, x: Any, y: Any) -> Value:
@@ -160,10 +161,15 @@ def expand(x: Operand, shape: Shape) -> Operand:
         return x
     if isinstance(x, np.ndarray) and not any(map(is_open, shape)):
         return np.broadcast_to(x, shape)
-    x = x.inputs[0] if _is(x, "Expand") else x
+    x = unexpanded(x)
     x = reshape(x, (1,) * (len(shape) - len(x.shape)) + x.shape)
     grown = tuple(new if old == 1 else 1 for old, new in zip(x.shape, shape, strict=True))
     return node("Expand", x, sizes(grown), shape=shape)
+
+
+def unexpanded(x: Operand) -> Operand:
+    """What `x` was broadcast from."""
+    return x.inputs[0] if _is(x, "Expand") else x
 
 
 def transpose(x: Operand, order: Sequence[int]) -> Operand:

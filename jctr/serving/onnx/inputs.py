@@ -22,7 +22,7 @@ MISSING = -(2**63)
 _UNSEEN = MISSING + 1
 """The key of every word that the model has nothing for."""
 
-STRING, INT64, DOUBLE, FLOAT = _TYPES = tuple(map(np.dtype, (object, "i8", "f8", "f4")))
+STRING, INT64, DOUBLE, FLOAT = _TYPES = [np.dtype(code) for code in ("O", "i8", "f8", "f4")]
 """A column that several fields read comes in the first of these that one of them needs."""
 _BLANKS = {STRING: "", INT64: MISSING, DOUBLE: np.nan, FLOAT: np.nan}
 

@@ -39,7 +39,8 @@ def _run(program: Any, arguments: Sequence[Operand]) -> list[Operand]:
     known |= zip(jaxpr.invars, arguments, strict=True)
 
     def read(x: Any) -> Operand:
-        return np.asarray(x.val, x.aval.dtype) if isinstance(x, Literal) else known[x]
+        kind = x.aval.dtype
+        return np.asarray(x.val, kind) if isinstance(x, Literal) else known[x]
 
     for equation in jaxpr.eqns:
         operands = [read(x) for x in equation.invars]

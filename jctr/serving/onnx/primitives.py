@@ -88,7 +88,7 @@ def _select_n(out: Result, which: Operand, *cases: Operand) -> Operand:
 def _broadcast_in_dim(
     out: Result, x: Operand, *, broadcast_dimensions: Sequence[int], **_: Any
 ) -> Operand:
-    x = x.inputs[0] if isinstance(x, g.Value) and x.op == "Expand" else x
+    x = g.unexpanded(x)
     own = dict(zip(broadcast_dimensions, x.shape, strict=True))
     return g.expand(g.reshape(x, [own.get(at, 1) for at in range(out.ndim)]), out.shape)
 

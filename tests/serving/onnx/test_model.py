@@ -9,6 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import jctr
+from benchmarks import accuracy
 from jctr.embedding import logical
 from jctr.serving.onnx import file, numbers
 from tests import helpers
@@ -183,3 +184,45 @@ def test_impossible_requests_are_refused(wide, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
     with pytest.raises(jctr.Error, match=r"pip install \"jctr\[onnx\]\""):
         wide.export(tmp_path, format="onnx")
+
+
+ALONE = """
+import pathlib, sys
+for name in "jax", "jctr", "onnx", "pyarrow":
+    sys.modules[name] = None
+import numpy as np, onnxruntime
+
+folder = pathlib.Path(sys.argv[1])
+session = onnxruntime.InferenceSession(folder / "model" / "model.onnx")
+feeds = dict(np.load(folder / "feeds.npz", allow_pickle=True))
+np.savez(folder / "got.npz", *(session.run(None, {n: x[:size] for n, x in feeds.items()})[0] for size in (1, None)))
+"""
+REAL = [("criteo", model) for model in helpers.MODELS]
+REAL += [(name, "deepfm") for name in ("avazu", "adult", "census", "beauty")]
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize(("name", "model"), REAL)
+def test_onnx_runtime_alone_matches_on_real_rows(name, model, real_data, tmp_path):
+    splits = accuracy.read(real_data, name)
+    features = {"label": "label", "counts": True}
+    settings = {"features": features, "model": model, "train": {"epochs": 1}, "mesh": {"local": 1}}
+    run = jctr.fit(
+        settings, train=splits["train"][:30_000], valid=splits["valid"][:2000], verbose=False
+    )
+    session = runtime.open_model(run.export(tmp_path / "model", format="onnx"))
+    unseen = pd.concat([splits["test"], splits["train"][30_000:]])
+    rows = unseen.sample(100_000, replace=len(unseen) < 100_000, random_state=0)
+    rows = pa.Table.from_pandas(rows)
+    for own in (
+        own for own in session.get_inputs() if own.type == "tensor(int64)" and len(own.shape) == 1
+    ):
+        rows = rows.set_column(
+            rows.column_names.index(own.name), own.name, rows[own.name].cast(pa.int64())
+        )
+    np.savez(tmp_path / "feeds.npz", **runtime.feeds(session, rows))
+    assert helpers.python("-c", ALONE, tmp_path).wait() == 0
+    want = run.predict(rows)
+    for got in np.load(tmp_path / "got.npz").values():
+        np.testing.assert_allclose(got, want[: len(got)], rtol=0, atol=1e-5)
+    print("Largest difference:", np.abs(got - want).max())
