@@ -1,5 +1,7 @@
+import importlib
 import shutil
 import sys
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -9,7 +11,6 @@ import pyarrow.parquet as pq
 import pytest
 
 import jctr
-from benchmarks import accuracy
 from jctr.embedding import logical
 from jctr.serving.onnx import file, numbers
 from tests import helpers
@@ -195,7 +196,8 @@ import numpy as np, onnxruntime
 folder = pathlib.Path(sys.argv[1])
 session = onnxruntime.InferenceSession(folder / "model" / "model.onnx")
 feeds = dict(np.load(folder / "feeds.npz", allow_pickle=True))
-np.savez(folder / "got.npz", *(session.run(None, {n: x[:size] for n, x in feeds.items()})[0] for size in (1, None)))
+calls = [{name: x[:size] for name, x in feeds.items()} for size in (1, None)]
+np.savez(folder / "got.npz", *(session.run(None, own)[0] for own in calls))
 """
 REAL = [("criteo", model) for model in helpers.MODELS]
 REAL += [(name, "deepfm") for name in ("avazu", "adult", "census", "beauty")]
@@ -203,8 +205,9 @@ REAL += [(name, "deepfm") for name in ("avazu", "adult", "census", "beauty")]
 
 @pytest.mark.exhaustive
 @pytest.mark.parametrize(("name", "model"), REAL)
-def test_onnx_runtime_alone_matches_on_real_rows(name, model, real_data, tmp_path):
-    splits = accuracy.read(real_data, name)
+def test_onnx_runtime_alone_matches_on_real_rows(name, model, real_data, tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(Path(__file__).parents[3] / "benchmarks")
+    splits = importlib.import_module("accuracy").read(real_data, name)
     features = {"label": "label", "counts": True}
     settings = {"features": features, "model": model, "train": {"epochs": 1}, "mesh": {"local": 1}}
     run = jctr.fit(
