@@ -70,7 +70,9 @@ def write(
             if graph:
                 onnx.write(draft, graph)
                 found.append(onnx.predict(draft, graph))
-            difference = float(np.abs(np.array(found) - wanted).max())
+            # These are 1 for a probability. A regression may be of any size.
+            units = np.maximum(np.abs(wanted), [target.scale for target in encoding.schema.labels])
+            difference = float((np.abs(np.array(found) - wanted) / units).max())
             _check(difference, spec, manifest, quantize)
     elif graph:
         onnx.follow(graph)

@@ -60,7 +60,7 @@ def _held(
     if rule.type != "time":
         return values.cast(_arrow(own), safe=False)
     stamps = values.cast(pa.timestamp("s", "UTC"))
-    return pc.strftime(stamps, rule.format).cast(pa.int64()) if times.in_digits(rule) else stamps
+    return pc.strftime(stamps, rule.format) if times.in_digits(rule) else stamps
 
 
 def _arrow(own: Input) -> pa.DataType:

@@ -126,9 +126,7 @@ class Reader:
             return g.where(g.apply("IsNaN", found), MISSING, g.cast(found, INT64))
         (blank,) = _keys_of(pa.nulls(1), rule)
         if raw.dtype == INT64:
-            marks = _keys_of(
-                pa.array(list(rule.sentinels.values()), pa.float64()).cast("str"), Column()
-            )
+            marks = _keys_of(pa.array(list(rule.sentinels), pa.string()), Column(type="number"))
             if not len(marks) and blank == MISSING:
                 return raw
             return g.where(g.among(raw, [MISSING, *marks]), blank, raw)

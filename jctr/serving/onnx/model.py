@@ -54,6 +54,8 @@ def build(
     logits = _logits(spec, state, encoding.no_rows(), batch, vectors, name)
     # ONNX Runtime's Sigmoid is an approximation, which loses small probabilities.
     probability = 1 / (1 + g.apply("Exp", g.apply("Neg", logits)))
+    if any(regressions := [target.regression for target in encoding.schema.labels]):
+        probability = g.where(np.array(regressions), logits, probability)
     probability = _nan_if_refused(probability, batch.refused)
     return Model(name, declared, probability, stored, *check_rows.made_up(encoding, reader))
 

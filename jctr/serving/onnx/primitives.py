@@ -19,7 +19,7 @@ Result = Any
 """The abstract value of a primitive's first result."""
 
 _SAME = {
-    **{n: n.title() for n in ("add", "sub", "mul", "div", "pow", "min", "neg", "abs", "sign")},
+    **{n: n.title() for n in ("add", "sub", "mul", "div", "min", "neg", "abs", "sign")},
     **{n: n.title() for n in ("floor", "ceil", "exp", "log", "sqrt", "tanh", "erf", "sin", "cos")},
     **{n: n.title() for n in ("tan", "asin", "acos", "atan", "sinh", "cosh")},
     **{n: n.title() for n in ("asinh", "acosh", "atanh")},
@@ -33,6 +33,7 @@ _SAME = {
 }
 _FORMULAS: dict[str, Callable[..., Operand]] = {
     "ne": lambda x, y: ~g.equal(x, y),
+    "pow": lambda x, y: apply("Pow", x, g.cast(y, x.dtype)),
     "square": lambda x: x * x,
     "rsqrt": lambda x: 1 / apply("Sqrt", x),
     "exp2": lambda x: apply("Exp", x * math.log(2)),

@@ -42,11 +42,12 @@ def predict(folder, rows):
     return session.run(["probability"], feeds(session, rows))[0]
 
 
-def assert_matches(run, folder, rows):
+def assert_matches(run, folder, rows, *, varies=True):
     """For all the rows, for one and for none."""
     session, rows = open_model(folder), pa.table(rows)
     want = run.predict(rows)
-    assert np.std(want) > 0.001
+    assert np.std(want) > 0.001 or not varies
     for size in len(rows), 1, 0:
         (got,) = session.run(["probability"], feeds(session, rows[:size]))
-        np.testing.assert_allclose(got.astype(float), want[:size], rtol=0, atol=1e-5, strict=True)
+        units = np.abs(want).max(axis=0).clip(1)  # a regression's
+        np.testing.assert_allclose(got / units, want[:size] / units, rtol=0, atol=1e-5, strict=True)

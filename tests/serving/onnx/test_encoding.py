@@ -1,8 +1,11 @@
 """The graph's batch against `Encoding.encode`, which needs no model and so nothing compiled."""
 
 import datetime
+import uuid
 
 import numpy as np
+import pandas as pd
+import polars as pl
 import pyarrow as pa
 import pytest
 
@@ -137,6 +140,22 @@ def test_text_may_come_as_it_was_written_or_as_it_is_read(tmp_path):
     assert_encodes_alike(
         encoding, session, pa.table({"word": [*written, "a", "é", "7", "c", "NA"]})
     )
+
+
+@pytest.mark.parametrize("kind", ["csv", "categories", "polars", "uuid"])
+def test_words_are_found_in_any_kind_of_data(kind, tmp_path):
+    keys = [uuid.UUID(int=n) for n in range(1, 9)]
+    frame = pd.DataFrame({"word": map(str, keys[:6] * 2), "click": [0, 1] * 6})
+    frame.to_csv(tmp_path / "rows.csv", index=False)
+    typed = pa.array([key.bytes for key in keys[:6] * 2], pa.uuid())
+    train = {
+        "csv": tmp_path / "rows.csv",
+        "categories": frame.astype({"word": "category"}),
+        "polars": pl.from_pandas(frame),
+        "uuid": pa.table({"word": typed, "click": frame["click"]}),
+    }[kind]
+    session = converted(encoding := fitted(train, categorical=["word"]), train, tmp_path)
+    assert_encodes_alike(encoding, session, pa.table({"word": list(map(str, keys))}))
 
 
 PARTS = ["place", "hour", "weekday", "minute", "day", "month"]

@@ -27,6 +27,9 @@ def config(model="deepfm", **sections):
 
 def assert_exports(run, folder, rows=ROWS, **options):
     runtime.assert_matches(run, run.export(folder, format="onnx", **options), rows)
+    runtime.assert_matches(
+        run, folder, rows.set_column(3, "tags", [[[]] * len(rows)]), varies=False
+    )
     onnx.checker.check_model(folder / "model.onnx", full_check=True)
     assert {own.domain for own in onnx.load(folder / "model.onnx").opset_import} == {
         "",
@@ -61,7 +64,19 @@ def ensemble():
     return jctr.tune(config(), **rows, trials=2, ensemble=2, verbose=False)
 
 
+def several_labels():
+    rows = helpers.clicks()
+    rows |= {"bought": rows["click"] * (rows["item"] % 2), "seconds": 1000 * rows["price"]}
+    labels = [
+        "click",
+        {"name": "bought", "given": "click"},
+        {"name": "seconds", "task": "regression"},
+    ]
+    return cases.untrained(config("ple", features={"label": labels}), train=rows)
+
+
 OTHERS = {
+    "several labels": several_labels,
     "histories": histories,
     "graph": lambda: cases.untrained(config(), model=cases.graph()),
     "own": lambda: cases.untrained(config(data={"negative_sampling": 0.5}), model=cases.Own()),
@@ -75,7 +90,9 @@ OTHERS = {
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", helpers.sampled(*OTHERS, usual=["histories", "graph", "own"]))
+@pytest.mark.parametrize(
+    "name", helpers.sampled(*OTHERS, usual=["several labels", "histories", "graph", "own"])
+)
 def test_other_networks(name, tmp_path):
     assert_exports(OTHERS[name](), tmp_path)
 

@@ -40,6 +40,7 @@ def activations(x):
     yield from (f(x) for f in (nn.log_softmax, nn.softmax, nn.glu, nn.hard_tanh, nn.log_sigmoid))
     yield nn.gelu(x, approximate=False) + nn.logsumexp(x) + jnp.sin(x) ** 3 + (abs(x) + 1) ** -2
     yield jnp.round(3 * x) + jnp.floor(x) + x % 0.7 + jnp.exp2(x) + abs(x) ** 1.5 + x.clip(-1, 1)
+    yield 0.9 ** (3 * x).astype(int)
     yield (3 * x).astype(int) // 2 + (3 * x).astype(int) % 3 + x.prod(axis=2, keepdims=True)
     yield jnp.where(x > 0, x > 1, x < -1) ^ (x > 1).any(axis=1)[:, None] | (x != 0).all()
 
