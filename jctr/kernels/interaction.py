@@ -19,6 +19,8 @@ _PRODUCTS: dict[Level, str] = {
     "BF16_BF16_F32_X3": "bf16x3",
     "BF16_BF16_F32_X6": "bf16x6",
 }
+_ROOMY = 80, 90, 100
+"""Tiles of 128 columns take up to 129 KiB of shared memory. Most other GPUs have 99."""
 
 
 class Origin(NamedTuple):
@@ -55,7 +57,7 @@ def interact(
 def _fused(
     capability: int, product: str, bottom: Array, rows: Array, origin: Origin | None
 ) -> Array:
-    sizes = _sizes(rows, origin)
+    sizes = _sizes(rows, origin, capability)
     tiles = launch.blocks(sizes["FIELDS"] + 1, sizes["TILE"])
     (result,) = launch.launch(
         "interaction.forward",
@@ -78,7 +80,7 @@ def _backward(
     capability: int, product: str, inputs: Any, d_result: Array
 ) -> tuple[Array, Array, None]:
     bottom, rows, origin = inputs
-    sizes = _sizes(rows, origin)
+    sizes = _sizes(rows, origin, capability)
     tiles = launch.blocks(sizes["FIELDS"] + 1, sizes["TILE"])
     d_bottom, d_rows = launch.launch(
         "interaction.backward",
@@ -97,7 +99,7 @@ def _backward(
 _fused.defvjp(_forward, _backward)
 
 
-def _sizes(rows: Array, origin: Origin | None) -> dict[str, Any]:
+def _sizes(rows: Array, origin: Origin | None, capability: int) -> dict[str, Any]:
     _, fields, dim = rows.shape
     tile = launch.block(fields + 1, least=16, most=32)
     return {
@@ -107,5 +109,5 @@ def _sizes(rows: Array, origin: Origin | None) -> dict[str, Any]:
         "DIM": dim,
         "WIDTH": 8 * launch.blocks(dim + fields * (fields + 1) // 2, 8),
         "TILE": tile,
-        "COLUMNS": launch.block(dim, least=16),
+        "COLUMNS": launch.block(dim, least=16, most=128 if capability in _ROOMY else 64),
     }

@@ -1,11 +1,12 @@
-"""Joins the processes of a job, as started by mpirun, by Slurm or by hand."""
+"""Joins the processes of a job, as started by an MPI launcher, by Slurm or by hand."""
 
 import functools
 import os
 import re
+import signal
 import socket
+import threading
 import zlib
-from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,6 +15,7 @@ from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jctr.errors import Error, show
+from jctr.routing import launchers
 
 HEARTBEAT_SECONDS = 45
 """After this long without word from a process, the others exit."""
@@ -21,31 +23,25 @@ ADDRESS = r"^.+:\d+$"
 _LOOPBACK = ("127.", "localhost:", "[::1]:")
 
 
-class _Launch(NamedTuple):
-    method: str
-    processes: int
-    rank: int
-    on_this_node: int
-
-
 def bootstrap(
     *, coordinator: str | None = None, processes: int | None = None, rank: int | None = None
 ) -> None:
     """Joins this process to its job. Call it before any JAX computation; alone, it does nothing.
 
-    Under mpirun or srun no argument is needed. Otherwise give all three: `coordinator` is the
-    `host:port` at which rank 0 listens. No other kind of cluster is looked for.
+    `coordinator` is the `host:port` at which rank 0 listens. srun and Open MPI 4 need no argument,
+    other MPI launchers need that one, and otherwise give all three. No cluster is looked for.
 
     >>> routing.bootstrap()
     """
     if not jax.distributed.is_initialized():
         _join(coordinator, processes, rank)
     if jax.distributed.is_initialized():
+        _take_back_sigterm()
         node_of_process()  # asks every process, which `local_barrier` must never have to do
 
 
 def _join(coordinator: str | None, processes: int | None, rank: int | None) -> None:
-    launch = _launch()
+    launch = launchers.launch()
     if launch is None and (coordinator, processes, rank) == (None, None, None):
         return
     if launch is not None:
@@ -54,6 +50,13 @@ def _join(coordinator: str | None, processes: int | None, rank: int | None) -> N
         raise Error("Without mpirun or srun, give all of mesh.coordinator, .processes and .rank.")
     if not 0 <= rank < processes:
         raise Error(f"mesh.rank is {rank}. Number {processes} processes from 0 to {processes - 1}.")
+    coordinator = coordinator or os.environ.get("JAX_COORDINATOR_ADDRESS")
+    detection = "deactivate" if coordinator else launch and launch.detection
+    if detection is None:
+        raise Error(
+            "This launcher doesn't say where rank 0 is. Set mesh.coordinator to its host and a "
+            "free port, as in node0:1234."
+        )
     if coordinator is not None and not re.fullmatch(ADDRESS, coordinator):
         raise Error(f"mesh.coordinator is {show(coordinator)}. Give host:port, as in node0:1234.")
     try:
@@ -61,18 +64,21 @@ def _join(coordinator: str | None, processes: int | None, rank: int | None) -> N
             coordinator,
             processes,
             rank,
-            cluster_detection_method=launch.method if launch else "deactivate",
+            local_device_ids=launch and launchers.own_gpus(launch),
+            cluster_detection_method=detection,
             coordinator_bind_address=coordinator
             if str(coordinator).startswith(_LOOPBACK)
             else None,
             heartbeat_timeout_seconds=HEARTBEAT_SECONDS,
         )
-    except KeyError:  # Open MPI 5 no longer tells a process where rank 0 is
-        raise Error("This launcher gives no address. Set mesh.coordinator to host:port.") from None
     except RuntimeError as error:
         raise Error(f"Process {rank} can't join its job: {str(error).splitlines()[0]}") from None
-    if launch and _gpus_are_its_own(launch):
-        jax.config.update("jax_cuda_visible_devices", "all")  # JAX would keep just one
+
+
+def _take_back_sigterm() -> None:
+    """JAX's handler only notes the signal. It can't be turned off, as Orbax asks what it noted."""
+    if threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGTERM, signal.getsignal(signal.SIGTERM) or signal.SIG_DFL)
 
 
 def shutdown() -> None:
@@ -127,24 +133,3 @@ def processes_here() -> int:
 def _hosts() -> list[int]:
     name = np.array(zlib.crc32(socket.gethostname().encode()), np.uint32)
     return list(from_all_processes(name).tolist())
-
-
-def _launch() -> _Launch | None:
-    env = os.environ
-    if (size := int(env.get("OMPI_COMM_WORLD_SIZE", 1))) > 1:
-        here = int(env["OMPI_COMM_WORLD_LOCAL_SIZE"])
-        return _Launch("ompi", size, int(env["OMPI_COMM_WORLD_RANK"]), here)
-    # Only srun sets the step's variables; a batch script that merely asked for tasks has none.
-    if (size := int(env.get("SLURM_STEP_NUM_TASKS", 1))) > 1:
-        here = -(-size // int(env.get("SLURM_STEP_NUM_NODES", 1)))
-        return _Launch("slurm", size, int(env["SLURM_PROCID"]), here)
-    return None
-
-
-def _gpus_are_its_own(launch: _Launch) -> bool:
-    """Whether the GPUs that this process sees are for it alone."""
-    if "JAX_LOCAL_DEVICE_IDS" in os.environ:
-        return False
-    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-    dealt_out = visible is not None and len(visible.split(",")) < launch.on_this_node
-    return launch.on_this_node == 1 or dealt_out

@@ -2,14 +2,17 @@
 
 import dataclasses
 import re
+from pathlib import Path
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
 import jctr
 from jctr.hugectr import training
-from jctr.kernels import cache, dense, launch
+from jctr.kernels import cache, dense, fill, gather, interaction, launch, row_update
+from jctr.kv import index
 from tests import helpers
 
 TAGS = {"name": "tags", "separator": "|"}
@@ -122,13 +125,51 @@ def test_the_step_on_dynamic_tables_compiles(local):
     assert text.count("triton_kernel_call") > static.count("triton_kernel_call")
 
 
-@pytest.mark.parametrize("tiling", dense.TILINGS)
-def test_the_dense_kernels_fit_a_hopper_s_shared_memory(monkeypatch, tiling):
+@pytest.fixture
+def compiled(monkeypatch):
+    """What the compiler said of each kernel that the test lowers."""
     if obstacle := launch.obstacle(90):
         pytest.skip(f"the kernels can't be compiled: {obstacle}")
-    compiled = []
-    monkeypatch.setattr(cache, "remembered", lambda *a: compiled.append(a[-1]()) or compiled[-1])
+    said = []
+    monkeypatch.setattr(cache, "remembered", lambda *a: said.append(a[-1]()) or said[-1])
+    return said
 
+
+def each_kernel(capability):
+    """Every kernel that is not Hopper's alone, with its largest tiles."""
+    options = {"capability": capability}
+    rows, slots, table = jnp.ones((64, 39, 160)), jnp.ones(2**16, int), jnp.ones((64, 160))
+    keys = jnp.ones((len(slots), 2), jnp.uint32)
+
+    def interact(rows):
+        return interaction.interact(table, rows, level="TF32_TF32_F32_X3", **options).sum()
+
+    gradients = row_update.Gradients(slots, slots, jnp.ones(len(slots)), table)
+    return (
+        jax.value_and_grad(interact)(rows),
+        gather.pool(table, slots, None, jnp.ones((64, 2), int), dtype=table.dtype, **options),
+        fill.fill_rows(table, slots, None, **options),
+        row_update.sum_rows(gradients, len(table), **options),
+        index.admit(index.empty(4), keys, slots, strategy="lru", clock=keys[0], **options),
+    )
+
+
+@pytest.mark.parametrize(
+    ("capability", "kibibytes"),
+    helpers.sampled(
+        *(NEWER := [(86, 99), (89, 99), (100, 227), (120, 99)]), (80, 163), (90, 227), usual=NEWER
+    ),
+)
+def test_every_kernel_fits_the_card_s_shared_memory(compiled, capability, kibibytes):
+    jax.jit(each_kernel, static_argnums=0).trace(capability).lower(lowering_platforms=("cuda",))
+    sources = (p for p in Path(launch.__file__).parent.glob("triton/*.py") if p.stem != "dense")
+    names = {n for path in sources for n in re.findall(r"\ndef ([a-z]\w*)", path.read_text())}
+    assert {kernel["name"] for kernel in compiled} == names
+    assert max(kernel["shared_mem_bytes"] for kernel in compiled) <= 1024 * kibibytes
+
+
+@pytest.mark.parametrize("tiling", dense.TILINGS)
+def test_the_dense_kernels_fit_a_hopper_s_shared_memory(compiled, tiling):
     def both_ways(x, weights, bias):
         y, signs = dense.activate(x, weights, bias, tiling=tiling)
         return dense.pass_back(y, weights, signs, tiling=tiling)

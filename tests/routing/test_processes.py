@@ -1,4 +1,5 @@
 import json
+import signal
 from pathlib import Path
 from unittest import mock
 
@@ -12,7 +13,7 @@ from tests import helpers
 
 @pytest.fixture(autouse=True)
 def no_launcher(monkeypatch):
-    for name in "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS":
+    for name in "OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS":
         monkeypatch.delenv(name, raising=False)
 
 
@@ -39,23 +40,79 @@ def test_a_job_started_by_hand_looks_for_no_cluster_and_keeps_to_loopback(initia
     assert options["coordinator_bind_address"] == "127.0.0.1:1234"
 
 
+def named(prefix, **variables):
+    return {f"{prefix}_{name}": value for name, value in variables.items()}
+
+
+def seeing(gpus):
+    return {"CUDA_VISIBLE_DEVICES": ",".join(map(str, range(gpus)))}
+
+
+OPEN_MPI = named("OMPI_COMM_WORLD", SIZE=4, RANK=3, LOCAL_SIZE=2, LOCAL_RANK=1)
+PMI = named("PMI", SIZE=4, RANK=3)
+HYDRA = PMI | named("MPI", LOCALNRANKS=2, LOCALRANKID=1)
+SLURM = named("SLURM", STEP_NUM_TASKS=4, STEP_NUM_NODES=2, PROCID=3, LOCALID=1)
+DAEMONS = named("SLURM", STEP_NUM_TASKS=2, STEP_NUM_NODES=2, PROCID=1, LOCALID=0)
+
+
+def launched(monkeypatch, variables):
+    for name, value in (seeing(0) | variables).items():
+        monkeypatch.setenv(name, str(value))
+
+
 @pytest.mark.parametrize(
-    ("method", "variables"),
+    ("variables", "gpus"),
     [
-        (
-            "ompi",
-            {"OMPI_COMM_WORLD_SIZE": 4, "OMPI_COMM_WORLD_LOCAL_SIZE": 2, "OMPI_COMM_WORLD_RANK": 3},
-        ),
-        ("slurm", {"SLURM_STEP_NUM_TASKS": 4, "SLURM_STEP_NUM_NODES": 2, "SLURM_PROCID": 3}),
+        (OPEN_MPI, [1]),
+        (OPEN_MPI | seeing(2), [1]),
+        (OPEN_MPI | seeing(1), [0]),
+        (OPEN_MPI | DAEMONS | seeing(8), [4, 5, 6, 7]),
+        (OPEN_MPI | seeing(8) | {"JAX_LOCAL_DEVICE_IDS": "2,3"}, None),
+        (HYDRA | DAEMONS | seeing(4), [2, 3]),
+        (PMI | seeing(2), [0, 1]),
+        (SLURM | PMI | seeing(2), [1]),
+        (SLURM | seeing(8), [4, 5, 6, 7]),
+        (SLURM | seeing(4) | {"SLURM_GPUS_PER_TASK": 4}, [0, 1, 2, 3]),
+        (SLURM | seeing(4) | {"SLURM_GPUS_PER_TASK": "a100:4"}, [0, 1, 2, 3]),
+        (SLURM | seeing(8) | {"SLURM_GPUS_PER_TASK": 4}, [4, 5, 6, 7]),  # with --gpu-bind=none
+        (SLURM | seeing(3) | {"SLURM_STEP_NUM_NODES": 4, "SLURM_LOCALID": 0}, [0, 1, 2]),
     ],
 )
-def test_a_launcher_is_named_to_jax(initialize, monkeypatch, method, variables):
-    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
-    for name, value in variables.items():
-        monkeypatch.setenv(name, str(value))
+def test_a_launched_process_knows_its_rank_and_its_gpus(initialize, monkeypatch, variables, gpus):
+    launched(monkeypatch, variables)
+    routing.bootstrap(coordinator="127.0.0.1:1234")
+    arguments, options = initialize.call_args
+    assert arguments == ("127.0.0.1:1234", 4, 3)
+    assert options["local_device_ids"] == gpus
+    assert options["cluster_detection_method"] == "deactivate"
+
+
+@pytest.mark.parametrize(
+    ("method", "variables"), [("ompi", OPEN_MPI | {"OMPI_MCA_orte_hnp_uri": ""}), ("slurm", SLURM)]
+)
+def test_a_launcher_that_knows_the_address_is_named(initialize, monkeypatch, method, variables):
+    launched(monkeypatch, variables)
     routing.bootstrap()
     arguments, options = initialize.call_args
     assert (arguments, options["cluster_detection_method"]) == ((None, 4, 3), method)
+
+
+@pytest.mark.parametrize("variables", [OPEN_MPI, HYDRA, PMI])
+def test_any_other_must_be_told_the_address(initialize, monkeypatch, variables):
+    launched(monkeypatch, variables)
+    with pytest.raises(jctr.Error, match=r"Set mesh\.coordinator"):
+        routing.bootstrap()
+    initialize.assert_not_called()
+
+
+@pytest.mark.slow
+def test_sigterm_still_stops_a_process_that_has_joined():
+    script = (
+        "import signal, sys; from jctr import routing; "
+        "routing.bootstrap(coordinator=sys.argv[1], processes=1, rank=0); "
+        "signal.raise_signal(signal.SIGTERM)"
+    )
+    assert helpers.python("-c", script, helpers.free_address()).wait(60) == -signal.SIGTERM
 
 
 @pytest.mark.parametrize(

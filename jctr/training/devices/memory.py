@@ -1,10 +1,10 @@
 """How much memory a model needs on each device, worked out before any is allocated."""
 
-import os
 from typing import Any, NamedTuple
 
 import jax
 
+from jctr._util.host import host_memory
 from jctr.embedding.layout import Stack
 from jctr.errors import Error
 from jctr.training.devices import generic
@@ -77,7 +77,7 @@ def check(spec: Spec, batch_size: int) -> Needs:
     if found.batch > found.available / 4:
         remedies.append("lower train.batch_size")
     if spec.layout.mesh.devices.flat[0].platform == "gpu":
-        remedies.append("let JAX have more of each GPU, with XLA_PYTHON_CLIENT_MEM_FRACTION=0.95")
+        remedies.append("let JAX have more of each GPU, with XLA_CLIENT_MEM_FRACTION=0.95")
     advice = "; or ".join(remedies or ["shrink the model"])
     raise Error(
         f"The model needs {show_bytes(found.total)} on each device (tables "
@@ -111,6 +111,6 @@ def bytes_of(tree: Any) -> int:
 
 def _available(mesh: Any) -> int | None:
     device = mesh.local_devices[0]
-    if device.platform == "cpu" and hasattr(os, "sysconf"):
-        return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") // len(mesh.local_devices)
+    if device.platform == "cpu":
+        return host_memory() // len(mesh.local_devices)
     return (device.memory_stats() or {}).get("bytes_limit")
