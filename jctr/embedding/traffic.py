@@ -5,6 +5,8 @@ from collections import Counter
 import jax.numpy as jnp
 
 from jctr.data.batch import Batch
+from jctr.embedding.dynamic import routed_keys
+from jctr.embedding.dynamic.directory import Directory
 from jctr.embedding.layout import Layout, Stack
 from jctr.embedding.lookup import sums_densely
 from jctr.routing import costs
@@ -17,7 +19,9 @@ def bytes_by_hop(layout: Layout, batch: Batch) -> dict[str, int]:
     sent = Counter[str]()
     for stack in layout.stacks:
         sent += _routed(layout, stack) if stack.shards > 1 else _replicated(layout, stack, batch)
-    return dict(sent + _keys(layout, batch))
+    for directory in layout.directories:
+        sent += _keys(layout, directory, batch)
+    return dict(sent)
 
 
 def _routed(layout: Layout, stack: Stack) -> Counter[str]:
@@ -42,11 +46,25 @@ def _replicated(layout: Layout, stack: Stack, batch: Batch) -> Counter[str]:
     return _ring(layout, "replicas", whole)
 
 
-def _keys(layout: Layout, batch: Batch) -> Counter[str]:
-    # Each key and its field are gathered; its row, and a byte to say if that is new, are reduced.
-    entries = batch.keys.size + (0 if batch.lists is None else len(batch.lists.ids))
-    each = 3 * _WORD + 2 * (_WORD + 1)
-    return _ring(layout, "dynamic ids", len(layout.directories) * entries * each)
+def _keys(layout: Layout, directory: Directory, batch: Batch) -> Counter[str]:
+    """With one round each of sightings and of new ids, which go to every device."""
+    (nodes, local), devices = layout.mesh.devices.shape, layout.mesh.size
+    entries = (batch.keys.size + (0 if batch.lists is None else len(batch.lists.ids))) // devices
+    at_source, at_relay = routed_keys.capacities(layout, directory, entries)
+    # A key goes out with its tag, and under LFU its count. Its row comes back.
+    out = (4 if directory.strategy == "lfu" else 3) * _WORD
+    # A relay returns a receipt for each key, and then all that the owner answered.
+    to_relay = at_source * (out + _WORD) + at_relay * _WORD
+    to_owner = at_relay * (out + _WORD)
+    first = to_owner if layout.route == "flat" else to_relay
+    sent = Counter[str]()
+    for hop in costs.traffic(layout.route, nodes, local, first, to_owner).hops:
+        sent[f"dynamic ids, {'network' if hop.network else 'local'}"] += hop.total_bytes
+    size = routed_keys.news_capacity(layout, directory, entries)
+    news = _WORD * (4 * size + 1 + (3 * size + 1 if layout.sketch_size else 0))
+    sent["dynamic ids, network"] += news * devices * (nodes - 1)
+    sent["dynamic ids, local"] += news * devices * nodes * (local - 1)
+    return sent
 
 
 def _ring(layout: Layout, name: str, whole: int) -> Counter[str]:

@@ -46,3 +46,4 @@ def test_dlrm_on_two_nodes_of_eight_sends_a_quarter_of_a_plain_exchange_at_most(
     script = Path(collectives.__file__).with_name("traffic.py")
     printed = subprocess.run([sys.executable, script], check=True, stdout=subprocess.PIPE).stdout
     assert 0.1 < json.loads(printed)["ratio"] <= 0.25
+    assert 1 < json.loads(printed)["dynamic"]["width 128"]["ratio_at_most"] <= 1.3

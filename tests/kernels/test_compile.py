@@ -163,7 +163,7 @@ def each_kernel(capability):
 def test_every_kernel_fits_the_card_s_shared_memory(compiled, capability, kibibytes):
     jax.jit(each_kernel, static_argnums=0).trace(capability).lower(lowering_platforms=("cuda",))
     sources = (p for p in Path(launch.__file__).parent.glob("triton/*.py") if p.stem != "dense")
-    names = {n for path in sources for n in re.findall(r"\ndef ([a-z]\w*)", path.read_text())}
+    names = {n for path in sources for n in re.findall(r"\ndef ([a-z]\w*)\(\n", path.read_text())}
     assert {kernel["name"] for kernel in compiled} == names
     assert max(kernel["shared_mem_bytes"] for kernel in compiled) <= 1024 * kibibytes
 

@@ -66,6 +66,9 @@ class Directory:
 
     spaces: tuple[KeySpace, ...]
     shards: int
+    capacities: tuple[int, int] = (0, 0)
+    """The keys for one owner that a device, and then a relay, sends in a round. With zeros, there
+    is room for a batch without repeats."""
 
     @property
     def strategy(self) -> Literal["lru", "lfu"]:
