@@ -10,7 +10,7 @@ from jctr.errors import Error
 __all__ = ["main"]
 
 _OBJECTS_BETWEEN_SEARCHES = 100_000
-_SCORING = "evaluate", "predict", "export"
+_SCORING = "evaluate", "predict", "export", "serve"
 """These run in one process, so their devices can start before their arguments are read."""
 
 

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from jctr._version import __version__
-from jctr.cli import convert, export, generate, ids, inspect, routes, score, train, tune
+from jctr.cli import convert, export, generate, ids, inspect, routes, score, serve, train, tune
 
 app = typer.Typer(
     add_completion=False,
@@ -20,6 +20,7 @@ for _command in (
     score.evaluate,
     score.predict,
     export.export,
+    serve.serve,
     generate.generate,
     convert.convert,
     routes.routes,

@@ -1,0 +1,59 @@
+"""One export as the server scores with it: each request is encoded by itself, so that it can
+neither change nor fail another, and the program then runs once for several."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from jctr.data.batch import Batch, concatenated, join
+from jctr.data.features.encoding import Observer
+from jctr.data.io import derived, in_memory
+from jctr.data.io.source import Source
+from jctr.metrics import pointwise
+from jctr.serving import context, inputs, predictor, sample_rows
+from jctr.serving.server.metrics import Drift
+from jctr.serving.server.requests import Request
+
+
+class Model:
+    """It is compiled for every size when it is made. One thread at a time may score."""
+
+    def __init__(self, folder: Path) -> None:
+        self._predictor = predictor.read(folder)
+        self._encoding = self._predictor._encoding
+        self.name, self.schema = self._predictor.model, self._encoding.schema
+        self.drift = Drift(self.schema, self._predictor.metrics.get("valid"))
+        self._columns = self.schema.columns(labelled=False)
+
+        rows = sample_rows.rows(self._encoding).to_pylist()
+        sample = self._encoded(Request(len(rows), rows, {}), None)
+        for power in range(inputs.MAX_ROWS.bit_length()):
+            self._scores(join({0: sample}, np.array([(0, 0, 0)]), 1 << power))
+        self.row_shape = self._scores(sample).shape[1:]
+
+    def encode(self, request: Request) -> Batch:
+        batch = self._encoded(request, self.drift.observe)
+        self.drift.report(self._encoding.count_unseen(batch), request.rows)
+        return batch
+
+    def score(self, batches: Sequence[Batch]) -> list[np.ndarray]:
+        """For each, what `predict` gives."""
+        ends = np.cumsum([len(batch.keys) for batch in batches])
+        return np.split(self._scores(concatenated(batches)), ends[:-1])
+
+    def _encoded(self, request: Request, observe: Observer | None) -> Batch:
+        table = in_memory.open_table(request.table, "the request")
+        files = derived.offering([table], self._encoding.optional)
+        source = Source.of(context.added(files, request.context))
+        source.require(self._columns)
+        blocks = (chunk.read(self._columns) for chunk in source.chunks)
+        return concatenated(
+            self._encoding.encode(b, labelled=False, observe=observe) for b in blocks
+        )
+
+    def _scores(self, batch: Batch) -> np.ndarray:
+        program, weights = self._predictor._program, self._predictor._weights
+        calls = [(rows, program(weights, p)) for rows, p in inputs.pieces(self.schema, batch)]
+        logits = np.concatenate([np.asarray(result)[:rows] for rows, result in calls])
+        return pointwise.probabilities(logits)
