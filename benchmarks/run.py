@@ -25,6 +25,7 @@ CONTENDERS = {
     "jctr_singly": "with_jctr.singly",
     "jctr_from_file": "with_jctr.from_file",
     "jctr_dynamic": "with_jctr.dynamic",
+    "jctr_on_host": "with_jctr.on_host",
     "huge_ctr": "with_hugectr_config.run",
     "torch_tuned": "with_torch.tuned",
     "torch_eager": "with_torch.eager",
@@ -37,7 +38,9 @@ _ROWS = *CONTENDERS, "tables_gib", "peak_gib"
 
 def applies(contender: str, workload: Workload) -> bool:
     if workload.table_dtype != "float32":
-        return contender == "jctr"  # the others' tables wouldn't fit
+        return contender in ("jctr", "jctr_on_host")  # the others' tables wouldn't fit
+    if contender == "jctr_on_host":
+        return False
     if contender in ("jctr_dynamic", "huge_ctr"):
         return workload.model["name"] == "dlrm"
     if contender == "jctr_from_file":

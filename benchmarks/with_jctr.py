@@ -6,6 +6,7 @@ import re
 import runpy
 import statistics
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -101,7 +102,7 @@ def step(workload: Workload, scratch: Path, *, profile: bool = False) -> dict[st
     checked = jax.tree.map(lambda array: array[twice_first], stepper.stacked)
     stepper.state, info = jctr.train_steps(stepper.spec, stepper.state, checked)
     np.savez(scratch / "start.npz", **weights, losses=info.loss[:2])
-    time = stepper.milliseconds()
+    taken = stepper.milliseconds()
     if profile:
         with gpu_time.kernel_times() as spent:
             stepper.all_batches()
@@ -109,7 +110,7 @@ def step(workload: Workload, scratch: Path, *, profile: bool = False) -> dict[st
         gpu_time.show(spent, workloads.BATCHES)
     held = sum(array.nbytes for array in jax.tree.leaves(stepper.state.tables)) / 2**30
     return {
-        "jctr": time,
+        "jctr": taken,
         "tables_gib": held,
         "peak_gib": _peak_gib(),
     }
@@ -154,6 +155,24 @@ def from_file(workload: Workload, scratch: Path) -> dict[str, Any]:
         raise SystemExit(log.getvalue())
     rate = statistics.median(log.rates[1:])
     return {"jctr_from_file": 1000 * workload.batch / rate, "peak_gib": _peak_gib()}
+
+
+def on_host(workload: Workload, scratch: Path) -> dict[str, Any]:
+    """`fit` with float32 tables in host memory: the last three quarters of one pass over a file."""
+    (records, steps), times = raw_file(workload, scratch), []
+
+    class Clock(jctr.Callback):
+        def on_step(self, step: int, info: jctr.Info) -> None:
+            times.append(time.perf_counter())
+            if step == steps:
+                raise InterruptedError
+
+    changes = {"embedding.dtype": "float32", "embedding.placement": "host", "train.shuffle": False}
+    with contextlib.suppress(InterruptedError):
+        jctr.fit(config(workload), train=records, overrides=changes, callbacks=[Clock()])
+    # The last few steps are reported at once.
+    first, last = steps // 4, steps - 1 - steps // 20
+    return {"jctr_on_host": 1000 * (times[last] - times[first]) / (last - first)}
 
 
 class _ShortLog(io.StringIO):

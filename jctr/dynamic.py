@@ -20,6 +20,7 @@ from jctr._util.paths import user_path
 from jctr.api import run_folder
 from jctr.api.run import Run
 from jctr.checkpoint import storage
+from jctr.checkpoint.rows import Rows, listed
 from jctr.checkpoint.storage import Arrays
 from jctr.errors import Error, suggest
 from jctr.kv import predicates, words
@@ -45,7 +46,7 @@ def count(
     >>> jctr.dynamic.count(run, lambda key, value, score: key < 2)
     {'ad': 2}
     """
-    arrays, choice = snapshot.take(run.spec, run.state), _Choice(predicate, since, before)
+    arrays, choice = snapshot.view(run.spec, run.state), _Choice(predicate, since, before)
     return {name: int(choice.of(arrays, name).sum()) for name in _tables(run, table)}
 
 
@@ -69,7 +70,7 @@ def erase(
     names, choice = _tables(run, table), _Choice(predicate, since, before)
     if choice == _Choice(None, None, None):
         raise Error("Nothing says which ids to erase. Give a predicate, `since` or `before`.")
-    arrays = _without(snapshot.take(run.spec, run.state), names, choice)
+    arrays = _without(snapshot.view(run.spec, run.state), names, choice)
     spec, state = snapshot.restore(run.spec, arrays, "The run")
     folder = None if output is None else user_path(output)
     if folder:
@@ -93,29 +94,25 @@ def export(
     >>> jctr.dynamic.export(run)["key"].to_pylist()
     [0, 1, 2, 3, 4]
     """
-    arrays, choice, parts = (
-        snapshot.take(run.spec, run.state),
-        _Choice(predicate, since, before),
-        [],
-    )
+    arrays, choice = snapshot.view(run.spec, run.state), _Choice(predicate, since, before)
+    parts = []
     for name in _tables(run, table):
         chosen = choice.of(arrays, name)
         keys, scores, steps, _ = snapshot.keys_of(arrays, name).only(chosen)
-        vectors, weights = (_rows(arrays, name, role) for role in ("embedding", "first_order"))
+        vectors, weights = (
+            None if rows is None else np.asarray(rows.only(chosen), np.float32)
+            for rows in (_rows(arrays, name, role) for role in ("embedding", "first_order"))
+        )
         embeddings = pa.nulls(len(keys))
         if vectors is not None:
-            embeddings = pa.FixedSizeListArray.from_arrays(
-                vectors[chosen].ravel(), vectors.shape[1]
-            )
+            embeddings = pa.FixedSizeListArray.from_arrays(vectors.ravel(), vectors.shape[1])
         columns = {
             "table": pa.repeat(name, len(keys)),
             "key": keys,
             "score": scores,
             "step": steps,
             "embedding": embeddings.cast(pa.large_list(pa.float32())),
-            "first_order": pa.nulls(len(keys), pa.float32())
-            if weights is None
-            else weights[chosen, 0],
+            "first_order": pa.nulls(len(keys), pa.float32()) if weights is None else weights[:, 0],
         }
         parts.append(pa.table(columns))
     return pa.concat_tables(parts)
@@ -138,12 +135,14 @@ class _Choice:
         if self.predicate is not None:
             vectors: Any = _rows(arrays, table, "embedding")
             vectors = _rows(arrays, table, "first_order") if vectors is None else vectors
-            entries = words.from_host(keys), vectors, words.from_host(scores)
-            for start in range(0, len(keys), _CHUNK):
-                # Chunks of one size compile once.
-                places = np.minimum(np.arange(start, start + _CHUNK), len(keys) - 1)
-                held = np.asarray(self._holds(*(array[places] for array in entries)))
-                chosen[start : start + _CHUNK] &= held[: len(keys) - start]
+            for chunk in vectors.chunks:
+                own, values = listed(chunk.numbers), chunk.read().astype(np.float32, copy=False)
+                entries = words.from_host(keys[own]), values, words.from_host(scores[own])
+                for start in range(0, len(own), _CHUNK):
+                    # Pieces of one size compile once.
+                    places = np.minimum(np.arange(start, start + _CHUNK), len(own) - 1)
+                    held = np.asarray(self._holds(*(array[places] for array in entries)))
+                    chosen[own[start : start + _CHUNK]] &= held[: len(own) - start]
         return chosen
 
     @functools.cached_property
@@ -162,13 +161,12 @@ def _tables(run: Run, table: str | None) -> list[str]:
     return names if table is None else [table]
 
 
-def _rows(arrays: Arrays, table: str, role: str) -> np.ndarray | None:
+def _rows(arrays: Arrays, table: str, role: str) -> Rows | None:
     """The weights of a table's keys, which follow its reserved rows."""
     if (weights := arrays.get(("tables", role, table, "weights"))) is None:
         return None
-    return weights[len(weights) - len(arrays["keys", table, "keys"]) :].astype(
-        np.float32, copy=False
-    )
+    reserved = len(weights) - len(arrays["keys", table, "keys"])
+    return Rows.of(weights).only(np.arange(len(weights)) >= reserved)
 
 
 def _without(arrays: Arrays, tables: list[str], choice: _Choice) -> Arrays:
@@ -176,10 +174,11 @@ def _without(arrays: Arrays, tables: list[str], choice: _Choice) -> Arrays:
     for name in tables:
         kept = ~choice.of(arrays, name)
         for path, array in arrays.items():
-            if array.ndim and (
-                path[:2] == ("keys", name) or (path[0] == "tables" and path[2] == name)
-            ):
-                left[path] = array[np.concatenate([np.ones(len(array) - len(kept), bool), kept])]
+            if path[:2] == ("keys", name) and array.ndim:
+                left[path] = array[kept]
+            elif path[0] == "tables" and path[2] == name:
+                reserved = np.ones(len(array) - len(kept), bool)
+                left[path] = Rows.of(array).only(np.concatenate([reserved, kept]))
     return left
 
 

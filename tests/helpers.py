@@ -113,7 +113,8 @@ def free_address():
 
 def saved(folder, step):
     """Every array of one checkpoint."""
-    return storage.read_arrays(folder / "checkpoints" / str(step), lambda _: True)
+    arrays = storage.read_arrays(folder / "checkpoints" / str(step), lambda _: True)
+    return {path: np.asarray(array) for path, array in arrays.items()}
 
 
 def sampled(*cases, usual):

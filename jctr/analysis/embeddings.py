@@ -14,7 +14,7 @@ from jctr.data.features.vocabulary import RowFinder
 from jctr.data.io import cells
 from jctr.data.io.block import Block, Distinct
 from jctr.data.io.source import Source
-from jctr.embedding import logical
+from jctr.embedding import store
 from jctr.errors import Error, show, suggest
 from jctr.training.state import Spec, State
 
@@ -55,7 +55,7 @@ def by_id(spec: Spec, state: State, encoding: Encoding, column: str, source: Sou
             f"Column {field.name!r} holds {show(ids['id'][outside.argmax()].as_py())}, but its ids "
             f"are the integers from {first:,} to {last:,}. Leave that id out."
         )
-    vectors = _weights(spec, state, field.table)[rows]
+    vectors = _vectors(spec, state, field.table, rows)
     return pa.table(
         {
             "id": _integers_if_all_are(ids["id"], keys),
@@ -95,13 +95,8 @@ def _integers_if_all_are(words: pa.ChunkedArray, keys: np.ndarray) -> pa.Array |
     return pa.array(keys) if pc.all(same).as_py() else words
 
 
-def _weights(spec: Spec, state: State, name: str) -> np.ndarray:
-    """One table, on the host."""
-    for stack, arrays in zip(spec.layout.stacks, state.tables, strict=True):
-        placed = tuple(placed for placed in stack.placed if placed.table.name == name)
-        if placed and stack.like.role == "embedding":
-            alone = dataclasses.replace(stack, placed=placed)
-            layout = dataclasses.replace(spec.layout, stacks=(alone,))
-            host = logical.to_host(layout, (arrays,))
-            return host["embedding"][name]["weights"]
-    raise AssertionError(f"every column of ids has an embedding, but not {name!r}")
+def _vectors(spec: Spec, state: State, name: str, rows: np.ndarray) -> np.ndarray:
+    table = store.read(spec.layout, state.tables, "all")["tables", "embedding", name, "weights"]
+    chosen = np.zeros(len(table), bool)
+    chosen[rows] = True
+    return np.asarray(table.only(chosen))[np.unique(rows, return_inverse=True)[1]]

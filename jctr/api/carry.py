@@ -1,26 +1,29 @@
 """Carries what an earlier run learned into a new one, and reports what it couldn't."""
 
+import dataclasses
+import itertools
 import math
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
 from jctr._util.console import note
 from jctr.api import warm_start
 from jctr.checkpoint import storage
+from jctr.checkpoint.rows import Rows
 from jctr.checkpoint.storage import Arrays
 from jctr.config import Config
 from jctr.data.features.encoding import Encoding
 from jctr.data.features.schema import IdSpace, Schema
 from jctr.embedding.dynamic.directory import MAX_LOAD
 from jctr.embedding.optimizers import DECAYED_AT
-from jctr.training import growth
 from jctr.training.state import Spec, State
 from jctr.training.storage import checkpoints, snapshot
 from jctr.training.storage.snapshot import Snapshot
 
-Pairs = np.ndarray
-"""Some rows of an old table, above the rows of the new one that stand for the same ids."""
+Numbering = np.ndarray
+"""For each row of an old table, the row of the new one that stands for the same id, or -1."""
 
 _LEARNED = "params", "average", "collections", "optimizer"
 _CARRIED = "step", *_LEARNED, "loss_scale", "ids"
@@ -29,8 +32,8 @@ _CARRIED = "step", *_LEARNED, "loss_scale", "ids"
 def carry(config: Config, spec: Spec, fresh: State, encoding: Encoding) -> tuple[Spec, State]:
     """The `fresh` state, which is donated, with all that still fits of the earlier run's best."""
     checkpoint = warm_start.shipped(config)
-    old, arrays = dict(storage.read_arrays(checkpoint, lambda _: True)), snapshot.take(spec, fresh)
-    growth.release(fresh)
+    old = dict(storage.read_arrays(checkpoint, lambda _: True))
+    arrays = snapshot.without_rows(spec, fresh)
     earlier, schema = checkpoints.read_manifest(checkpoint).encoding, encoding.schema
     successors = _successors(_inputs(earlier, old), _inputs(schema, arrays))
     if successors is None:
@@ -61,7 +64,7 @@ def carry(config: Config, spec: Spec, fresh: State, encoding: Encoding) -> tuple
         note(f"Column {column!r} takes the place of {predecessor!r}, and its dense weights.")
     if left := [t.name for t in earlier.tables if t.name not in {t.name for t in schema.tables}]:
         note(f"These tables of the earlier run are left behind: {', '.join(left)}.")
-    return snapshot.restore(spec, arrays, f"The checkpoint {checkpoint}")
+    return snapshot.restore(spec, arrays, f"The checkpoint {checkpoint}", onto=fresh.tables)
 
 
 def _same_labels(earlier: Schema, schema: Schema) -> bool:
@@ -132,9 +135,10 @@ def _carry_table(
     if before is None or ids is None:
         yield f"table {table.name!r}"
         return
-    if (lost := before.id_rows - len(np.unique(ids[0]))) > 0:
+    if (lost := int((ids[0][: before.id_rows] < 0).sum())) > 0:
         yield f"{lost:,} ids of table {table.name!r}, which has no room for them"
-    sources, targets = np.hstack([ids, _same_reserved(table, earlier, schema)])
+    sources, targets = _same_reserved(table, earlier, schema)
+    ids[0][sources] = targets
     rare_rows = [field.rare_row for field in earlier.fields if field.table == table.name]
     for path in paths:
         # State that only shares a name, as Adagrad's and Adam's squares do, isn't carried.
@@ -144,27 +148,44 @@ def _carry_table(
         alike = then == now
         given = table.pretrained and path[1] == "embedding"
         if path in fitting and (alike or path[3] == "weights"):
+            rows, count = Rows.of(old[path]), len(new[path])
+            moved = (rows.renumbered(numbering, count).chunks for numbering in ids)
+            new[path] = new[path].with_chunks(itertools.chain.from_iterable(moved))
             if path[3] == "weights" and table.ids == "vocabulary" and rare_rows and not given:
-                new[path][: table.id_rows] = old[path][rare_rows[0]]  # how new ids have scored
-            new[path][targets] = old[path][sources]
+                rare = np.asarray(rows.only(np.arange(len(rows)) == rare_rows[0]))
+                new[path] = _with_new_ids(new[path], table.id_rows, ids[0], rare)
         elif path[3] != DECAYED_AT:
             what = "rows" if path[3] == "weights" else "optimizer state"
             yield f"the {path[1]} {what} of table {table.name!r}"
 
 
+def _with_new_ids(rows: Rows, ids: int, carried: Numbering, rare: np.ndarray) -> Rows:
+    """They start from the rare row, which is how they have scored."""
+    fresh = np.setdiff1d(np.arange(ids), carried[carried >= 0], assume_unique=True)
+    return rows.with_rows(fresh, np.broadcast_to(rare, (len(fresh), rare.size)).__getitem__)
+
+
+def _numbering(before: IdSpace, sources: Any, targets: np.ndarray) -> Numbering:
+    found = np.full(before.rows, -1, np.int32)
+    found[sources] = targets
+    return found
+
+
 def _take_over_keys(
     before: IdSpace, table: IdSpace, paths: list[tuple[str, ...]], old: Arrays, new: Snapshot
-) -> Pairs:
+) -> list[Numbering]:
     """Gives an empty dynamic table the old one's keys, and a blank row for each."""
     count = len(old["keys", table.name, "keys"])
     new |= {path: array for path, array in old.items() if path[:2] == ("keys", table.name)}
-    new |= {path: np.pad(new[path], [(0, count), (0, 0)]) for path in paths}
-    return np.add.outer([before.rows, table.rows], np.arange(count))
+    for path in paths:
+        new[path] = dataclasses.replace(new[path], shape=(table.rows + count, new[path].shape[1]))
+    return [np.concatenate([np.full(before.rows, -1), table.rows + np.arange(count)])]
 
 
 def _same_ids(
     before: IdSpace, table: IdSpace, earlier: Schema, encoding: Encoding, old: Arrays
-) -> Pairs | None:
+) -> list[Numbering] | None:
+    """One, or several where an old row becomes several new ones."""
     schema = encoding.schema
     made_from = {
         (c.name, c.part) for f in schema.fields if f.table == table.name for c in f.columns
@@ -177,17 +198,20 @@ def _same_ids(
         return None
     if table.ids == "vocabulary":
         keys = old["vocabularies", table.name], encoding.vocabularies[table.name]
-        return np.stack(np.intersect1d(*keys, assume_unique=True, return_indices=True)[1:])
-    rows = np.arange(table.id_rows)
+        _, *pairs = np.intersect1d(*keys, assume_unique=True, return_indices=True)
+        return [_numbering(before, *pairs)]
+    rows = np.arange(before.id_rows, dtype=np.int32)
     if table.ids == "hash":  # with a multiple of the buckets, each old one is split among new ones
-        return None if table.id_rows % before.id_rows else np.stack([rows % before.id_rows, rows])
-    sources = rows + table.first_id - before.first_id
-    shared = (sources >= 0) & (sources < before.id_rows)
-    return np.stack([sources, rows])[:, shared]
+        starts = range(0, table.id_rows, before.id_rows)
+        whole = table.id_rows % before.id_rows == 0
+        return [_numbering(before, rows, start + rows) for start in starts] if whole else None
+    targets = np.arange(before.id_rows) + (before.first_id - table.first_id)
+    shared = (targets >= 0) & (targets < table.id_rows)
+    return [_numbering(before, rows[shared], targets[shared])]
 
 
-def _same_reserved(table: IdSpace, earlier: Schema, schema: Schema) -> Pairs:
-    """Each field's missing and rare rows."""
+def _same_reserved(table: IdSpace, earlier: Schema, schema: Schema) -> np.ndarray:
+    """Each field's missing and rare rows in the old table, above those in the new."""
     before = {field.name: field for field in earlier.fields if field.table == table.name}
     pairs = [
         (getattr(before[field.name], row), getattr(field, row))

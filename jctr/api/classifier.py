@@ -118,7 +118,7 @@ class Classifier:
             parts, model, arrays = state["run_"]
             here = config_files.load_config(parts["config"], {"mesh": {}})
             with verbosity(False):
-                spec = snapshot.for_scoring(plan.make_spec(here, parts["_encoding"].schema, model))
+                spec = plan.scoring_spec(here, parts["_encoding"].schema, model)
             spec, restored = snapshot.restore(spec, arrays, "The pickle")
             self.run_ = Run(spec=spec, state=restored, **parts)
 

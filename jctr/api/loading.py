@@ -57,12 +57,13 @@ def rehearse(later: Later, opened: Opened, model: nn.Module, **own: Any) -> None
 
 def load(later: Later, spec: Spec, data: Data, needs: Needs, steps: int) -> Data:
     """Encodes every split, so that a bad cell is met now, when no training can be lost to it."""
-    later(lambda: precompile.programs(spec, data, steps))
+    if not (cached := bool(spec.layout.on_host)):  # or the host turns each batch's ids into slots
+        later(lambda: precompile.programs(spec, data, steps))
     train, mesh, loaded = data.splits["train"], spec.layout.mesh, {}
     for other in {source.parsed for source in data.splits.values()} - {train.parsed}:
         other.keep(train.parsed.wanted)  # it has no room, but these loops are compiled already
     repeated = [split for split in ("train", "valid") if split in data.splits]
-    if data.is_large("train") and resident.fits(data, repeated, _room(data, needs)):
+    if data.is_large("train") and not cached and resident.fits(data, repeated, _room(data, needs)):
         loaded = {split: resident.load(mesh, data, split) for split in repeated}
     elif data.mixes("train") or not train.files[0].features:
         data.keep("train")

@@ -34,8 +34,11 @@ from jctr.models.sequences import Sequence
 from jctr.routing.all_to_all import choose_route
 from jctr.routing.mesh import make_mesh
 from jctr.training.heads import Head
+
+from jctr.training.devices import memory
 from jctr.training.optimizer import OptimizerConfig
 from jctr.training.state import Prior, Spec
+from jctr.training.storage import snapshot
 
 _OPTAX_NAMES = {
     "b1": "beta1",
@@ -114,6 +117,42 @@ def with_precision(config: Config) -> Config:
 
 def make_spec(config: Config, schema: Schema, model: nn.Module, **own: Any) -> Spec:
     """A spec whose exchange buffers are yet to be sized. `own` may hold a loss or an optimizer."""
+    return _fitted(_as_stated(config, schema, model, **own), config)
+
+
+def scoring_spec(config: Config, schema: Schema, model: nn.Module) -> Spec:
+    return _fitted(snapshot.for_scoring(_as_stated(config, schema, model)), config)
+
+
+def _fitted(spec: Spec, config: Config) -> Spec:
+    """With the tables whose placement is `auto` on the host, if only that makes the model fit."""
+    layout, settings, samples = spec.layout, table_settings(config), int(config.train.batch_size)
+    tables = [placed.table for stack in layout.stacks for placed in stack.placed]
+    kept = {table.name: reason for table in tables if (reason := _why_not_on_host(table))}
+    for table in (table for table in layout.on_host if table.name in kept):
+        raise Error(
+            f"Table {table.name!r} can't have `placement: host`, since {kept[table.name]}. Give it "
+            "another placement."
+        )
+    if not tables or memory.needs(spec, samples).met:
+        return spec
+    movable = {name for name, own in settings.items() if own.placement == "auto"} - kept.keys()
+    tables = [dataclasses.replace(t, placement="host") if t.name in movable else t for t in tables]
+    stacks = stack_tables(tables, layout.stacks[0].first_list, *layout.mesh.devices.shape)
+    moved = dataclasses.replace(spec, layout=dataclasses.replace(layout, stacks=stacks))
+    return moved if memory.needs(moved, samples).met else spec
+
+
+def _why_not_on_host(table: TableSpec) -> str | None:
+    reasons = {
+        "it is dynamic": table.dynamic,
+        "its optimizer updates all rows at every step": table.optimizer.update == "all",
+        "this job has several processes": jax.process_count() > 1,
+    }
+    return next((reason for reason, holds in reasons.items() if holds), None)
+
+
+def _as_stated(config: Config, schema: Schema, model: nn.Module, **own: Any) -> Spec:
     mesh = make_mesh(config.mesh.nodes, config.mesh.local)
     capability = launch.cuda_capability(mesh.devices.flat[0])
     for_kernels = capability if config.train.kernels else None
@@ -266,6 +305,7 @@ def _tables(
             l2=settings.l2,
             init_scale=settings.init_scale,
             placement=settings.placement,
+            cache_rows=settings.cache_rows,
             decays=decays and not keys.pretrained,
             dynamic=keys.name in spaces,
             counted=keys.ids == "vocabulary",

@@ -102,9 +102,11 @@ def summary(spec: Spec, data: Data, needs: memory.Needs) -> str:
     if layout.mesh.size > 1:
         devices = f"{nodes} x {local} {devices}, route {layout.route}"
     sizes = {placed.table.name: placed.table.rows for s in layout.stacks for placed in s.placed}
+    cached = f" {memory.show_bytes(needs.on_host)} of tables lie on the host." * bool(needs.on_host)
     return (
         f"Rows: {rows}, in batches of {data.batch_size:,}. "
         f"{data.config.model.name} with {needs.dense_weights:,} dense weights and "
         f"{sum(sizes.values()):,} table rows, in "
         f"{layout.dtype} on {devices}{' with Triton kernels' if layout.kernel_capability else ''}."
+        f"{cached}"
     )

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 import flax.linen as nn
+import jax
 import numpy as np
 import pyarrow as pa
 
@@ -67,7 +68,10 @@ class Run(Scorer):
     @classmethod
     def from_state(cls, spec: Spec, data: Data, state: State) -> Self:
         """Wraps the result of a training loop of one's own."""
-        tables = tuple(own | {"weights": own["weights"].copy()} for own in state.tables)
+        tables = tuple(
+            jax.tree.map(np.array, own) if stack.on_host else own | {"weights": own["weights"].copy()}
+            for stack, own in zip(spec.layout.stacks, state.tables, strict=True)
+        )
         state = dataclasses.replace(state, tables=tables)
         warm = data.config.train.warm_start is not None
         return cls._of(spec, data, untrained.filled(spec, state, data, warm=warm))
@@ -242,7 +246,7 @@ def load_run(
             own_models.check(config.model.name, folder)
         model = models.build(config.model)
     encoding = checkpoints.read_encoding(kept)
-    spec = snapshot.for_scoring(plan.make_spec(config, encoding.schema, model))
+    spec = plan.scoring_spec(config, encoding.schema, model)
     indexing = threads.in_background(lambda: encoding.finder)
     spec, state = checkpoints.read_state(kept, spec)
     indexing.result()

@@ -152,7 +152,7 @@ def read_metrics(folder: Path) -> dict[str, Any]:
 
 
 def differences(old: Any, new: Any, path: str = "") -> Iterator[str]:
-    if path in _MAY_DIFFER or path.endswith(".placement") or old == new:
+    if path in _MAY_DIFFER or path.endswith((".placement", ".cache_rows")) or old == new:
         return
     if isinstance(old, dict) and isinstance(new, dict):
         for key in old | new:

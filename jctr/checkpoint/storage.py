@@ -1,7 +1,13 @@
-"""Named arrays and a JSON document on disk. This is the only use of Orbax."""
+"""Named arrays and a JSON document on disk. This is the only use of Orbax.
+
+A folder is an Orbax step. Arrays that come as `Rows` lie in a file `rows.N` for each process, and
+the document lists their chunks.
+"""
 
 import contextlib
+import functools
 import importlib
+import itertools
 import json
 import logging
 import os
@@ -20,12 +26,19 @@ from jax import tree
 
 from jctr._util import threads
 from jctr._util.atomic import writing
+from jctr.checkpoint import row_files
+from jctr.checkpoint.row_files import Damaged
+from jctr.checkpoint.rows import Rows
 from jctr.errors import Error
 
-Arrays = Mapping[tuple[str, ...], np.ndarray]
-"""Arrays by their path in a tree."""
+Arrays = Mapping[tuple[str, ...], Any]
+"""NumPy arrays and `Rows`, by their path in a tree."""
 
 _CHUNK_BYTES = 256 << 20
+_DRAFT, _ROWS = ".draft", "rows"
+_WAIT_MILLISECONDS = 24 * 3600 * 1000
+"""A process that dies ends the wait, so this need only outlast the slowest disk."""
+_barriers = itertools.count()
 
 
 def import_soon() -> None:
@@ -33,11 +46,51 @@ def import_soon() -> None:
     threads.in_background(importlib.import_module, "orbax.checkpoint")
 
 
-def save(folder: Path, arrays: Arrays, document: Mapping[str, Any]) -> None:
-    """Writes an Orbax step, whose number is the folder's name, with a tree and a JSON item.
+def save(
+    folder: Path, arrays: Arrays, document: Mapping[str, Any], *, together: bool = False
+) -> None:
+    """Writes a folder, whose name is a number, and which appears only once it is whole.
 
-    What earlier saves beside it left unfinished is removed.
+    `together`, every process calls this with its own chunks, and the first writes all else.
     """
+    draft, processes = folder.with_name(_DRAFT), jax.process_count() if together else 1
+    process = jax.process_index() if together else 0
+    wait = _wait_for_all if processes > 1 else lambda: None
+    tables = {path: array for path, array in arrays.items() if isinstance(array, Rows)}
+    with writing(folder):
+        try:
+            if process == 0:
+                shutil.rmtree(draft, ignore_errors=True)  # of a save that was killed
+                draft.mkdir(parents=True)
+            wait()
+            if not draft.exists():
+                raise Error(f"Process {process} doesn't see {folder.parent}. Use a shared folder.")
+            entries = row_files.write(draft / f"{_ROWS}.{process}", tables)
+            (draft / f"{process}.json").write_text(json.dumps(entries))
+            wait()
+            if process == 0:
+                listed = [json.loads((draft / f"{n}.json").read_text()) for n in range(processes)]
+                others = {path: array for path, array in arrays.items() if path not in tables}
+                step = draft / folder.name
+                _save_step(step, others, {**document, _ROWS: row_files.merged(listed)})
+                for file in list(draft.glob(f"{_ROWS}.*")):
+                    file.rename(step / file.name)
+                step.rename(folder)
+            wait()
+        finally:
+            if process == 0:
+                shutil.rmtree(draft, ignore_errors=True)
+
+
+def _wait_for_all() -> None:
+    """Without the devices, so that training can go on meanwhile."""
+    import orbax.checkpoint as ocp
+
+    barrier = ocp.multihost.get_barrier_sync_fn()
+    barrier(key=f"jctr_save_{next(_barriers)}", timeout_ms=_WAIT_MILLISECONDS)
+
+
+def _save_step(folder: Path, arrays: Arrays, document: Mapping[str, Any]) -> None:
     import orbax.checkpoint as ocp  # takes a second or two, so only once it's needed
 
     nested: dict[str, Any] = {}
@@ -56,19 +109,14 @@ def save(folder: Path, arrays: Arrays, document: Mapping[str, Any]) -> None:
         arrays=ocp.args.PyTreeSave(nested, save_args=chunked),
         document=ocp.args.JsonSave(document | {"checksum": _own_checksum(document)}),
     )
-    with writing(folder):
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            with _manager(folder) as manager:
-                manager.save(int(folder.name), args=items, force=True)
-        except ValueError as error:  # how TensorStore reports a failed write
-            code = re.search(r"os_error_code='(\d+)'", str(error))
-            raise OSError(os.strerror(int(code[1])) if code else _first_line(error)) from None
-        finally:
-            for unfinished in folder.parent.glob("*.orbax-checkpoint-tmp*"):
-                shutil.rmtree(unfinished, ignore_errors=True)
-        for mark in folder.rglob("commit_success.txt"):
-            mark.write_text("")  # it holds the path, which whoever gets a copy needn't see
+    try:
+        with _manager(folder) as manager:
+            manager.save(int(folder.name), args=items, force=True)
+    except ValueError as error:  # how TensorStore reports a failed write
+        code = re.search(r"os_error_code='(\d+)'", str(error))
+        raise OSError(os.strerror(int(code[1])) if code else _first_line(error)) from None
+    for mark in folder.rglob("commit_success.txt"):
+        mark.write_text("")  # it holds the path, which whoever gets a copy needn't see
 
 
 def read_document(folder: Path) -> dict[str, Any]:
@@ -83,8 +131,11 @@ def check_document(folder: Path, document: Mapping[str, Any]) -> None:
             raise ValueError("its document is not as it was written")
 
 
-def read_arrays(folder: Path, wanted: Callable[[tuple[str, ...]], bool]) -> Arrays:
-    """Those of a checkpoint's arrays whose paths are `wanted`."""
+def read_arrays(
+    folder: Path, wanted: Callable[[tuple[str, ...]], bool], damaged: Damaged | None = None
+) -> Arrays:
+    """Those of a checkpoint's arrays whose paths are `wanted`. `Rows` are read when they are used,
+    and `damaged` words what is then found wrong with them."""
     import orbax.checkpoint as ocp
 
     def names(path: tuple[Any, ...]) -> tuple[str, ...]:
@@ -105,7 +156,26 @@ def read_arrays(folder: Path, wanted: Callable[[tuple[str, ...]], bool]) -> Arra
         for name, checksum in _checksums(arrays).items():
             if checksum != document["checksums"][name]:
                 raise ValueError(f"{name} is not as it was written")
-    return arrays
+    damaged = damaged or functools.partial(_damaged, folder)
+    entries = {tuple(entry["path"]): entry for entry in document.get(_ROWS, ())}
+    return arrays | {
+        path: row_files.opened(folder, entry, damaged)
+        for path, entry in entries.items()
+        if wanted(path)
+    }
+
+
+def map_rows(folder: Path) -> Arrays:
+    """The `Rows` that one process saved in order, as views of their file."""
+    with _reading(folder):
+        return row_files.mapped(folder, read_document(folder).get(_ROWS, ()))
+
+
+def checksums(folder: Path) -> dict[str, int]:
+    """By name, what stands for each array's contents."""
+    document = read_document(folder)
+    tables = {"/".join(entry["path"]): _own_checksum(entry) for entry in document.get(_ROWS, ())}
+    return document["checksums"] | tables
 
 
 def quieten() -> None:
@@ -167,10 +237,14 @@ def _reading(folder: Path) -> Iterator[None]:
     try:
         yield
     except Exception as error:  # Orbax raises a bare Exception for some kinds of damage
-        raise Error(
-            f"The checkpoint {folder} is damaged: {_first_line(error)}. Restore it from a copy, "
-            "or remove it to fall back on the run's other checkpoint, if it has one."
-        ) from None
+        raise _damaged(folder, _first_line(error)) from None
+
+
+def _damaged(folder: Path, finding: str) -> Error:
+    return Error(
+        f"The checkpoint {folder} is damaged: {finding}. Restore it from a copy, or remove it to "
+        "fall back on the run's other checkpoint, if it has one."
+    )
 
 
 def _first_line(error: Exception) -> str:

@@ -2,9 +2,10 @@
 
 from typing import Literal
 
-from pydantic import Field, NonNegativeFloat
+from pydantic import Field, NonNegativeFloat, PositiveInt
 
 from jctr._util.settings import Settings
+from jctr.embedding.layout import Placement
 from jctr.embedding.optimizers import SparseOptimizer
 
 
@@ -19,7 +20,10 @@ class TableSettings(Settings):
     l2: NonNegativeFloat = 0.0
     optimizer: SparseOptimizer | None = SparseOptimizer()
     """None follows the dense optimizer."""
-    placement: Literal["auto", "replicated", "rows", "table"] = "auto"
+    placement: Placement = "auto"
+    cache_rows: PositiveInt | None = None
+    """With `placement: host`, how many of its rows the devices hold, though no fewer than a
+    dispatch can read. None is as many as fit."""
 
 
 class FirstOrder(Settings):

@@ -18,8 +18,10 @@ MAX_ADDRESS = 2**31 - 1
 REPLICATED_ROWS_ACROSS_NODES = 1000
 REPLICATED_ROWS_IN_A_NODE = 8000
 _MOST_SPARE_BYTES = 256 << 20
+_WHOLE = "replicated", "host"
 
 Role = Literal["embedding", "first_order"]
+Placement = Literal["auto", "replicated", "rows", "table", "host"]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -36,7 +38,9 @@ class TableSpec:
     optimizer: SparseOptimizer
     l2: float = 0.0
     init_scale: float = 0.0
-    placement: Literal["auto", "replicated", "rows", "table"] = "auto"
+    placement: Placement = "auto"
+    cache_rows: int | None = None
+    """If it lies on the host, how many of its rows the devices hold. None is as many as fit."""
     decays: bool = False
     dynamic: bool = False
     """Whether a key space of the same name hands out its rows."""
@@ -53,6 +57,10 @@ class Placed:
     spread: int
     start: int
     """Its first row on each of those devices."""
+
+    @property
+    def place(self) -> tuple[int, int, int]:
+        return self.device, self.spread, self.start
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -72,6 +80,11 @@ class Stack:
     def like(self) -> TableSpec:
         """Any one of the tables, for what they have in common."""
         return self.placed[0].table
+
+    @property
+    def on_host(self) -> bool:
+        """Whether its arrays are NumPy's, of which the devices have only a cache."""
+        return self.like.placement == "host"
 
     @property
     def widths(self) -> dict[str, int]:
@@ -113,9 +126,7 @@ class Stack:
     def places(self, fields: Sequence[int]) -> np.ndarray:
         """The device, spread and start for each field. A field of another stack has spread 0."""
         readers = self.readers
-        places = [
-            (p.device, p.spread, p.start) if (p := readers.get(f)) else (0, 0, 0) for f in fields
-        ]
+        places = [readers[f].place if f in readers else (0, 0, 0) for f in fields]
         return np.array(places, np.int32).reshape(-1, 3).T
 
 
@@ -138,6 +149,11 @@ class Layout:
         """The dynamic tables, by name."""
         return {s.name: s for directory in self.directories for s in directory.spaces}
 
+    @property
+    def on_host(self) -> list[TableSpec]:
+        """The tables that lie in host memory."""
+        return [placed.table for stack in self.stacks if stack.on_host for placed in stack.placed]
+
     def resized(self, spaces: Mapping[str, KeySpace]) -> "Layout":
         """This layout with some dynamic tables at other sizes."""
         stacks: list[Stack] = []
@@ -153,6 +169,18 @@ class Layout:
         directories = tuple(directory.resized(spaces) for directory in self.directories)
         return dataclasses.replace(self, stacks=tuple(stacks), directories=directories)
 
+    def cached(self, slots: Mapping[str, int]) -> "Layout":
+        """This layout with each table on the host replaced by that many rows on every device."""
+
+        def cache(stack: Stack) -> Stack:
+            tables = (placed.table for placed in stack.placed)
+            fixed: Any = {"placement": "replicated", "counted": False}
+            own = [dataclasses.replace(t, rows=slots[t.name], **fixed) for t in tables]
+            return _stack(own, stack.first_list, 1)
+
+        stacks = tuple(cache(stack) if stack.on_host else stack for stack in self.stacks)
+        return dataclasses.replace(self, stacks=stacks)
+
     def rows_dtype(self, stack: Stack) -> str:
         """A linear term is summed straight into the logit, so it isn't rounded."""
         return self.dtype if stack.like.role == "embedding" else "float32"
@@ -165,16 +193,16 @@ def stack_tables(
     groups: dict[object, list[TableSpec]] = defaultdict(list)
     for table in tables:
         table = dataclasses.replace(table, placement=_placement(table, nodes, local))
-        replicated = table.placement == "replicated"
+        where = table.placement if table.placement in _WHOLE else "sharded"
         training = table.optimizer, table.l2, table.decays
-        groups[table.role, table.dim, table.dtype, training, replicated].append(table)
+        groups[table.role, table.dim, table.dtype, training, where].append(table)
     return tuple(
         stack for group in groups.values() for stack in _stacks(group, first_list, nodes * local)
     )
 
 
 def _placement(table: TableSpec, nodes: int, local: int) -> Any:
-    if nodes * local == 1:
+    if nodes * local == 1 and table.placement != "host":
         return "replicated"
     if table.placement != "auto":
         return table.placement
@@ -184,7 +212,7 @@ def _placement(table: TableSpec, nodes: int, local: int) -> Any:
 
 def _stacks(tables: Sequence[TableSpec], first_list: int, devices: int) -> list[Stack]:
     """One stack, or several if its addresses would pass int32."""
-    stack = _stack(tables, first_list, 1 if tables[0].placement == "replicated" else devices)
+    stack = _stack(tables, first_list, 1 if tables[0].placement in _WHOLE else devices)
     if stack.shards * stack.shard_rows <= MAX_ADDRESS:
         return [stack]
     if len(tables) == 1:

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Int32
 
 from jctr.embedding.layout import MAX_ADDRESS, Layout, Stack
-from jctr.embedding.logical import own_rows
+from jctr.embedding.transfers import own_rows
 from jctr.kernels.gather import take
 from jctr.kernels.row_update import (
     Gradients,

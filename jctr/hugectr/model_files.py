@@ -1,25 +1,31 @@
 """Moves a model between HugeCTR's files and a snapshot of its state."""
 
+import collections
+import dataclasses
 from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 from flax import traverse_util
 
+from jctr._util.console import is_primary
+from jctr.checkpoint.rows import Rows, listed
 from jctr.checkpoint.storage import Arrays
 from jctr.embedding.dynamic.host_keys import Keyed
 from jctr.errors import Error
 from jctr.hugectr import dense_file, sparse_file, translation
 from jctr.hugectr.config import Config, Embedding
-from jctr.hugectr.sparse_file import RecordLayout, Rows
+from jctr.hugectr.sparse_file import RecordLayout, Records
 from jctr.training.storage import snapshot
 from jctr.training.storage.snapshot import Snapshot
 
-_CHUNK_ROWS = 1 << 18
-
 
 def write(config: Config, arrays: Arrays, label: int) -> None:
-    """Writes the dense file, and a sparse file for each embedding."""
+    """Writes the dense file, and a sparse file for each embedding. Every process must call this."""
+    if not is_primary():
+        for embedding in config.embeddings:
+            collections.deque(_records(config, embedding, arrays), 0)
+        return
     prefix = config.solver.snapshot_prefix
     dense = {p: array for p, array in arrays.items() if p[0] in ("params", "collections")}
     tree = traverse_util.unflatten_dict(dense)
@@ -27,7 +33,7 @@ def write(config: Config, arrays: Arrays, label: int) -> None:
     dense_file.write(dense_file.name(prefix, label), config.graph(), variables)
     for at, embedding in enumerate(config.embeddings):
         path, layout = sparse_file.name(prefix, at, label), RecordLayout.of(config, embedding)
-        sparse_file.write(path, layout, _rows(config, embedding, arrays))
+        sparse_file.write(path, layout, _records(config, embedding, arrays))
 
 
 def read_dense(config: Config, path: Path) -> Snapshot:
@@ -38,7 +44,7 @@ def read_dense(config: Config, path: Path) -> Snapshot:
 
 
 def read_sparse(config: Config, embedding: Embedding, path: Path, fresh: Arrays) -> Snapshot:
-    """The arrays of a `fresh` snapshot that a file changes."""
+    """The arrays that a file changes, of a `fresh` snapshot without rows."""
     rows = sparse_file.read(path, RecordLayout.of(config, embedding))
     keys, first = np.unique(rows.keys.astype(np.int64), return_index=True)
     _refuse_repeats(path, rows, first, record := rows.keys.strides[0])
@@ -62,12 +68,15 @@ def read_sparse(config: Config, embedding: Embedding, path: Path, fresh: Arrays)
             slice(bounds[slot], bounds[slot + 1]),
             ("tables", "embedding", field, "weights"),
         )
-        changes[place] = fresh[place]
-        changes[place][keys[own] - starts[slot]] = rows.values[first[own]]
+        changes[place] = _with_records(fresh[place], keys[own] - starts[slot], rows, first[own])
     return changes
 
 
-def _refuse_repeats(path: Path, rows: Rows, first: np.ndarray, record: int) -> None:
+def _with_records(table: Rows, numbers: np.ndarray, rows: Records, places: np.ndarray) -> Rows:
+    return table.with_rows(numbers, lambda cut: rows.values[places[cut]])
+
+
+def _refuse_repeats(path: Path, rows: Records, first: np.ndarray, record: int) -> None:
     if len(first) < len(rows.keys):
         again = np.setdiff1d(np.arange(len(rows.keys)), first)[0]
         raise Error(
@@ -77,7 +86,7 @@ def _refuse_repeats(path: Path, rows: Rows, first: np.ndarray, record: int) -> N
 
 
 def _into_dynamic(
-    table: str, keys: np.ndarray, first: np.ndarray, rows: Rows, fresh: Arrays
+    table: str, keys: np.ndarray, first: np.ndarray, rows: Records, fresh: Arrays
 ) -> Snapshot:
     zeros = np.zeros(len(keys), np.int32)
     slots = zeros if rows.slots is None else rows.slots[first].astype(np.int32)
@@ -85,18 +94,26 @@ def _into_dynamic(
     changes: Snapshot = {("keys", table, name): array for name, array in keyed._asdict().items()}
     for path, reserved in fresh.items():
         if path[:3] == ("tables", "embedding", table):
-            changes[path] = np.pad(reserved, [(0, len(keys)), (0, 0)])
+            count, width = reserved.shape
+            changes[path] = dataclasses.replace(reserved, shape=(count + len(keys), width))
             if path[3] == "weights":
-                changes[path][len(reserved) :] = rows.values[first]
+                numbers = count + np.arange(len(keys))
+                changes[path] = _with_records(changes[path], numbers, rows, first)
     return changes
 
 
-def _rows(config: Config, embedding: Embedding, arrays: Arrays) -> Iterator[Rows]:
+def _records(config: Config, embedding: Embedding, arrays: Arrays) -> Iterator[Records]:
+    def chunks(table: str, low: int, high: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Of the rows in that range, numbered from its start."""
+        for chunk in arrays["tables", "embedding", table, "weights"].chunks:
+            within = ((numbers := listed(chunk.numbers)) >= low) & (numbers < high)
+            yield numbers[within] - low, chunk.read()[within]
+
     if not embedding.slot_sizes:
         keyed = snapshot.keys_of(arrays, embedding.top)
-        weights = arrays["tables", "embedding", embedding.top, "weights"]
-        own = weights[len(weights) - len(keyed.keys) :]
-        yield from _in_chunks(Rows(keyed.keys, keyed.origins, own))
+        total = len(arrays["tables", "embedding", embedding.top, "weights"])
+        for own, values in chunks(embedding.top, total - len(keyed.keys), total):
+            yield Records(keyed.keys[own], keyed.origins[own], values)
         return
     slots = zip(
         config.fields(embedding),
@@ -105,12 +122,5 @@ def _rows(config: Config, embedding: Embedding, arrays: Arrays) -> Iterator[Rows
         strict=True,
     )
     for slot, (field, start, size) in enumerate(slots):
-        weights = arrays["tables", "embedding", field, "weights"][:size]
-        yield from _in_chunks(
-            Rows(np.arange(start, start + size), np.broadcast_to(slot, size), weights)
-        )
-
-
-def _in_chunks(rows: Rows) -> Iterator[Rows]:
-    for start in range(0, len(rows.keys), _CHUNK_ROWS):
-        yield Rows(*(part[start : start + _CHUNK_ROWS] for part in rows))  # type: ignore[index]
+        for own, values in chunks(field, 0, size):
+            yield Records(start + own, np.full(len(own), slot), values)

@@ -10,7 +10,6 @@ import statistics
 import time
 from collections.abc import Iterator
 
-from jctr._util.console import is_primary
 from jctr._util.paths import user_path
 from jctr.api import fit
 from jctr.api.splits import Data
@@ -19,7 +18,7 @@ from jctr.hugectr import log, model_files
 from jctr.hugectr.config import Config
 from jctr.metrics.auc import auc
 from jctr.metrics.scores import Accumulator
-from jctr.training import evaluation, growth, interval, loop
+from jctr.training import evaluation, interval, loop
 from jctr.training.callbacks.base import LoopCallback, Position
 from jctr.training.config import TrainConfig
 from jctr.training.state import Info, Spec, State
@@ -32,15 +31,14 @@ def first_state(config: Config, spec: Spec, data: Data) -> tuple[Spec, State]:
     (spec, state), solver = fit.first_state(spec, data), config.solver
     if not solver.dense_model_file and not solver.sparse_model_file:
         return spec, state
-    arrays = snapshot.take(spec, state)
-    growth.release(state)
+    arrays = snapshot.without_rows(spec, state)
     if solver.dense_model_file:
         log.line(f"Loading dense model: {solver.dense_model_file}")
         arrays |= model_files.read_dense(config, user_path(solver.dense_model_file))
     for embedding, path in zip(config.embeddings, solver.sparse_model_file, strict=False):
         log.line(f"Loading sparse model: {path}")
         arrays |= model_files.read_sparse(config, embedding, user_path(path), arrays)
-    return snapshot.restore(spec, arrays, "The model files")
+    return snapshot.restore(spec, arrays, "The model files", onto=state.tables)
 
 
 @dataclasses.dataclass
@@ -78,10 +76,12 @@ class SolverCallback(LoopCallback):
         return False
 
     def on_pause(self, at: Position) -> Position:
-        solver, spec, state, step = self.config.solver, at.spec, at.state, at.progress.step
-        if saved := _due(step, solver.snapshot):
-            self._save(spec, state, step - 1)
+        solver, step = self.config.solver, at.progress.step
+        saved = _due(step, solver.snapshot)
         evaluates = _due(step, solver.eval_interval) and solver.eval_batches
+        spec, state, *_ = at = at.settled() if saved or evaluates or at.ending else at
+        if saved:
+            self._save(spec, state, step - 1)
         reached = bool(evaluates) and self._evaluate(spec, state, step - 1)
         if step == self.last or (reached and not saved):
             self._save(spec, state, step if step == self.last else step - 1)
@@ -92,9 +92,7 @@ class SolverCallback(LoopCallback):
 
     def _save(self, spec: Spec, state: State, label: int) -> None:
         interval.check_finite(state, int(state.step))
-        arrays = snapshot.take(snapshot.for_scoring(spec), state)
-        if is_primary():
-            model_files.write(self.config, arrays, label)
+        model_files.write(self.config, snapshot.view(snapshot.for_scoring(spec), state), label)
 
     def _evaluate(self, spec: Spec, state: State, iteration: int) -> bool:
         """Prints the metrics of the next batches, and says whether the target is reached."""

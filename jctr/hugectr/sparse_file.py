@@ -15,7 +15,7 @@ from jctr.hugectr.config import Config, Embedding
 _SCAN_ROWS = 1 << 20
 
 
-class Rows(NamedTuple):
+class Records(NamedTuple):
     keys: np.ndarray
     slots: np.ndarray | None
     """Each key's slot within its embedding. A Distributed embedding records none."""
@@ -48,7 +48,7 @@ def name(prefix: str, embedding: int, step: int) -> Path:
     return user_path(f"{prefix}{embedding}_sparse_{step}.model")
 
 
-def write(path: Path, layout: RecordLayout, chunks: Iterable[Rows]) -> None:
+def write(path: Path, layout: RecordLayout, chunks: Iterable[Records]) -> None:
     """Writes a table, which may come a chunk at a time."""
     with atomic_file(path) as temporary, temporary.open("wb") as file:
         for keys, slots, values in chunks:
@@ -64,7 +64,7 @@ def write(path: Path, layout: RecordLayout, chunks: Iterable[Rows]) -> None:
             file.write(records.tobytes())
 
 
-def read(path: Path, layout: RecordLayout) -> Rows:
+def read(path: Path, layout: RecordLayout) -> Records:
     """Views of a file that is mapped, not loaded, so that a large table can be taken in chunks.
 
     A Localized file may have slot ids of either size; `layout` only breaks a tie.
@@ -85,11 +85,11 @@ def read(path: Path, layout: RecordLayout) -> Rows:
             f"last starts at offset {size - size % record} and has {size % record}. {remedy}"
         )
     if not layout.slot_bytes:
-        return Rows(fitting[0]["key"], None, fitting[0]["values"])
+        return Records(fitting[0]["key"], None, fitting[0]["values"])
     strays = []
     for records in fitting:
         if (stray := _first_stray(records["slot"], layout.slots)) is None:
-            return Rows(records["key"], records["slot"], records["values"])
+            return Records(records["key"], records["slot"], records["values"])
         strays.append((stray * records.itemsize + records["key"].itemsize, records["slot"][stray]))
     offset, slot = max(strays)
     raise Error(

@@ -16,7 +16,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from jctr.data.batch import Batch
-from jctr.embedding import logical
+from jctr.embedding import store
 from jctr.embedding.layout import Stack
 from jctr.errors import Error
 from jctr.kernels.gather import take
@@ -107,8 +107,8 @@ def _joined(spec: Spec, state: State, at: int) -> np.ndarray:
     """The weights of a stack's tables, end to end."""
     stack = spec.layout.stacks[at]
     layout = dataclasses.replace(spec.layout, stacks=(stack,))
-    host = logical.to_host(layout, (state.tables[at],))[stack.like.role]
-    return np.concatenate([host[placed.table.name]["weights"] for placed in stack.placed])
+    found = store.read(layout, (state.tables[at],), "all")
+    return np.concatenate([rows for name, rows in found.items() if name[3] == "weights"])
 
 
 def _read(stack: Stack, table: Array, inputs: Arrays, lists: int) -> Float[Array, "batch n dim"]:

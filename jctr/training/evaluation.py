@@ -20,7 +20,7 @@ from jctr.metrics.scores import Accumulator, Metric, Scores, by_name
 from jctr.routing.mesh import replicated
 from jctr.routing.processes import from_all_processes
 from jctr.training import forward, step
-from jctr.training.devices import dispatch, feed, generic
+from jctr.training.devices import dispatch, feed, generic, staging
 from jctr.training.state import Spec, State
 
 
@@ -76,16 +76,18 @@ def score(
     together = 1 if only else batches_together(spec, data, split)
     data = dataclasses.replace(data, batch_size=together * data.batch_size)
     numbers, inspect = only or range(data.steps(split)), data.encoding.count_unseen
-    batches = feed.device_batches(
-        spec.layout.mesh, data, split, start=numbers.start, inspect=inspect
-    )
+    cache = staging.cache_for(spec, state, data, trains=False)
+    batches = staging.batches(cache, spec, data, split, start=numbers.start, inspect=inspect)
     field_of_slot = np.array(list(map(spec.fields.index, forward.slot_fields(spec))), int)
-    program, starts = generic.of(spec)
+
+    def scored(batch: Batch) -> Any:
+        own, arrays = cache.lent(spec, state) if cache else (spec, state)
+        program, starts = generic.of(own)
+        return scorer(program, together)(arrays, batch, starts)
+
     with contextlib.closing(batches):
         chosen = itertools.islice(batches, len(numbers))
-        results = feed.fetch_behind(
-            (*scorer(program, together)(state, batch, starts), unseen) for batch, unseen in chosen
-        )
+        results = feed.fetch_behind((*scored(batch), unseen) for batch, unseen in chosen)
         for number, (*arrays, hits, unseen) in zip(numbers, results, strict=True):
             first = number * data.batch_size
             rows = min(data.batch_size, data.rows(split) - first)

@@ -5,7 +5,8 @@ import dataclasses
 import jax
 import numpy as np
 
-from jctr.embedding.dynamic import sketch
+from jctr.embedding import store
+from jctr.embedding.dynamic import sketch, splitting
 from jctr.embedding.dynamic.directory import MAX_LOAD
 from jctr.training.devices import memory
 from jctr.training.state import Spec, State
@@ -23,7 +24,7 @@ def grow(spec: Spec, state: State) -> tuple[Spec, State]:
     """Enlarges the dynamic tables that are over half full, and thins a crowded sketch.
 
     Call it every few hundred steps of a loop of one's own. No id or row is lost. If a table grows,
-    the state passes through host memory and the next step compiles again.
+    the next step compiles again.
 
     >>> spec, state = jctr.dynamic.grow(spec, state)
     """
@@ -38,25 +39,28 @@ def after_steps(spec: Spec, state: State, steps: int) -> tuple[Spec, State]:
 
 
 def _make_room(spec: Spec, state: State, headroom: float, *, donate: bool) -> tuple[Spec, State]:
-    if state.ids is None:
+    if (ids := state.ids) is None:
         return spec, state
     spaces = spec.layout.key_spaces
-    sizes = dict(zip(spaces, headroom * np.asarray(state.ids.sizes), strict=True))
+    sizes = dict(zip(spaces, headroom * np.asarray(ids.sizes), strict=True))
     if counted := [space.min_count for space in spaces.values() if space.min_count > 1]:
-        thinned = sketch.thinned(state.ids.sketch, min(counted))
-        state = dataclasses.replace(state, ids=state.ids._replace(sketch=thinned))
+        ids = ids._replace(sketch=sketch.thinned(ids.sketch, min(counted)))
     if not any(s.can_grow and sizes[name] > MAX_LOAD * s.slots for name, s in spaces.items()):
-        return spec, state
+        return spec, dataclasses.replace(state, ids=ids)
     # Those that would soon follow grow now too, which saves a compilation each.
     slots = {name: max(s.slots, 1.5 * sizes[name] / MAX_LOAD) for name, s in spaces.items()}
-    memory.check(snapshot.resized(spec, slots), 0)
-    arrays = snapshot.take(spec, state)
-    if donate:
-        release(state)
-    arrays |= {("keys", name, "slots"): np.array(int(count)) for name, count in slots.items()}
-    return snapshot.restore(spec, arrays, "The state")
+    old, new = spec.layout, (spec := snapshot.resized(spec, slots)).layout
+    # An array is moved while the one that it replaces is still there.
+    arrays = (s.shard_rows * max(s.row_bytes.values()) for s in set(old.stacks) - set(new.stacks))
+    memory.check(spec, 0, besides=max(arrays))
+    each = zip(old.directories, ids.directories, new.directories, strict=True)
+    ids = ids._replace(directories=tuple(splitting.split(old.mesh, *own) for own in each))
+    tables = store.grown(old, state.tables, new, donate=donate)
+    return spec, dataclasses.replace(state, tables=tables, ids=ids)
 
 
 def release(state: State) -> None:
     """Frees a state that is about to be replaced, since there may be no room for two."""
-    jax.tree.map(lambda array: array.delete(), state)
+    for array in jax.tree.leaves(state):
+        if isinstance(array, jax.Array):
+            array.delete()

@@ -93,10 +93,9 @@ def run(
             began = time.perf_counter()
             batch = batches.take(last + 1 - step)
             running.waiting += time.perf_counter() - began
-            if debug:
-                state, info = _debug_step(spec, state, batch, step)
-            else:
-                state, info = dispatch.in_place(spec, state, batch)
+            take = functools.partial(_debug_step, step=step) if debug else dispatch.in_place
+            take, cache = functools.partial(take, batch=batch), batches.cache
+            state, info = cache.step(take, spec, state) if cache else take(spec, state)
             step += info.loss.size
             yield info
 
@@ -116,7 +115,10 @@ def run(
 
 def check_finite(state: State, step: int) -> None:
     """A step's loss predates its update, so a finite loss doesn't vouch for the weights."""
-    arrays = jax.tree.leaves((state.params, state.collections, state.tables))
+    leaves = jax.tree.leaves((state.params, state.collections, state.tables))
+    arrays = [
+        leaf for leaf in leaves if isinstance(leaf, jax.Array)
+    ]  # a cache answers for the rest
     if not _finite_check(tuple(array.shape for array in arrays))(arrays):
         raise _diverged(f"The weights are not finite after step {step:,}", False)
 

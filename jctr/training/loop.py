@@ -1,6 +1,7 @@
 """The training loop: intervals of steps, and pauses in which to evaluate and to call back."""
 
 import contextlib
+import functools
 from collections.abc import Sequence
 from fractions import Fraction
 from typing import Any
@@ -10,8 +11,10 @@ from jctr.training import calibration, growth, interval, untrained
 from jctr.training.callbacks.base import LoopCallback, Position
 from jctr.training.config import TrainConfig
 from jctr.training.devices import dispatch
+from jctr.training.devices.staging import Cache
 from jctr.training.evaluation import Evaluator
 from jctr.training.interval import RunningMetrics
+from jctr.training.state import Spec, State
 from jctr.training.storage.progress import Progress
 
 
@@ -29,18 +32,20 @@ def train(
         for callback in callbacks:
             stack.enter_context(callback.following(at, data))
         steps = range(at.progress.done, last - at.progress.start)
-        batches = stack.enter_context(dispatch.BatchIterator(at.spec, data, steps, singly=debug))
+        batches = stack.enter_context(
+            dispatch.BatchIterator(at.spec, at.state, data, steps, singly=debug)
+        )
+        settle = functools.partial(_settled, batches.cache, data, config)
         while not at.ending:
             at = Position(*growth.after_steps(at.spec, at.state, at.progress.done), at.progress)
             evaluation = at.progress.next_multiple(eval_every)
             pause = min(last, evaluation, *_pauses(at, callbacks))
             at = interval.run(at, batches, pause, running, callbacks, debug=debug)
-            state = untrained.filled(at.spec, at.state, data, warm=config.warm_start is not None)
-            at = at._replace(state=state, ending=at.progress.step == last)
+            at = at._replace(ending=at.progress.step == last, settle=settle)
             for callback in callbacks:
                 at = callback.on_pause(at)
             if (planned := at.progress.step == evaluation) or at.ending:
-                at, running = _evaluated(at, running, evaluate), RunningMetrics()
+                at, running = _evaluated(at.settled(), running, evaluate), RunningMetrics()
                 for callback in callbacks:
                     at = callback.on_evaluation(at, planned=planned)
             for callback in callbacks:
@@ -63,6 +68,15 @@ def _pauses(at: Position, callbacks: Sequence[LoopCallback]) -> list[int]:
     if at.spec.layout.directories:
         asked.append(at.progress.start + growth.next_check(at.progress.done))
     return list(filter(None, asked))
+
+
+def _settled(
+    cache: Cache | None, data: Dataset, config: TrainConfig, spec: Spec, state: State
+) -> State:
+    if cache:
+        interval.check_finite(cache.lent(spec, state)[1], int(state.step))
+        cache.flush()
+    return untrained.filled(spec, state, data, warm=config.warm_start is not None)
 
 
 def _evaluated(at: Position, running: RunningMetrics, evaluate: Evaluator) -> Position:

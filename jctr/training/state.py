@@ -12,8 +12,8 @@ from jaxtyping import Array, Bool, Float, Int32, UInt32
 
 from jctr.embedding.dynamic.admission import Ids, Turnover
 from jctr.embedding.layout import Layout
-from jctr.embedding.logical import FirstRows
 from jctr.embedding.optimizers import Decaying
+from jctr.embedding.store import FirstRows
 from jctr.embedding.tables import Tables
 from jctr.kernels.launch import cuda_capability
 from jctr.models.ensemble import Ensemble

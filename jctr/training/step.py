@@ -11,7 +11,7 @@ from jax.sharding import NamedSharding
 from jaxtyping import Array, Float, Int32, PRNGKeyArray
 
 from jctr.data.batch import Batch
-from jctr.embedding import logical, tables
+from jctr.embedding import store, tables
 from jctr.embedding.dynamic import admission
 from jctr.embedding.lookup import Ahead, Rows, Trace, ahead, lookup, sweep, update
 from jctr.embedding.optimizers import Decaying
@@ -132,12 +132,12 @@ def init(spec: Spec, key: PRNGKeyArray) -> State:
 
 
 def with_first_rows(spec: Spec, state: State) -> State:
-    found = logical.with_rows(spec.layout, state.tables, spec.first_rows)
+    found = store.with_first_rows(spec.layout, state.tables, spec.first_rows)
     return dataclasses.replace(state, tables=found)
 
 
 def init_from(spec: Spec, key: PRNGKeyArray, facts: tables.Facts, prior: Prior | None) -> State:
-    model_key, tables_key, noise_key = jax.random.split(key, 3)
+    model_key, tables_key, noise_key = first_keys(key)
     collections = first_variables(spec, model_key)
     params = collections.pop("params", {})
     if spec.transformation or spec.optimizer.name not in ("adam", "sgd"):  # tracing takes time
@@ -166,6 +166,10 @@ def init_from(spec: Spec, key: PRNGKeyArray, facts: tables.Facts, prior: Prior |
 
 def _uncalibrated(base: Array) -> Calibration:
     return Calibration(base, jnp.ones_like(base), jnp.zeros_like(base), jnp.zeros_like(base))
+
+def first_keys(key: PRNGKeyArray) -> PRNGKeyArray:
+    """For the model, the tables and the steps."""
+    return jax.random.split(key, 3)
 
 
 def dropout_key(state: State) -> PRNGKeyArray:

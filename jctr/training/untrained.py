@@ -6,7 +6,6 @@ null in a column that had none would get a score that means nothing.
 
 import dataclasses
 import functools
-from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -16,9 +15,8 @@ from jax.sharding import Mesh
 from jaxtyping import Array
 
 from jctr.data.loader.dataset import Dataset
-from jctr.data.loader.usage import TYPICAL_ROWS, Unread
+from jctr.embedding import transfers
 from jctr.embedding.layout import Stack
-from jctr.embedding.logical import own_rows
 from jctr.embedding.tables import StackArrays
 from jctr.kernels.gather import take
 from jctr.kernels.row_update import put
@@ -26,51 +24,47 @@ from jctr.routing.mesh import AXES, REPLICATED
 from jctr.training.devices import generic
 from jctr.training.state import Spec, State
 
-_MOST_ROWS = 1 << 20
-
 
 def filled(spec: Spec, state: State, data: Dataset, *, warm: bool) -> State:
     """This donates the tables' weights. In a `warm` start, an earlier run may have trained a row,
     which only the optimizer's state can show."""
-    if spec.prior is None or not (found := data.unread()):
-        return state
-    tables, stacks = [], zip(spec.layout.stacks, generic.of(spec).spec.layout.stacks, strict=True)
-    for (stack, program), arrays in zip(stacks, state.tables, strict=True):
-        others = dict(arrays)
-        weights, (typical, targets) = others.pop("weights"), _addresses(stack, found)
-        size = min(1 << max(targets.shape[1], 2 * len(typical)).bit_length(), _MOST_ROWS)
-        for at in range(0, targets.shape[1] if others or not warm else 0, size):
-            some = targets[:, at : at + size]
-            some = np.pad(some, [(0, 0), (0, size - some.shape[1])], constant_values=-1)
-            weights = _filler(spec.layout.mesh, program)(weights, others, typical, *some)
-        tables.append(arrays | {"weights": weights})
+    tables, layout = [dict(arrays) for arrays in state.tables], spec.layout
+    stacks = list(zip(layout.stacks, generic.of(spec).spec.layout.stacks, tables, strict=True))
+    for unread in data.unread() if spec.prior else ():
+        for stack, program, arrays in stacks:
+            others = {name: array for name, array in arrays.items() if name != "weights"}
+            for placed in stack.placed:
+                if placed.table.name == unread.table and (others or not warm):
+                    typical = stack.address(unread.typical, *placed.place)
+                    rows = stack.address(unread.rows, *placed.place)
+                    fill = _on_host if stack.on_host else _filler(layout.mesh, program)
+                    arrays["weights"] = fill(arrays["weights"], others, typical, rows)
     return dataclasses.replace(state, tables=tuple(tables))
 
 
-def _addresses(stack: Stack, found: Sequence[Unread]) -> tuple[np.ndarray, np.ndarray]:
-    """Each field's typical rows; and each unread row, above the number of its field."""
-    typical, targets = list[np.ndarray](), [np.zeros((2, 0), np.int32)]
-    for placed in stack.placed:
-        place = placed.device, placed.spread, placed.start
-        for own in (own for own in found if own.table == placed.table.name):
-            field = np.full(len(own.rows), len(typical))
-            targets.append(np.stack([stack.address(own.rows, *place), field]))
-            typical.append(stack.address(own.typical, *place))
-    return np.array(typical, np.int32).reshape(-1, TYPICAL_ROWS), np.hstack(targets, dtype=np.int32)
+def _on_host(weights: Any, state: StackArrays, typical: np.ndarray, rows: np.ndarray) -> Any:
+    for array in state.values():
+        rows = rows[~array[rows].any(axis=1)]
+    weights[rows] = jnp.asarray(weights[typical], jnp.float32).mean(axis=0)
+    return weights
 
 
 @functools.lru_cache(maxsize=16)
 def _filler(mesh: Mesh, stack: Stack) -> Any:
-    def fill(
-        weights: Array, state: StackArrays, typical: Array, rows: Array, fields: Array
-    ) -> Array:
-        found = take(weights, own_rows(stack, typical)).astype(jnp.float32)
-        means = (jax.lax.psum(found, AXES) if stack.shards > 1 else found).mean(axis=1)
-        rows = own_rows(stack, rows)
+    def fill(weights: Array, state: StackArrays, typical: Array, rows: Array) -> Array:
+        found = take(weights, transfers.own_rows(stack, typical)).astype(jnp.float32)
+        mean = (jax.lax.psum(found, AXES) if stack.shards > 1 else found).mean(axis=0)
+        rows = transfers.own_rows(stack, rows)
         for array in state.values():
             rows = jnp.where(take(array, rows).any(axis=1), -1, rows)
-        return put(weights, rows, means[fields].astype(weights.dtype))
+        return put(weights, rows, mean[None].astype(weights.dtype))
 
-    specs = stack.partition, stack.partition, *[REPLICATED] * 3
+    specs = stack.partition, stack.partition, REPLICATED, REPLICATED
     on_mesh = jax.shard_map(fill, mesh=mesh, in_specs=specs, out_specs=stack.partition)
-    return jax.jit(on_mesh, donate_argnums=0)
+    program = jax.jit(on_mesh, donate_argnums=0)
+
+    def call(weights: Array, state: StackArrays, typical: Any, rows: Any) -> Array:
+        rows = transfers.padded(rows, transfers.length(1, rows))
+        return program(weights, state, typical, rows).block_until_ready()
+
+    return call

@@ -10,6 +10,7 @@ import pytest
 import jctr
 from jctr.checkpoint import storage
 from jctr.training.storage import checkpoints
+from jctr.training.storage import snapshot
 from tests import helpers
 
 EVERYTHING = {
@@ -132,10 +133,8 @@ def test_a_folder_that_jctr_did_not_write_is_left_alone(unbroken, tmp_path):
 
 def rewrite(folder, keep=lambda path: True, **changes):
     for checkpoint in list((folder / "checkpoints").iterdir()):
-        document, arrays = (
-            storage.read_document(checkpoint),
-            storage.read_arrays(checkpoint, keep),
-        )
+        document = storage.read_document(checkpoint)
+        arrays = snapshot.copied(storage.read_arrays(checkpoint, keep))
         shutil.rmtree(checkpoint)
         storage.save(checkpoint, arrays, document | changes)
 

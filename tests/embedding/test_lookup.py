@@ -10,7 +10,7 @@ import pytest
 
 import jctr
 from jctr.data.batch import Batch, Lists, cut_lists
-from jctr.embedding import logical, tables
+from jctr.embedding import store, tables
 from jctr.embedding.layout import Layout, TableSpec, stack_tables
 from jctr.embedding.lookup import lookup, update
 from jctr.embedding.optimizers import SparseOptimizer
@@ -36,8 +36,8 @@ def created(layout):
 
 
 def weights(layout, arrays):
-    host = logical.to_host(layout, arrays)["embedding"]
-    return [host[name]["weights"] for name in sorted(host)]
+    found = store.read(layout, arrays, "all")
+    return [np.asarray(found[name]) for name in sorted(found) if name[3] == "weights"]
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -102,7 +102,7 @@ def test_adam_updates_a_row_once_from_the_sum_over_devices(placement, rows):
     moved = weights(layout, arrays)[0] - weights(layout, new)[0]
     np.testing.assert_allclose(moved[:4], 0.1, rtol=1e-5)
     assert not moved[4:].any()
-    mean = logical.to_host(layout, new)["embedding"]["0"]["mean"]
+    mean = np.asarray(store.read(layout, new, "all")["tables", "embedding", "0", "mean"])
     np.testing.assert_allclose(mean[:4, 0], [0.2, 0.3, 0.2, 0.3], rtol=1e-5)
 
 
@@ -120,14 +120,14 @@ def test_one_uneven_table_a_device_with_every_id_used():
 
 
 def test_first_values_are_uniform_and_the_same_on_every_mesh(monkeypatch):
-    monkeypatch.setattr(logical, "CHUNK_BYTES", 8000)
+    monkeypatch.setattr("jctr.checkpoint.rows.CHUNK_BYTES", 8000)
     sizes = [4091, 3, 4091]
     one = layout_of((1, 1), sizes)
     want = weights(one, created(one))
     for layout in layout_of((2, 2), sizes), layout_of((1, 3), sizes, placement="table"):
         for arrays in (
             created(layout),
-            logical.to_devices(layout, logical.to_host(one, created(one))),
+            store.write(layout, store.zeros(layout), store.read(one, created(one), "own")),
         ):
             np.testing.assert_array_equal(np.vstack(weights(layout, arrays)), np.vstack(want))
             assert arrays[0]["weights"].addressable_shards[0].data.shape[0] <= 4091

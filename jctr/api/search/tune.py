@@ -143,7 +143,7 @@ def _save(
     folder: Path, manifest: Manifest, best: Position, data: Data, scores: Mapping[str, Any]
 ) -> None:
     """As a finished run."""
-    arrays = snapshot.take(best.spec, best.state)
+    arrays = snapshot.view(best.spec, best.state, "own")
     run_folder.begin(folder, data.config, fresh=True, searched=True)
     own_models.remember(data.config.model.name)
     own = {"config": data.config.model_dump(mode="json"), "progress": best.progress}

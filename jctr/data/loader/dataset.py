@@ -96,15 +96,15 @@ class Dataset:
         if shards is not None:
             self.kept[key] = shards
 
-    def unread(self) -> list[Unread]:
+    def unread(self) -> Iterator[Unread]:
         """The rows of the tables that `train` never reads. This may take a pass over it, so nothing
         is said of a format that states its features and is streamed."""
         source = self._source("train")
         if source.files[0].features and self.is_large("train") and not self.mixes("train"):
-            return []
+            return
         if len(self._usage.typical) < len(source.chunks):
             collections.deque(dataclasses.replace(self, set_aside={})._encoded("train"), 0)
-        return list(self._usage.unread())
+        yield from self._usage.unread()
 
     def encoded_bytes(self, split: str) -> int:
         """About how many a split takes."""

@@ -1,5 +1,6 @@
 """Notes which rows of the tables the training data reads, as its chunks are encoded."""
 
+import itertools
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -11,6 +12,7 @@ from jctr.data.features.encoding import slot_ids
 from jctr.data.features.schema import Schema
 
 TYPICAL_ROWS = 512
+_PIECE = 1 << 18
 
 
 class Unread(NamedTuple):
@@ -54,18 +56,21 @@ class Usage:
         self.typical[chunk] = np.array(typical, np.int32).reshape(-1, self._share)
 
     def unread(self) -> Iterator[Unread]:
-        """For each field. The first of a table answers for the rows of its ids."""
+        """By field, in bounded pieces. The first of a table answers for the rows of its ids."""
         sample = np.hstack([self.typical[chunk] for chunk in sorted(self.typical)])
         names = np.array([field.name for field in self.schema.slots])
         id_rows = {table.name: table.id_rows for table in self.schema.tables}
         for field in self.schema.fields:
             first, start = self._firsts[field.table], self._starts[field.table]
             reserved = [row for row in (field.missing_row, field.rare_row) if row is not None]
-            rows = np.append(np.arange(first, id_rows.pop(field.table, 0)), reserved)
-            typical = sample[names == field.name].T.ravel()
-            if len(typical := typical[typical >= 0]):
-                evenly = np.arange(TYPICAL_ROWS) * len(typical) // TYPICAL_ROWS
-                yield Unread(field.table, rows[~self._read[rows - first + start]], typical[evenly])
+            typical, end = sample[names == field.name].T.ravel(), id_rows.pop(field.table, 0)
+            if not len(typical := typical[typical >= 0]):
+                continue
+            evenly = typical[np.arange(TYPICAL_ROWS) * len(typical) // TYPICAL_ROWS]
+            ids = (np.arange(at, min(at + _PIECE, end)) for at in range(first, end, _PIECE))
+            for rows in itertools.chain([np.array(reserved, int)], ids):
+                if len(rows := rows[~self._read[rows - first + start]]):
+                    yield Unread(field.table, rows, evenly)
 
 
 @compiled

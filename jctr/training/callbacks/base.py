@@ -1,6 +1,7 @@
 """The one way in which anything joins the training loop."""
 
 import contextlib
+from collections.abc import Callable
 from typing import NamedTuple
 
 from jctr.data.loader.dataset import Dataset
@@ -15,6 +16,13 @@ class Position(NamedTuple):
     state: State
     progress: Progress
     ending: bool = False
+    settle: Callable[[Spec, State], State] | None = None
+    """What the tables need before they are scored or saved, which takes a pass over them."""
+
+    def settled(self) -> "Position":
+        """For whoever reads the tables. This donates."""
+        state = self.settle(self.spec, self.state) if self.settle else self.state
+        return self._replace(state=state, settle=None)
 
     def with_progress(self, **changes: object) -> "Position":
         return self._replace(progress=self.progress.model_copy(update=changes))

@@ -1,8 +1,12 @@
-"""Keeps a run's best model: on disk with its latest checkpoint, or else in host memory."""
+"""Keeps a run's best model: on disk with its latest checkpoint, or else in memory.
+
+Beside the state that trains, the host never holds more than one copy of a process's rows.
+"""
 
 import abc
 import contextlib
 import dataclasses
+import tempfile
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
@@ -11,8 +15,8 @@ from pathlib import Path
 import jax
 import numpy as np
 
-from jctr._util import threads
-from jctr._util.console import is_primary, note
+from jctr._util import atomic, threads
+from jctr._util.console import note
 from jctr.checkpoint import storage
 from jctr.checkpoint.storage import Arrays
 from jctr.data.features.encoding import Encoding
@@ -54,7 +58,7 @@ class Checkpointer(LoopCallback, abc.ABC):
 
     def _copy_if_room(self, at: Position) -> bool:
         self._copy = None  # freed first, so that there are never two
-        if state := memory.copied(at.state):
+        if state := memory.copied(at.spec, at.state):
             self._copy = at._replace(state=state)
         return state is not None
 
@@ -62,18 +66,34 @@ class Checkpointer(LoopCallback, abc.ABC):
 class InMemory(Checkpointer):
     """Holds a copy of the best state, and nothing else."""
 
-    _on_host: Arrays | None = None
+    _rows: Arrays | None = None
+
+    @contextlib.contextmanager
+    def following(self, start: Position, data: Dataset) -> Iterator[None]:
+        self._spare_folder = data.spool.folder
+        yield
 
     def after_pause(self, at: Position) -> Position:
         if at.progress.improved and not at.ending:
-            self._on_host = None
+            self._rows = None
             if not self._copy_if_room(at):
-                self._on_host = snapshot.take(at.spec, at.state)
+                own = snapshot.view(at.spec, at.state, "own")
+                self._rows = (
+                    snapshot.copied(own) if memory.host_has_room(at.spec) else self._spilled(own)
+                )
         return at
 
     def load(self, spec: Spec, step: int) -> tuple[Spec, State]:
-        assert self._on_host is not None
-        return snapshot.restore(spec, self._on_host, "The best model")
+        assert self._rows is not None
+        return snapshot.restore(spec, self._rows, "The best model")
+
+    def _spilled(self, arrays: Arrays) -> Arrays:
+        """In a folder that goes when this object does."""
+        with atomic.writing(parent := self._spare_folder or Path(tempfile.gettempdir())):
+            parent.mkdir(parents=True, exist_ok=True)
+            self._folder = tempfile.TemporaryDirectory(dir=parent)
+        storage.save(folder := Path(self._folder.name, "0"), arrays, {})
+        return storage.read_arrays(folder, lambda _: True)
 
 
 @dataclasses.dataclass
@@ -118,11 +138,11 @@ class OnDisk(Checkpointer):
         signal = interrupts.agreed(self._signals)
         if at.progress.improved:
             self._copy = None
-        due = signal or at.ending or self._due(at)
-        if due or (at.progress.improved and not (self._too_soon(at) and self._copy_if_room(at))):
+        last = bool(signal) or at.ending
+        if last or self._due(at) or (at.progress.improved and not self._put_off(at)):
             self._save_copy()
-            self._save(at)
-        if signal or at.ending:
+            self._save(at := at.settled(), changing=not last)
+        if last:
             self._wait()  # here, where signals are still held back
             if signal := signal or interrupts.agreed(self._signals):
                 note(
@@ -136,11 +156,17 @@ class OnDisk(Checkpointer):
         barrier()  # the process that wrote it has finished
         return checkpoints.read_state(self.folder / "checkpoints" / str(step), spec)
 
+    def _put_off(self, at: Position) -> bool:
+        """Whether a copy of the best model will do until the next save."""
+        if (soon := self._too_soon(at)) and at.spec.capability is None:
+            self._wait()  # what is being written is a copy in the same memory
+        return soon and self._copy_if_room(at)
+
     def _too_soon(self, at: Position) -> bool:
         """Whether saving a large state again would take a noticeable share of the run's time."""
         size, since = memory.bytes_of(at.state), time.monotonic() - self._saved_at
         soon = since < min(size / _BYTES_A_SECOND, CHECKPOINT_SECONDS)
-        return jax.process_count() == 1 and size > _SMALL_BYTES and soon
+        return jax.process_count() == 1 and _is_large(at) and soon
 
     def _due(self, at: Position) -> bool:
         progress = at.progress
@@ -154,15 +180,23 @@ class OnDisk(Checkpointer):
 
     def _save_copy(self) -> None:
         if self._copy and self._copy.progress.step > self._saved_step:
-            self._save(self._copy)
+            self._save(self._copy, changing=False)
 
-    def _save(self, at: Position) -> None:
-        """Copies the state to the host, and writes that copy while training goes on."""
+    def _save(self, at: Position, *, changing: bool) -> None:
+        """Writes while training goes on. A state that is `changing` is copied first: on the devices
+        or else to the host. With no room on either, training waits."""
         interval.check_finite(at.state, at.progress.step)
         self._wait()
-        arrays = snapshot.take(at.spec, at.state)
-        if is_primary():
-            self._writing = threads.in_background(self._write, at.progress, arrays)
+        copy = None
+        if changing:
+            self._copy = None  # it is on disk
+            copy = memory.copied(at.spec, at.state) if _is_large(at) else None
+        arrays = snapshot.view(at.spec, copy or at.state, "once")
+        waits = changing and not copy and not memory.host_has_room(at.spec)
+        arrays = snapshot.copied(arrays) if changing and not (copy or waits) else arrays
+        self._writing = threads.in_background(self._write, at.progress, arrays)
+        if waits:
+            self._wait()
         self._saved_at, self._saved_step = time.monotonic(), at.progress.step
 
     def _write(self, progress: Progress, arrays: Arrays) -> None:
@@ -174,3 +208,7 @@ class OnDisk(Checkpointer):
         writing, self._writing = self._writing, None
         if writing:
             writing.result()
+
+
+def _is_large(at: Position) -> bool:
+    return memory.bytes_of(at.state) > _SMALL_BYTES

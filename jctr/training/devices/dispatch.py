@@ -15,7 +15,7 @@ from jctr._util.programs import jit_with
 from jctr.data.batch import Batch
 from jctr.data.loader.dataset import Dataset
 from jctr.errors import Error
-from jctr.training.devices import feed, generic
+from jctr.training.devices import feed, generic, staging
 from jctr.training.state import Info, Spec, State
 from jctr.training.step import each_step, one_step
 
@@ -87,19 +87,15 @@ def batches_together(spec: Spec, batch_size: int) -> int:
 class BatchIterator(contextlib.AbstractContextManager["BatchIterator"]):
     """The training batches of a run's `steps`, which reach the devices alone or in stacks."""
 
-    def __init__(self, spec: Spec, data: Dataset, steps: range, *, singly: bool) -> None:
+    def __init__(
+        self, spec: Spec, state: State, data: Dataset, steps: range, *, singly: bool
+    ) -> None:
         self.together = 1 if singly else batches_together(spec, data.batch_size)
         epoch, start = divmod(steps.start, data.steps("train"))
         epochs = -(-steps.stop // data.steps("train")) - epoch
-        self._arriving = feed.device_batches(
-            spec.layout.mesh,
-            data,
-            "train",
-            epoch=epoch,
-            start=start,
-            together=self.together,
-            epochs=epochs,
-        )
+        place = {"epoch": epoch, "start": start, "together": self.together, "epochs": epochs}
+        self.cache = staging.cache_for(spec, state, data, self.together, trains=True)
+        self._arriving = staging.batches(self.cache, spec, data, "train", **place)
         self._whole = takes_groups(steps.stop)
         self._spare: collections.deque[Batch] = collections.deque()
 

@@ -39,12 +39,12 @@ def device_batches(
     in_turn = jax.process_count() > 1 and bool(data.encoding.schema.fields_of("list"))
 
     def finish(batch: Batch) -> tuple[Batch, Any]:
-        return batch if in_turn else _put(mesh, batch), inspect(batch)
+        return batch if in_turn else put(mesh, batch), inspect(batch)
 
     batches = data.map(finish, name, **place)
     with contextlib.closing(batches):
         for batch, findings in batches:
-            yield _put(mesh, _agree_on_room(mesh, batch)) if in_turn else batch, findings
+            yield put(mesh, _agree_on_room(mesh, batch)) if in_turn else batch, findings
 
 
 def fetch_behind(results: Iterable[T], lag: int = STEPS_IN_FLIGHT) -> Iterator[T]:
@@ -61,7 +61,7 @@ def by_rows(mesh: Mesh, *, stacked: bool) -> NamedSharding:
     return NamedSharding(mesh, PartitionSpec(*[None] * stacked, *SHARDED))
 
 
-def _put(mesh: Mesh, batch: Batch) -> Batch:
+def put(mesh: Mesh, batch: Batch) -> Batch:
     if jax.process_count() > 1:
         return jax.make_array_from_process_local_data(sharded(mesh), batch)
     if mesh.size == 1 and mesh.devices.flat[0].platform == "cpu":

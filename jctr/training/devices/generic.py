@@ -16,7 +16,7 @@ from jaxtyping import Array, Int32
 
 from jctr._util.programs import jit_with
 from jctr.data.batch import Batch
-from jctr.embedding import tables
+from jctr.embedding import store, tables
 from jctr.embedding.layout import Placed, Stack
 from jctr.kernels.gather import bag_of_each
 from jctr.training import step
@@ -60,8 +60,16 @@ def taking_starts(function: Callable[[Spec, State, Batch], Any]) -> Callable[...
 
 
 def init(spec: Spec, seed: int) -> State:
-    state = creator(of(spec).spec)(jax.random.key(seed), tables.facts_of(spec.layout), spec.prior)
-    return step.with_first_rows(spec, state)
+    """A fresh state, whose tables are where their placement says."""
+    key, layout = jax.random.key(seed), spec.layout
+    small = layout.cached({table.name: 1 for table in layout.on_host})
+    program = of(dataclasses.replace(spec, layout=small)).spec
+    state = creator(program)(key, tables.facts_of(small), spec.prior)
+    found = tuple(
+        store.first_on_host(layout, stack, step.first_keys(key)[1]) if stack.on_host else arrays
+        for stack, arrays in zip(layout.stacks, state.tables, strict=True)
+    )
+    return step.with_first_rows(spec, dataclasses.replace(state, tables=found))
 
 
 def blank(spec: Spec) -> State:

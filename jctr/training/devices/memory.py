@@ -1,14 +1,25 @@
 """How much memory a model needs on each device, worked out before any is allocated."""
 
+import bisect
+import math
 from typing import Any, NamedTuple
 
 import jax
 
 from jctr._util.host import host_memory
-from jctr.embedding.layout import Stack
+from jctr.data.features.schema import Schema
+from jctr.embedding.layout import Stack, TableSpec
 from jctr.errors import Error
+from jctr.routing.processes import processes_here
 from jctr.training.devices import generic
 from jctr.training.state import Spec, State
+
+_CACHE_SHARE = 0.85
+"""Of a device. The rest is for the model's activations, and for scoring."""
+_HOST_SHARE = 2 / 3
+"""The rest is for the rows of the data."""
+_LONG_LISTS = 4
+"""A cache has room for a batch whose lists are this many times as long as usual."""
 
 
 class Needs(NamedTuple):
@@ -23,30 +34,39 @@ class Needs(NamedTuple):
     available: int | None
     dense_weights: int
     """A count, not bytes."""
+    on_host: int
+    """The tables that lie in host memory, with their optimizers' state. No device holds these."""
 
     @property
     def total(self) -> int:
         return self.tables + self.table_optimizers + self.dense + self.batch
 
+    @property
+    def met(self) -> bool:
+        on_devices = self.available is None or self.total <= self.available
+        return on_devices and self.on_host <= host_memory()
+
 
 def needs(spec: Spec, batch_size: int) -> Needs:
     layout, state = spec.layout, generic.blank(spec)
     samples = -(-batch_size // layout.mesh.size)
-    weights = sum(stack.shard_rows * stack.row_bytes["weights"] for stack in layout.stacks)
+    stacks = [stack for stack in layout.stacks if not stack.on_host]
+    weights = sum(stack.shard_rows * stack.row_bytes["weights"] for stack in stacks)
     dense = state.params, state.params, state.average, state.optimizer, state.collections
     keys = state.ids and (
         bytes_of(state.ids.directories) // layout.mesh.size + 4 * layout.sketch_size
     )
     return Needs(
         tables=weights + (keys or 0),
-        table_optimizers=sum(map(stack_bytes, layout.stacks)) - weights,
+        table_optimizers=sum(map(stack_bytes, stacks)) - weights,
         dense=bytes_of(dense),
         batch=sum(
             2 * 4 * s.like.dim * (samples * len(s.readers) + s.shards * sum(s.capacities))
             for s in layout.stacks
         ),
-        available=_available(layout.mesh),
+        available=available(layout.mesh),
         dense_weights=sum(leaf.size for leaf in jax.tree.leaves(state.params)),
+        on_host=sum(stack_bytes(stack) for stack in layout.stacks if stack.on_host),
     )
 
 
@@ -55,11 +75,18 @@ def stack_bytes(stack: Stack) -> int:
     return stack.shard_rows * sum(stack.row_bytes.values())
 
 
-def check(spec: Spec, batch_size: int) -> Needs:
-    """Refuses a model that can't fit, and says what would make room."""
+def check(spec: Spec, batch_size: int, *, besides: int = 0) -> Needs:
+    """Refuses a model that can't fit, `besides` some bytes, and says what would make room."""
     found = needs(spec, batch_size)
-    if found.available is None or found.total <= found.available:
+    if (found := found._replace(batch=found.batch + besides)).met:
         return found
+    if found.on_host > host_memory():
+        raise Error(
+            f"The tables on the host need {show_bytes(found.on_host)}, and it has "
+            f"{show_bytes(host_memory())}. Lower `dim` or `rows`, use embedding.dtype=bfloat16, or "
+            "share them among the devices of several machines with embedding.placement=rows."
+        )
+    assert found.available is not None
     tables = [placed.table for stack in spec.layout.stacks for placed in stack.placed]
     remedies = []
     if tables:
@@ -87,14 +114,50 @@ def check(spec: Spec, batch_size: int) -> Needs:
     )
 
 
-def copied(state: State) -> State | None:
+def cache_rows(spec: Spec, schema: Schema, samples: int, *, trains: bool) -> dict[str, int]:
+    """For each table on the host, the size of its cache, if `samples` are read at a time.
+
+    Scoring takes only what it must, since it may run beside training's cache.
+    """
+    tables, lists = spec.layout.on_host, len(schema.fields_of("list"))
+    found, first_list = needs(spec, samples), len(schema.slots) - lists
+    on_host = spec.layout.mesh.devices.flat[0].platform == "cpu"  # where a cache gains nothing
+    room = 0 if on_host or not trains else _CACHE_SHARE * (found.available or 0) - found.total
+    row_bytes = {p.table: sum(s.row_bytes.values()) for s in spec.layout.stacks for p in s.placed}
+
+    def size(table: TableSpec, fitting: int) -> int:
+        singles = sum(field < first_list for field in table.fields)
+        listed = _LONG_LISTS * (schema.list_ids_per_row + 1) * (singles < len(table.fields))
+        least = math.ceil(samples * (singles + listed))
+        stated = table.cache_rows if trains or listed else None
+        return min(max(stated or fitting, least), table.rows)
+
+    def taken(fitting: int) -> int:
+        return sum(size(table, fitting) * row_bytes[table] for table in tables)
+
+    fitting = bisect.bisect_right(range(max(table.rows for table in tables)), room, key=taken)
+    return {table.name: size(table, fitting) for table in tables}
+
+
+def copied(spec: Spec, state: State) -> State | None:
     """A copy on the devices, if they have ample room for one."""
-    if jax.process_count() > 1:  # they would have to agree
+    if jax.process_count() > 1 or spec.layout.on_host:  # processes would have to agree
         return None
-    stats = state.step.addressable_shards[0].device.memory_stats()
-    if stats and 2 * bytes_of(state) > stats["bytes_limit"] - stats["bytes_in_use"]:
-        return None
-    return jax.device_put(state, may_alias=False)
+    if stats := state.step.addressable_shards[0].device.memory_stats():
+        room = 2 * bytes_of(state) <= stats["bytes_limit"] - stats["bytes_in_use"]
+    else:
+        room = host_has_room(spec)
+    return jax.device_put(state, may_alias=False) if room else None
+
+
+def host_has_room(spec: Spec) -> bool:
+    """Whether it can hold a copy of this process's rows. Every process must call this."""
+    devices, total = spec.layout.mesh.local_devices, 0
+    for stack in spec.layout.stacks:
+        shards = len(devices) if stack.shards > 1 else 1
+        there = 1 if stack.on_host else len(devices) * (devices[0].platform == "cpu")
+        total += (shards + there) * stack_bytes(stack)
+    return total <= _HOST_SHARE * host_memory() / processes_here()
 
 
 def show_bytes(count: float) -> str:
@@ -109,7 +172,7 @@ def bytes_of(tree: Any) -> int:
     return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))
 
 
-def _available(mesh: Any) -> int | None:
+def available(mesh: Any) -> int | None:
     device = mesh.local_devices[0]
     if device.platform == "cpu":
         return host_memory() // len(mesh.local_devices)

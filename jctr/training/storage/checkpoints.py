@@ -7,7 +7,7 @@ from typing import Any
 import pydantic
 
 from jctr._util import atomic
-from jctr._util.console import warn
+from jctr._util.console import is_primary, warn
 from jctr._util.settings import Settings
 from jctr.checkpoint import storage
 from jctr.checkpoint.storage import Arrays
@@ -40,7 +40,10 @@ def steps(folder: Path) -> list[int]:
 
 
 def save(folder: Path, manifest: Manifest, encoding: Encoding, arrays: Arrays) -> None:
-    """Saves the step of `manifest`, then removes the checkpoints that it no longer refers to."""
+    """Saves the step of `manifest`, then removes the checkpoints that it no longer refers to.
+
+    Every process must call this, with its own rows.
+    """
     parts = {
         "vocabularies": encoding.vocabularies,
         "sightings": encoding.sightings,
@@ -48,8 +51,9 @@ def save(folder: Path, manifest: Manifest, encoding: Encoding, arrays: Arrays) -
     }
     fitted: Arrays = {(kind, name): a for kind in parts for name, a in parts[kind].items()}
     step = manifest.progress.step
-    storage.save(folder / str(step), {**arrays, **fitted}, manifest.model_dump(mode="json"))
-    for old in set(steps(folder)) - {step, manifest.progress.kept_step}:
+    document = manifest.model_dump(mode="json")
+    storage.save(folder / str(step), {**arrays, **fitted}, document, together=True)
+    for old in set(steps(folder)) - {step, manifest.progress.kept_step} if is_primary() else ():
         atomic.remove(folder / str(old))
 
 

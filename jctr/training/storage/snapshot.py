@@ -1,40 +1,61 @@
-"""A state as named arrays on the host, free of any mesh.
+"""A state as named arrays, free of any mesh. Tables are `Rows`, and the rest is on the host.
 
 A dynamic table is its reserved rows and then one row for each of its keys, which lie under `keys`.
 """
 
 import dataclasses
-from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
 
 import jax
 import numpy as np
 
+from jctr.checkpoint import rows as chunked
+from jctr.checkpoint.rows import Rows
 from jctr.checkpoint.storage import Arrays
-from jctr.embedding import logical
+from jctr.embedding import store
 from jctr.embedding.dynamic import host_keys
 from jctr.embedding.dynamic.host_keys import Keyed
 from jctr.embedding.layout import Placed
 from jctr.embedding.optimizers import SparseOptimizer
+from jctr.embedding.tables import Tables
 from jctr.errors import Error
 from jctr.routing.mesh import replicated
 from jctr.training.devices import generic, memory
 from jctr.training.optimizer import OptimizerConfig
 from jctr.training.state import Spec, State
 
-Snapshot = dict[tuple[str, ...], np.ndarray]
+Snapshot = dict[tuple[str, ...], Any]
 Shapes = dict[tuple[str, ...], tuple[int, ...]]
 
 
-def take(spec: Spec, state: State) -> Snapshot:
-    """Copies to the host what `spec` names of a state. Every process must call this."""
+def view(spec: Spec, state: State, share: store.Share = "all") -> Snapshot:
+    """What `spec` names of a state, whose tables must outlast its use. Every process calls this."""
     # Without the copy, a CPU would give views of buffers that the next step overwrites.
     dense = {path: np.array(array) for path, array in _named(_replicated(state)).items()}
     keys, in_use = host_keys.to_host(spec.layout, state.ids.directories if state.ids else ())
     slots = {("keys", n, "slots"): np.array(s.slots) for n, s in spec.layout.key_spaces.items()}
-    tables = logical.to_host(spec.layout, state.tables, in_use)
-    return dense | slots | _named({"keys": keys, "tables": tables})
+    tables = store.read(spec.layout, state.tables, share, in_use)
+    return dense | slots | _named({"keys": keys}) | tables
+
+
+def copied(arrays: Arrays) -> Snapshot:
+    """A view that no longer needs its state."""
+    tables = {path: array for path, array in arrays.items() if isinstance(array, Rows)}
+    return {**arrays} | dict(zip(tables, chunked.copied(list(tables.values())), strict=True))
+
+
+def take(spec: Spec, state: State) -> Snapshot:
+    """With every table whole, as a NumPy array, in every process."""
+    return {path: np.asarray(array) for path, array in view(spec, state).items()}
+
+
+def without_rows(spec: Spec, state: State) -> Snapshot:
+    """With no chunks in its tables, to which some can be added for `restore` to write `onto`."""
+    return {
+        path: dataclasses.replace(array, chunks=()) if isinstance(array, Rows) else array
+        for path, array in view(spec, state).items()
+    }
 
 
 def keys_of(arrays: Arrays, table: str) -> Keyed:
@@ -76,21 +97,25 @@ def shapes(spec: Spec, sizes: Mapping[str, int] | None = None) -> Shapes:
     }
 
 
-def restore(spec: Spec, arrays: Arrays, origin: str) -> tuple[Spec, State]:
+def restore(
+    spec: Spec, arrays: Arrays, origin: str, *, onto: Tables | None = None
+) -> tuple[Spec, State]:
     """Puts a snapshot on the devices of `spec`, if it holds every array at its right size.
 
-    The spec that is returned has the snapshot's room in its dynamic tables.
+    The spec that is returned has the snapshot's room in its dynamic tables. Rows that the snapshot
+    leaves out are those of `onto`, which is donated.
     """
-    spaces, tables = spec.layout.key_spaces, defaultdict[str, Any](lambda: defaultdict(dict))
+    layout, spaces = spec.layout, spec.layout.key_spaces
     sizes = {name: np.size(arrays.get(("keys", name, "keys"), ())) for name in spaces}
     for path, shape in shapes(spec, sizes).items():
         _require(arrays, path, shape, origin)
-        if path[0] == "tables":
-            tables[path[1]][path[2]][path[3]] = arrays[path]
     if spaces:
         spec = resized(spec, {name: int(arrays["keys", name, "slots"]) for name in spaces})
     memory.check(spec, 0)
     directories, in_use = host_keys.to_devices(spec.layout, {n: keys_of(arrays, n) for n in spaces})
+    tables = (
+        store.grown(layout, onto, spec.layout, donate=True) if onto else store.zeros(spec.layout)
+    )
 
     def placed(array: np.ndarray) -> jax.Array:
         sharding = replicated(spec.layout.mesh)
@@ -105,7 +130,7 @@ def restore(spec: Spec, arrays: Arrays, origin: str) -> tuple[Spec, State]:
     if state.ids:
         counts = placed(np.array(list(sizes.values()), np.int32))
         state = state.replace(ids=state.ids._replace(directories=directories, sizes=counts))
-    return spec, state.replace(tables=logical.to_devices(spec.layout, tables, in_use))
+    return spec, state.replace(tables=store.write(spec.layout, tables, arrays, in_use))
 
 
 def resized(spec: Spec, slots: Mapping[str, float]) -> Spec:

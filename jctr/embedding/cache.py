@@ -1,0 +1,82 @@
+"""Decides, on the host, which rows of a table have a slot in its cache on the devices."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from jctr._util.loops import compiled, prefetch
+
+_CANDIDATES = 8
+"""A newcomer takes the least recently used of this many neighbouring slots."""
+_AHEAD = 16
+
+
+class Moves(NamedTuple):
+    """What must happen before the devices can read some ids. Each has an item for each newcomer."""
+
+    rows: np.ndarray
+    slots: np.ndarray
+    evicted: np.ndarray
+    """The row that leaves the slot, or -1 if the host has all that it holds."""
+    left_in: np.ndarray
+    """The turn in which the newcomer was last evicted so, or 0."""
+
+
+class SlotMap:
+    """It works in turns, counted from 1, and may be several ahead of the devices."""
+
+    def __init__(self, rows: int, slots: int, *, filled: bool) -> None:
+        """If `filled`, the cache starts with the table's first rows."""
+        self._places = np.zeros(rows, np.int32)
+        """For each row, its slot plus 1, or else minus the turn that it `left_in`."""
+        self._rows = np.arange(slots, dtype=np.int32) if filled else np.full(slots, -1, np.int32)
+        self._places[: slots * filled] = self._rows[: slots * filled] + 1
+        self._hand = np.zeros(1, np.int64)
+        self.used = np.zeros(slots, np.int32)
+        """For each slot, the last turn that reads it."""
+
+    def assign(self, ids: np.ndarray, turn: int) -> tuple[np.ndarray, Moves] | None:
+        """The slot of each id, or -1 for padding. None if there are more ids than slots."""
+        slots, moves = np.empty(len(ids), np.int32), np.empty((len(ids), 4), np.int32)
+        count = _assign(ids, turn, self._places, self._rows, self.used, self._hand, slots, moves)
+        return None if count < 0 else (slots, Moves(*moves[:count].T))
+
+
+@compiled
+def _assign(
+    ids: np.ndarray,
+    turn: int,
+    places: np.ndarray,
+    rows: np.ndarray,
+    used: np.ndarray,
+    hand: np.ndarray,
+    slots: np.ndarray,
+    moves: np.ndarray,
+) -> int:
+    last, count = len(ids) - 1, 0
+    for at in range(len(ids)):
+        prefetch(places, np.int64(ids[min(at + _AHEAD, last)]))
+        slots[at] = max(places[ids[at]], 0) - 1 if ids[at] >= 0 else -1
+    for at in range(len(ids)):  # all hits come first, so that none is evicted
+        prefetch(used, np.int64(slots[min(at + _AHEAD, last)]))
+        if slots[at] >= 0:
+            used[slots[at]] = turn
+    for at in range(len(ids)):
+        row = ids[at]
+        if slots[at] >= 0 or row < 0:
+            continue
+        if places[row] <= 0:
+            slot, oldest, looked = -1, turn, 0
+            while slot < 0 or looked < _CANDIDATES:
+                if looked > len(used) + _CANDIDATES:
+                    return -1
+                if used[hand[0]] < oldest:
+                    slot, oldest = hand[0], used[hand[0]]
+                hand[0], looked = hand[0] + 1 if hand[0] + 1 < len(used) else 0, looked + 1
+            moves[count, 0], moves[count, 1], moves[count, 3] = row, slot, -places[row]
+            moves[count, 2] = rows[slot] if oldest else -1
+            if rows[slot] >= 0:
+                places[rows[slot]] = -turn if oldest else 0
+            places[row], rows[slot], used[slot], count = slot + 1, row, turn, count + 1
+        slots[at] = places[row] - 1
+    return count

@@ -1,0 +1,243 @@
+"""Runs a model whose tables lie in host memory, through a cache of their rows on the devices.
+
+To a step the cache is an ordinary table, and a batch's ids are its slots. Batches are known ahead,
+so other threads assign the slots, send the rows that are missing, and write evicted ones back.
+"""
+
+import contextlib
+import dataclasses
+import functools
+import itertools
+from collections.abc import Callable, Generator, Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, NamedTuple, TypeVar
+
+import jax
+import numpy as np
+
+from jctr._util import buffers, threads
+from jctr.data.batch import NO_ROW, Batch
+from jctr.data.loader.dataset import Dataset
+from jctr.embedding import store, transfers
+from jctr.embedding.cache import Moves, SlotMap
+from jctr.embedding.layout import Layout, Stack
+from jctr.errors import Error
+from jctr.routing.mesh import replicated
+from jctr.training.devices import feed, memory
+from jctr.training.state import Spec, State
+
+T = TypeVar("T")
+
+_LEAST_ROWS = 1 << 10
+
+
+class _Swap(NamedTuple):
+    """A turn's `Moves` for one stack, as addresses on the host and in the cache."""
+
+    rows: np.ndarray
+    slots: np.ndarray
+    evicted: np.ndarray
+    stale: np.ndarray
+    """Whether the row was on its way back to the host while `values` were read from there."""
+    values: dict[str, jax.Array]
+
+
+class Cache:
+    """It holds the newest values of its rows. The host has them too after a `flush`."""
+
+    def __init__(self, spec: Spec, state: State, slots: Mapping[str, int], *, trains: bool) -> None:
+        """`slots` has the size of each table's cache. Unless it `trains`, no row is changed."""
+        pairs = list(zip(spec.layout.stacks, state.tables, strict=True))
+        self._host = dataclasses.replace(
+            spec.layout, stacks=tuple(stack for stack, _ in pairs if stack.on_host)
+        )
+        self._tables = tuple(arrays for stack, arrays in pairs if stack.on_host)
+        self._layout, self._slots, self._trains = self._host.cached(slots), slots, trains
+        tables = {p.table.name: p.table for stack in self._host.stacks for p in stack.placed}
+        # A table that fits whole needs no map.
+        self._fields = {n: t.fields for n, t in tables.items() if slots[n] < t.rows or not trains}
+        self._maps = {n: SlotMap(tables[n].rows, slots[n], filled=trains) for n in self._fields}
+        self.arrays = store.zeros(self._layout)
+        if trains:
+            first = store.read(self._host, self._tables, "own", {n: range(slots[n]) for n in slots})
+            self.arrays = store.write(self._layout, self.arrays, first)
+        self._held = {name: np.arange(slots[name], dtype=np.int32) for name in self._maps}
+        """Each slot's row as of the last turn that the devices were given."""
+        self._turn = self._flushed = self._returned = 0
+        self._returning = ThreadPoolExecutor(1, "jctr-evict")
+        self._last_return: Future[None] = self._returning.submit(lambda: None)
+        self._spec = functools.lru_cache(maxsize=1)(functools.partial(_cached, slots=slots))
+
+    def batches(
+        self,
+        data: Dataset,
+        split: str,
+        inspect: Callable[[Batch], Any] = lambda _: None,
+        **place: int,
+    ) -> Generator[tuple[Batch, Any], None, None]:
+        """As `feed.device_batches`. A batch's rows are there until the next one is taken."""
+
+        def with_ids(batch: Batch) -> tuple[Batch, Any, dict[str, np.ndarray]]:
+            return batch, inspect(batch), {n: _ids(batch, own) for n, own in self._fields.items()}
+
+        def tasks() -> Iterator[Callable[[], Any]]:
+            with (
+                ThreadPoolExecutor(threads.cores(), "jctr-slots") as pool,
+                contextlib.closing(data.map(with_ids, split, **place)) as batches,
+            ):
+                for turn, (batch, findings, ids) in enumerate(batches, 1):
+                    found = pool.map(self._assign, ids, ids.values(), itertools.repeat(turn))
+                    assigned = dict(zip(ids, found, strict=True))
+                    yield functools.partial(self._stage, batch, findings, assigned)
+
+        count = min(threads.cores(), 6)
+        with contextlib.closing(threads.run_ahead(tasks(), threads=count, ahead=count)) as staged:
+            for batch, findings, moves, swaps in staged:
+                self._exchange(moves, swaps)
+                yield batch, findings
+
+    def lent(self, spec: Spec, state: State) -> tuple[Spec, State]:
+        """With the cache in place of the host's tables."""
+        return self._spec(spec), _with_stacks(spec.layout, state, self.arrays)
+
+    def step(
+        self, step: Callable[[Spec, State], tuple[State, T]], spec: Spec, state: State
+    ) -> tuple[State, T]:
+        state, info = step(*self.lent(spec, state))
+        pairs = zip(spec.layout.stacks, state.tables, strict=True)
+        self.arrays = tuple(arrays for stack, arrays in pairs if stack.on_host)
+        return _with_stacks(spec.layout, state, self._tables), info
+
+    def flush(self) -> None:
+        """Writes back the rows that may have changed since the last flush."""
+        self._last_return.result()
+        slots = {n: np.flatnonzero(own.used > self._flushed) for n, own in self._maps.items()}
+        changed = store.read(self._layout, self.arrays, "own", slots)
+        rows = {name: self._held[name][own] for name, own in slots.items()}
+        store.write(self._host, self._tables, changed, rows)
+        self._flushed = max(self._turn - 1, 0)  # the turn's batches may not all have been taken
+
+    def _assign(self, table: str, ids: np.ndarray, turn: int) -> tuple[np.ndarray, Moves]:
+        if (found := self._maps[table].assign(ids, turn)) is None:
+            raise Error(
+                f"A batch reads more than {self._slots[table]:,} rows of table {table!r}, which is "
+                "all that its cache holds. Raise embedding.cache_rows."
+            )
+        return found
+
+    def _stage(
+        self, batch: Batch, findings: Any, assigned: Mapping[str, tuple[np.ndarray, Moves]]
+    ) -> tuple[Batch, Any, dict[str, Moves], list[_Swap]]:
+        for name, (slots, _) in assigned.items():
+            _set_ids(batch, self._fields[name], slots)
+        moves, returned, swaps = {n: own for n, (_, own) in assigned.items()}, self._returned, []
+        for at, (host, cache) in enumerate(
+            zip(self._host.stacks, self._layout.stacks, strict=True)
+        ):
+            rows, slots, evicted, left_in = _addresses(host, cache, moves)
+            stale = (left_in > returned) & self._trains
+            swaps.append(_Swap(rows, slots, evicted, stale, self._sent(at, rows)))
+        return feed.put(self._layout.mesh, batch), findings, moves, swaps
+
+    def _sent(self, stack: int, rows: np.ndarray) -> dict[str, jax.Array]:
+        sent = {}
+        for name in self._host.stacks[stack].widths:
+            array = self._tables[stack][name]
+            sent[name] = buffers.empty((_room(rows), array.shape[1]), array.dtype)
+            np.take(array, rows, axis=0, out=sent[name][: len(rows)], mode="clip")
+        return jax.block_until_ready(jax.device_put(sent, replicated(self._layout.mesh)))
+
+    def _exchange(self, moves: Mapping[str, Moves], swaps: list[_Swap]) -> None:
+        """Queues a turn's moves on the devices, behind the steps of the turn before."""
+        self._turn, leaving, earlier = self._turn + 1, [], self._last_return
+        for at, swap in enumerate(swaps):
+            if self._trains and (dirty := swap.evicted >= 0).any():
+                slots = transfers.padded(swap.slots[dirty], _room(swap.slots[dirty]))
+                values = {n: transfers.take_rows(a, slots) for n, a in self.arrays[at].items()}
+                leaving.append((self._tables[at], swap.evicted[dirty], values))
+            self._put(at, swap.slots, swap.values)
+        self._last_return = self._returning.submit(self._give_back, earlier, leaving, self._turn)
+        for at, swap in enumerate(swaps):
+            if swap.stale.any():
+                earlier.result()
+                self._put(at, swap.slots[swap.stale], self._sent(at, swap.rows[swap.stale]))
+        for name, own in moves.items():
+            self._held[name][own.slots] = own.rows
+
+    def _put(self, stack: int, slots: np.ndarray, values: Mapping[str, jax.Array]) -> None:
+        arrays, places = self.arrays[stack], transfers.padded(slots, _room(slots))
+        for name in arrays if len(slots) else ():
+            arrays[name] = transfers.put_rows(arrays[name], places, values[name])
+
+    def _give_back(self, earlier: Future[None], leaving: list[Any], turn: int) -> None:
+        earlier.result()  # so that an error reaches whoever waits for a later turn
+        for arrays, rows, values in leaving:
+            for name, array in values.items():
+                arrays[name][rows] = transfers.to_host(array)[: len(rows)]
+        self._returned = turn
+
+
+def cache_for(
+    spec: Spec, state: State, data: Dataset, together: int = 1, *, trains: bool
+) -> Cache | None:
+    """One for so many batches at a time, if any table lies on the host."""
+    if not spec.layout.on_host:
+        return None
+    slots = memory.cache_rows(spec, data.encoding.schema, together * data.batch_size, trains=trains)
+    return Cache(spec, state, slots, trains=trains)
+
+
+def batches(
+    cache: Cache | None, spec: Spec, data: Dataset, split: str, **options: Any
+) -> Generator[tuple[Batch, Any], None, None]:
+    if cache is None:
+        return feed.device_batches(spec.layout.mesh, data, split, **options)
+    return cache.batches(data, split, **options)
+
+
+def _cached(spec: Spec, slots: Mapping[str, int]) -> Spec:
+    return dataclasses.replace(spec, layout=spec.layout.cached(slots))
+
+
+def _with_stacks(layout: Layout, state: State, arrays: Any) -> State:
+    """With these arrays for the stacks that lie on the host."""
+    given, pairs = iter(arrays), zip(layout.stacks, state.tables, strict=True)
+    return dataclasses.replace(
+        state, tables=tuple(next(given) if s.on_host else a for s, a in pairs)
+    )
+
+
+def _addresses(host: Stack, cache: Stack, moves: Mapping[str, Moves]) -> Moves:
+    """The moves of a stack's tables end to end, each shifted to where its table starts."""
+    parts = [np.zeros((4, 0), np.int32)]
+    for there, here in zip(host.placed, cache.placed, strict=True):
+        if own := moves.get(there.table.name):
+            evicted = np.where(own.evicted < 0, -1, own.evicted + there.start)
+            parts.append(
+                np.stack([own.rows + there.start, own.slots + here.start, evicted, own.left_in])
+            )
+    return Moves(*np.hstack(parts))
+
+
+def _room(rows: np.ndarray) -> int:
+    return max(1 << (len(rows) - 1).bit_length(), _LEAST_ROWS)
+
+
+def _views(batch: Batch, fields: tuple[int, ...]) -> Iterator[tuple[np.ndarray, Any]]:
+    """For each field, an array of the batch and where its ids are in it."""
+    keys = batch.keys.reshape(batch.weights.size, -1)
+    yield from ((keys[:, field], ...) for field in fields if field < keys.shape[1])
+    if batch.lists is not None and fields[-1] >= keys.shape[1]:
+        lengths = np.diff(batch.lists.offsets)
+        owners = np.repeat(np.indices(lengths.shape)[1].ravel(), lengths.ravel()) + keys.shape[1]
+        yield batch.lists.ids, np.flatnonzero(batch.lists.ids != NO_ROW)[np.isin(owners, fields)]
+
+
+def _ids(batch: Batch, fields: tuple[int, ...]) -> np.ndarray:
+    return np.concatenate([array[where] for array, where in _views(batch, fields)])
+
+
+def _set_ids(batch: Batch, fields: tuple[int, ...], ids: np.ndarray) -> None:
+    for array, where in _views(batch, fields):
+        count = len(array if where is ... else where)
+        array[where], ids = ids[:count], ids[count:]
