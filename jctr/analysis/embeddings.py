@@ -7,16 +7,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from jctr.checkpoint.rows import Rows
 from jctr.data.batch import NO_ROW
-from jctr.data.features.encoding import Encoding
 from jctr.data.features.schema import Field, Schema
 from jctr.data.features.vocabulary import RowFinder
 from jctr.data.io import cells
 from jctr.data.io.block import Block, Distinct
 from jctr.data.io.source import Source
-from jctr.embedding import store
 from jctr.errors import Error, show, suggest
-from jctr.training.state import Spec, State
+from jctr.training.storage.to_static import Static
 
 _ZERO_FRACTION = r"\.0+$"
 
@@ -29,12 +28,9 @@ def field_of(schema: Schema, column: str) -> Field:
     return columns[column]
 
 
-def by_id(spec: Spec, state: State, encoding: Encoding, column: str, source: Source) -> pa.Table:
-    """A row for each distinct id that `source` holds in a column.
-
-    `spec` is for scoring, and has no dynamic table. Every process must call this.
-    """
-    schema, ids = encoding.schema, _counted(pa.nulls(0), cells.Column())
+def by_id(model: Static, column: str, source: Source) -> pa.Table:
+    """A row for each distinct id that `source` holds in a column. Every process calls this."""
+    schema, ids = model.encoding.schema, _counted(pa.nulls(0), cells.Column())
     field = field_of(schema, column)
     source.require(names := [field.columns[0].name])
     waiting: list[pa.Table] = []
@@ -46,7 +42,7 @@ def by_id(spec: Spec, state: State, encoding: Encoding, column: str, source: Sou
 
     keys = ids["key"].to_numpy()
     tables = [table for table in schema.tables if table.name == field.table]
-    vocabularies = {n: known for n, known in encoding.vocabularies.items() if n == field.table}
+    vocabularies = {n: own for n, own in model.encoding.vocabularies.items() if n == field.table}
     present = Distinct(keys[:, None].copy(), np.zeros((len(keys), 1), bool))
     rows = RowFinder.build(tables, vocabularies).rows(present, [field])[:, 0]
     if (outside := rows == NO_ROW).any():
@@ -55,7 +51,7 @@ def by_id(spec: Spec, state: State, encoding: Encoding, column: str, source: Sou
             f"Column {field.name!r} holds {show(ids['id'][outside.argmax()].as_py())}, but its ids "
             f"are the integers from {first:,} to {last:,}. Leave that id out."
         )
-    vectors = _vectors(spec, state, field.table, rows)
+    vectors = _vectors(model.weights["embedding", field.table], rows)
     return pa.table(
         {
             "id": _integers_if_all_are(ids["id"], keys),
@@ -95,8 +91,7 @@ def _integers_if_all_are(words: pa.ChunkedArray, keys: np.ndarray) -> pa.Array |
     return pa.array(keys) if pc.all(same).as_py() else words
 
 
-def _vectors(spec: Spec, state: State, name: str, rows: np.ndarray) -> np.ndarray:
-    table = store.read(spec.layout, state.tables, "all")["tables", "embedding", name, "weights"]
+def _vectors(table: Rows, rows: np.ndarray) -> np.ndarray:
     chosen = np.zeros(len(table), bool)
     chosen[rows] = True
     return np.asarray(table.only(chosen))[np.unique(rows, return_inverse=True)[1]]

@@ -66,14 +66,14 @@ def load(later: Later, spec: Spec, data: Data, needs: Needs, steps: int) -> Data
     if data.is_large("train") and not cached and resident.fits(data, repeated, _room(data, needs)):
         loaded = {split: resident.load(mesh, data, split) for split in repeated}
     elif data.mixes("train") or not train.files[0].features:
-        data.keep("train")
+        data.keep("train", shared=True)
     else:  # in file order, a format that states its features is as quick to read again
         data.encoding.encode(
             train.first_block(data.encoding.schema.columns(labelled=True)), labelled=True
         )
     for split in ("valid", "test"):
         if split in data.splits and split not in loaded:
-            data.keep(split)
+            data.keep(split, shared=True)
     for source in data.splits.values():
         source.parsed.keep(None)
     buffers.release()

@@ -33,9 +33,8 @@ from jctr.models.inputs import Projection
 from jctr.models.sequences import Sequence
 from jctr.routing.all_to_all import choose_route
 from jctr.routing.mesh import make_mesh
-from jctr.training.heads import Head
-
 from jctr.training.devices import memory
+from jctr.training.heads import Head
 from jctr.training.optimizer import OptimizerConfig
 from jctr.training.state import Prior, Spec
 from jctr.training.storage import snapshot

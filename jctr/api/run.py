@@ -13,16 +13,15 @@ import numpy as np
 import pyarrow as pa
 
 from jctr._util import atomic, threads
-from jctr._util.console import note, verbosity
+from jctr._util.console import is_primary, note, verbosity
 from jctr._util.paths import local_text, user_path
 from jctr.analysis import embeddings, plots, summary
-from jctr.api import own_models, plan, run_folder
+from jctr.api import exports, own_models, plan, run_folder, splits
 from jctr.api.config_files import load_config
-from jctr.api.splits import SPLITS, Data, dataset
+from jctr.api.splits import SPLITS, Data
 from jctr.config import Config
 from jctr.data.config import DataConfig
 from jctr.data.features import pretrained
-from jctr.data.features.encoding import Encoding
 from jctr.data.io import listing
 from jctr.data.io.source import Source
 from jctr.errors import Error
@@ -30,14 +29,14 @@ from jctr.kernels.cache import use_compilation_cache
 from jctr.metrics.scores import Scores
 from jctr.models import config as models
 from jctr.routing.processes import from_all_processes
-from jctr.serving import export, onnx, predictor
+from jctr.serving import export, onnx
 from jctr.serving.folder import ExportManifest, Format, is_export
 from jctr.serving.predictor import Predictor
 from jctr.serving.quantize import Quantize
 from jctr.serving.scorer import Scorer
 from jctr.training import evaluation, untrained
 from jctr.training.state import Spec, State
-from jctr.training.storage import checkpoints, snapshot, to_static
+from jctr.training.storage import checkpoints, to_static
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -69,7 +68,9 @@ class Run(Scorer):
     def from_state(cls, spec: Spec, data: Data, state: State) -> Self:
         """Wraps the result of a training loop of one's own."""
         tables = tuple(
-            jax.tree.map(np.array, own) if stack.on_host else own | {"weights": own["weights"].copy()}
+            jax.tree.map(np.array, own)
+            if stack.on_host
+            else own | {"weights": own["weights"].copy()}
             for stack, own in zip(spec.layout.stacks, state.tables, strict=True)
         )
         state = dataclasses.replace(state, tables=tables)
@@ -102,30 +103,29 @@ class Run(Scorer):
             folder: A new or empty folder, or an export to replace.
             format: `onnx` adds `model.onnx`, which takes raw columns. `tensorflow` makes the folder
                 a SavedModel as well.
-            quantize: `int8` stores the tables of an ONNX model so, with a scale for each row.
+            quantize: `int8` stores the tables so, with a scale for each row.
             data: For ONNX, rows that hold every text id, since a model keeps only its hash. The
                 default is the training data.
         """
         export.check_request(folder := user_path(folder), format, quantize)
-        spec, state, encoding = self._static()
+        model = to_static.convert(self.spec, self.state, self._encoding)
         unread = dict.fromkeys(("train", "valid", "test", "synthetic"))
         manifest = ExportManifest(
             format=format,
             model=self.config.model.name,
             data=self.config.data.model_copy(update=unread),
-            encoding=encoding.schema,
+            encoding=model.encoding.schema,
+            config=exports.settings(self.config),
             metrics={split: dict(scores) for split, scores in self.metrics.items()},
         )
         graph = None
         if format == "onnx":
             data = (self._train or self.config.data.train) if data is None else data
             origin = onnx.Origin(data, self.config.data, pretrained.paths(self.config.features))
-            graph = onnx.build(spec, state, encoding, origin, manifest.model, quantize)
+            graph = onnx.build(model, origin, manifest.model, quantize)
         with verbosity(False):  # made-up rows are unlike the training data
             trainer = dataclasses.replace(self).predict
-            difference = export.write(
-                folder, manifest, spec, state, encoding, trainer, graph, quantize
-            )
+            difference = export.write(folder, manifest, model, trainer, graph, quantize)
         note(f"Exported to {folder}. Its largest difference from the run was {difference:.1g}.")
         return folder
 
@@ -151,7 +151,9 @@ class Run(Scorer):
             source = Source.open(data, "given", settings, schema.label)
         else:
             raise Error("This run doesn't name its training files. Pass rows with ids as data=.")
-        return embeddings.by_id(*self._static(), column, source)
+        return embeddings.by_id(
+            to_static.convert(self.spec, self.state, self._encoding), column, source
+        )
 
     def plot_curves(
         self, *, axes: "Sequence[Axes] | None" = None, label: str = ""
@@ -163,10 +165,6 @@ class Run(Scorer):
         facts = summary.facts(self.spec, self.state, self._encoding.schema)
         facts |= {"folder": str(self.folder)} if self.folder else {}
         return summary.html(self.config.model.name, facts, self.metrics, self.history)
-
-    def _static(self) -> tuple[Spec, State, Encoding]:
-        """The model with no optimizer state to copy, and with vocabularies for dynamic tables."""
-        return to_static.convert(snapshot.for_scoring(self.spec), self.state, self._encoding)
 
     @property
     def _files(self) -> DataConfig:
@@ -180,18 +178,26 @@ class Run(Scorer):
                     yield from () if "://" in local_text(pattern) else listing.expand(pattern)
 
     def _score(self, source: Source, *, labelled: bool) -> Iterator[Scores]:
-        splits = {"given": source}
-        rows = dataset(
+        if shared := jax.process_count() > 1:
+            source = splits.among_peers(source)
+            source.parsed.spool = splits.spool(self.config.data)
+        rows = splits.dataset(
             self.config,
             self._encoding,
             self.spec,
-            splits,
+            {"given": source},
             labelled=labelled,
             observe=self._monitor.observe,
         )
+        if shared:
+            rows.keep("given", shared=True)
         sized = any(stack.capacities[0] for stack in self.spec.layout.stacks)
         spec = self.spec if sized else plan.sized_for(self.spec, rows, "given")
         return evaluation.score(spec, self.state, rows, "given")
+
+    @property
+    def _writes(self) -> bool:
+        return is_primary()
 
     def _totals(self, counts: np.ndarray) -> np.ndarray:
         return from_all_processes(counts).sum(axis=0)
@@ -220,7 +226,7 @@ def load(
     use_compilation_cache()
     folder = atomic.current(user_path(folder))
     if is_export(folder):
-        return _load_export(folder, model, overrides or {})
+        return exports.load(folder, model, overrides or {})
     return load_run(folder, model=model, overrides=overrides)
 
 
@@ -268,18 +274,3 @@ def _refuse_fitted(folder: Path, overrides: Mapping[str, Any]) -> None:
                 f"{folder} keeps the encoding that it was trained with, so {key} can't change. "
                 "Leave that out, and give the data the columns of the training data."
             )
-
-
-def _load_export(folder: Path, model: nn.Module | None, overrides: Mapping[str, Any]) -> Predictor:
-    fixed = [key for key in overrides if not key.startswith("data.")]
-    fixed += overrides.keys() & {"data.negative_sampling"}  # the program holds it
-    if fixed or model is not None:
-        raise Error(
-            f"{folder} is an export, whose {fixed[0] if fixed else 'model'} is fixed. Leave that "
-            "out: only the `data.` keys that say how files are read can change."
-        )
-
-    def amended(data: DataConfig) -> DataConfig:
-        return load_config({"data": data, "features": {"label": "unread"}}, overrides).data
-
-    return predictor.read(folder, amended)

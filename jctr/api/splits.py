@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 import pyarrow as pa
 
@@ -22,13 +23,14 @@ from jctr.data.features.inference import checks, roles, types
 from jctr.data.features.inference.sample import Sample
 from jctr.data.io import derived, readers
 from jctr.data.io.cells import Column
+from jctr.data.io.peers import Peers
 from jctr.data.io.source import Source
 from jctr.data.loader.dataset import Dataset
 from jctr.data.spool import Spool, host_memory
 from jctr.errors import Error, show
 from jctr.metrics.auc import auc
 from jctr.routing.mesh import own_devices
-from jctr.routing.processes import processes_here
+from jctr.routing.processes import objects_of_all, processes_here
 from jctr.training.state import Spec
 
 SPLITS = "train", "valid", "test"
@@ -83,7 +85,7 @@ def open_splits(config: Config, given: Mapping[str, Any], *, overlapping: bool =
     files = files if overlapping else overlap.apart(files)
     optional = [column.source for column in config.features.inputs if column.serve_as is not None]
     splits = {
-        name: Source.of(derived.offering(own, () if name == "train" else optional))
+        name: among_peers(Source.of(derived.offering(own, () if name == "train" else optional)))
         for name, own in files.items()
     }
     for name, source in splits.items():
@@ -99,7 +101,7 @@ def open_splits(config: Config, given: Mapping[str, Any], *, overlapping: bool =
     types.note_padding(features, columns)
     for finding in checks.findings(sample, features, columns):
         warn(finding)
-    splits["train"].parsed.spool = _spool(config.data)
+    splits["train"].parsed.spool = spool(config.data)
     if config.train.mode == "validation":
         splits = {name: dataclasses.replace(source, cores=1) for name, source in splits.items()}
     if held_out := "valid" not in splits:
@@ -142,7 +144,14 @@ def dataset(
     )
 
 
-def _spool(config: DataConfig) -> Spool:
+def among_peers(source: Source) -> Source:
+    if not jax.distributed.is_initialized():  # asking more would wait for the devices to start
+        return source
+    peers = Peers(jax.process_index(), jax.process_count(), objects_of_all)
+    return dataclasses.replace(source, peers=peers)
+
+
+def spool(config: DataConfig) -> Spool:
     share = host_memory() / processes_here() / 3
     folder = Path(config.cache) if isinstance(config.cache, str) else cache_folder()
     memory = share if config.host_gib is None else config.host_gib * 2**30

@@ -75,6 +75,10 @@ class Rows:
         """The rows of a mask."""
         return self.renumbered(np.where(chosen, np.cumsum(chosen) - 1, -1), int(chosen.sum()))
 
+    @property
+    def size(self) -> int:
+        return self.shape[0] * self.shape[1]
+
     def __len__(self) -> int:
         return self.shape[0]
 

@@ -5,10 +5,10 @@ from typing import Annotated
 
 import typer
 
+from jctr._util.console import is_primary
 from jctr._util.paths import user_path
-from jctr.api.config_files import parse_overrides
 from jctr.api.run import load_run
-from jctr.cli.train import Overrides
+from jctr.cli.train import Overrides, joined
 from jctr.serving.export import check_request
 
 
@@ -25,5 +25,7 @@ def export(
 ) -> None:
     """Write a run's best model as a folder that scores raw rows without the training code."""
     check_request(folder := user_path(folder), form, quantize)
-    model = load_run(run, overrides=parse_overrides(overrides or ()))
-    print(model.export(folder, format=form, quantize=quantize, data=data or None))  # type: ignore[arg-type]
+    model = load_run(run, overrides=joined(overrides))
+    model.export(folder, format=form, quantize=quantize, data=data or None)  # type: ignore[arg-type]
+    if is_primary():
+        print(folder)

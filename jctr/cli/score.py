@@ -7,13 +7,15 @@ from typing import Annotated, Any
 
 import typer
 
-from jctr._util.console import note, printable
+from jctr._util import atomic
+from jctr._util.console import is_primary, note, printable
 from jctr._util.paths import user_path
 from jctr.analysis.summary import number
-from jctr.api.config_files import parse_overrides
 from jctr.api.run import load
 from jctr.cli._columns import aligned
-from jctr.cli.train import Overrides
+from jctr.cli.train import Overrides, joined
+from jctr.serving.folder import is_export
+from jctr.serving.scorer import Scorer
 from jctr.training.callbacks.progress_log import describe_metrics, describe_unseen
 
 ModelFolder = Annotated[Path, typer.Argument(help="A run's folder, or an export.")]
@@ -30,8 +32,10 @@ def evaluate(
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
 ) -> None:
     """Score labelled rows with a run's best model, or with an export."""
-    model = load(run, overrides=parse_overrides(overrides or ()))
-    metrics = model.evaluate(file, by=by, group=group)
+    model = _opened(run, overrides)
+    metrics = model and model.evaluate(file, by=by, group=group)
+    if not (metrics and is_primary()):
+        return
     if metrics["unseen"]:
         note(describe_unseen(metrics["unseen"]))
     if as_json:
@@ -64,11 +68,19 @@ def predict(
 ) -> None:
     """Write a `probability` for each row and label, in order. No label is needed."""
     output = user_path(output)
-    model = load(run, overrides=parse_overrides(overrides or ()))
+    if (model := _opened(run, overrides)) is None:
+        return
     report = model.write_predictions(file, output, keep=keep or ())
     if report["unseen"]:
         note(describe_unseen(report["unseen"]))
     note(f"Wrote {report['rows']:,} rows to {output}")
+
+
+def _opened(folder: Path, overrides: Sequence[str] | None) -> Scorer | None:
+    """A job's processes score a run together. An export has one device, and is left to the first."""
+    changes = joined(overrides)
+    alone = is_export(atomic.current(user_path(folder)))
+    return None if alone and not is_primary() else load(folder, overrides=changes)
 
 
 def _slice_rows(

@@ -3,21 +3,22 @@
 import contextlib
 import dataclasses
 from collections.abc import Iterator, Sequence
-from typing import Annotated
+from typing import Annotated, Any
 
-import numpy as np
 import typer
 
 from jctr._util.console import is_primary, note
 from jctr.api import inheritance, run_folder
-from jctr.api.config_files import parse_overrides
+from jctr.api.config_files import load_config, parse_overrides
 from jctr.api.fit import fit
 from jctr.api.prepare import join_job
 from jctr.api.run import Run
 from jctr.config import Config
 from jctr.hugectr import training as hugectr
-from jctr.routing.processes import from_all_processes
+from jctr.routing.processes import objects_of_all
 from jctr.training.callbacks.progress_log import describe_metrics
+
+_OF_A_JOB = "mesh.coordinator", "mesh.processes", "mesh.rank"
 
 ConfigName = Annotated[str, typer.Argument(help="A config file, or demo, criteo or avazu.")]
 Overrides = Annotated[
@@ -58,7 +59,7 @@ def with_folder(config: Config) -> Iterator[Config]:
     made = None
     if config.output is None:
         made = run_folder.new_folder(config.model.name) if is_primary() else None
-        config = config.model_copy(update={"output": _from_primary(str(made))})
+        config = config.model_copy(update={"output": objects_of_all(str(made))[0]})
         note(f"Writing to {config.output}")
     try:
         yield config
@@ -69,11 +70,9 @@ def with_folder(config: Config) -> Iterator[Config]:
                 made.parent.rmdir()
 
 
-def _from_primary(text: str) -> str:
-    """The first process's text, in every process."""
-    return (
-        from_all_processes(np.frombuffer(text.encode().ljust(4096), np.uint8))[0]
-        .tobytes()
-        .decode()
-        .rstrip()
-    )
+def joined(overrides: Sequence[str] | None) -> dict[str, Any]:
+    """Joins any job that a launcher or the overrides name, and gives the overrides that are left."""
+    parsed = parse_overrides(overrides or ())
+    of_job = {key: parsed.pop(key) for key in _OF_A_JOB if key in parsed}
+    join_job(load_config({"features": {"label": "unread"}}, of_job))
+    return parsed

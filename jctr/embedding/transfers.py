@@ -23,7 +23,7 @@ from jctr.routing.mesh import AXES, REPLICATED, SHARDED
 Reader = Callable[[np.ndarray], np.ndarray]
 """From addresses to their rows."""
 
-Staged = list[tuple[int, Any, Any]]
+Staged = list[tuple[int, tuple[Array, Array]]]
 """For some shards, each one's number, rows of it, and their values, which are where it is."""
 
 
@@ -75,12 +75,12 @@ class Target:
                 rows, own = (addresses, values) if here.all() else (addresses[here], values[here])
                 size = length(values.shape[1], rows)
                 pair = padded(rows - low, size), _lengthened(own, size)
-                staged.append((at, *jax.device_put(pair, self._devices[at])))
+                staged.append((at, jax.device_put(pair, self._devices[at])))
         return staged
 
     def with_rows(self, chunks: Iterable[Staged]) -> Any:
         for staged in chunks:
-            for at, rows, values in staged:
+            for at, (rows, values) in staged:
                 self._shards[at] = put_rows(self._shards[at], rows, values)
             jax.block_until_ready(self._shards)  # or chunks would pile up on the devices
         if self._on_host:

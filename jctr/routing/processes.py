@@ -2,11 +2,13 @@
 
 import functools
 import os
+import pickle
 import re
 import signal
 import socket
 import threading
 import zlib
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -92,6 +94,13 @@ def shutdown() -> None:
 def from_all_processes(values: np.ndarray) -> np.ndarray:
     """Each process's values, stacked. No process returns before all have called this."""
     return values[None] if jax.process_count() == 1 else multihost_utils.process_allgather(values)
+
+
+def objects_of_all(own: Any) -> list[Any]:
+    """Each process's object, which may be large."""
+    data = np.frombuffer(pickle.dumps(own), np.uint8)
+    room = 1 << int(from_all_processes(np.array(len(data))).max()).bit_length()
+    return [pickle.loads(each.data) for each in from_all_processes(np.resize(data, room))]
 
 
 def barrier() -> None:

@@ -4,20 +4,21 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import get_args
 
+import jax
 import numpy as np
 import pyarrow as pa
 
 from jctr._util.console import is_primary
-from jctr.data.features.encoding import Encoding
 from jctr.errors import Error, show, suggest
 from jctr.precision.policy import all_highest
 from jctr.routing.processes import barrier
 from jctr.serving import folder as export_folder
-from jctr.serving import inputs, onnx, program, sample_rows, saved_model
+from jctr.serving import inputs, onnx, program, sample_rows, saved_model, tables
 from jctr.serving import predictor as predictors
 from jctr.serving.folder import Contents, ExportManifest, Format
 from jctr.serving.quantize import Quantize
-from jctr.training.state import Spec, State
+from jctr.training.state import Spec
+from jctr.training.storage.to_static import Static
 
 EXACT_TOLERANCE = 1e-5
 ROUNDED_TOLERANCE = 2e-2
@@ -32,8 +33,6 @@ def check_request(folder: Path, form: str, quantize: str | None = None) -> None:
         raise Error(
             f"Tables can't be quantized to {show(quantize)}. Ask for int8, or leave it out."
         )
-    if quantize and form != "onnx":
-        raise Error(f"The {form} format has no {quantize} tables. Use the onnx format.")
     if form == "onnx":
         onnx.require_onnx()
     if form == "tensorflow":
@@ -44,9 +43,7 @@ def check_request(folder: Path, form: str, quantize: str | None = None) -> None:
 def write(
     folder: Path,
     manifest: ExportManifest,
-    spec: Spec,
-    state: State,
-    encoding: Encoding,
+    model: Static,
     trainer: Callable[[pa.Table], np.ndarray],
     graph: onnx.Model | None = None,
     quantize: Quantize | None = None,
@@ -55,17 +52,25 @@ def write(
 
     Returns the largest difference from them that the first process found.
     """
-    rows = graph.rows if graph else sample_rows.rows(encoding)
-    example = inputs.named(encoding.no_rows())
-    wanted, built, difference = trainer(rows), program.build(spec, state, encoding.no_rows()), 0.0
-    serialised = program.serialise(built, example, manifest.model)
+    spec, encoding = model.spec, model.encoding
+    rows, like = graph.rows if graph else sample_rows.rows(encoding), encoding.no_rows()
+    wanted, built, difference = trainer(rows), program.build(spec, model.variables, like), 0.0
+    example, dense = inputs.named(like), jax.device_get(program.dense(model.variables))
+    stacks, stored = (
+        tables.stacks_of(spec.layout),
+        tables.stored(model.weights, int8=bool(quantize)),
+    )
+    shapes = tables.joined(stacks, stored, jax.ShapeDtypeStruct, fill=False)
+    serialised = program.serialise(built, dense, shapes, example, manifest.model)
+    manifest = manifest.model_copy(update={"stacks": stacks})
     if is_primary():
         with export_folder.replacing(folder) as draft:
-            export_folder.write(draft, Contents(manifest, encoding, serialised, built.weights))
-            predictor = predictors.read(draft)
+            export_folder.write(draft, Contents(manifest, encoding, serialised, dense, stored))
+            predictor = predictors.read(draft, mapped=True)  # the devices have the run's tables
             found = [np.concatenate([predictor.predict(rows[:1]), predictor.predict(rows[1:])])]
             if manifest.format == "tensorflow":
-                saved_model.write(draft, built, example)
+                whole = tables.joined(stacks, export_folder.read(draft).tables, np.zeros, fill=True)
+                saved_model.write(draft, built, dense | whole, example)
                 found.append(saved_model.predict(draft, predictor.encode(rows), manifest.model))
             if graph:
                 onnx.write(draft, graph)
@@ -74,8 +79,10 @@ def write(
             units = np.maximum(np.abs(wanted), [target.scale for target in encoding.schema.labels])
             difference = float((np.abs(np.array(found) - wanted) / units).max())
             _check(difference, spec, manifest, quantize)
-    elif graph:
-        onnx.follow(graph)
+    else:  # the first process reads the tables from all
+        export_folder.read_through(stored)
+        if graph:
+            onnx.follow(graph)
     barrier()
     return difference
 

@@ -1,6 +1,8 @@
 """An export's folder: a JSON manifest, the serialised program, and arrays in Orbax's format."""
 
+import collections
 import contextlib
+import functools
 import json
 import zlib
 from collections.abc import Iterator, Mapping
@@ -15,10 +17,12 @@ from jctr._util import atomic
 from jctr._util.settings import Settings
 from jctr._version import __version__
 from jctr.checkpoint import storage
+from jctr.checkpoint.rows import read_all
 from jctr.data.config import DataConfig
 from jctr.data.features.encoding import Encoding
 from jctr.data.features.schema import Schema, from_version_1
 from jctr.errors import Error, show
+from jctr.serving.tables import Stacks
 
 FORMAT_VERSION = 2
 
@@ -43,6 +47,10 @@ class ExportManifest(Settings):
     """How the files to be scored are laid out."""
     encoding: Schema
     metrics: dict[str, dict[str, Any]]
+    stacks: Stacks = ()
+    """How the program takes the tables. In version 1 they are among its other weights."""
+    config: dict[str, Any] | None = None
+    """For a built-in model, the settings from which the program can be made again."""
     checksums: dict[str, int] = pydantic.Field(default_factory=dict)
     """The CRC-32 of the program and of each array."""
 
@@ -52,6 +60,7 @@ class Contents(NamedTuple):
     encoding: Encoding
     program: bytes
     weights: Mapping[str, np.ndarray]
+    tables: storage.Arrays
 
 
 def is_export(folder: Path) -> bool:
@@ -94,7 +103,7 @@ def write(folder: Path, contents: Contents) -> None:
     counts = {name: own for name, own in encoding.counts.items() if not name.startswith("fold_")}
     parts = {"weights": contents.weights, "vocabularies": encoding.vocabularies, "counts": counts}
     arrays: storage.Arrays = {(kind, n): a for kind in parts for n, a in parts[kind].items()}
-    storage.save(folder / _ARRAYS / "0", arrays, {})
+    storage.save(folder / _ARRAYS / "0", {**arrays, **contents.tables}, {})
     checksums = _checksums(folder, contents.program)
     manifest = contents.manifest.model_copy(
         update={"checksums": checksums, "jax_version": jax.__version__}
@@ -104,11 +113,13 @@ def write(folder: Path, contents: Contents) -> None:
 
 
 def read(folder: Path) -> Contents:
-    """Reads data alone: JSON, StableHLO and arrays, each of them whole."""
+    """Reads data alone: JSON, StableHLO and arrays. Tables are read, and checked, when used."""
     manifest = _read_manifest(folder)
     try:
         program = (folder / _PROGRAM).read_bytes()
-        arrays = storage.read_arrays(folder / _ARRAYS / "0", lambda _: True)
+        arrays = storage.read_arrays(
+            folder / _ARRAYS / "0", lambda _: True, functools.partial(_damaged, folder)
+        )
     except OSError as error:
         raise _damaged(folder, f"{_PROGRAM} can't be read ({error.strerror})") from None
     except Error:
@@ -125,7 +136,22 @@ def read(folder: Path) -> Contents:
     sizes = {t.name: (t.id_rows,) for t in manifest.encoding.tables if t.ids == "vocabulary"}
     if sizes != {name: keys.shape for name, keys in encoding.vocabularies.items()}:
         raise _damaged(folder, f"the tables in {_MANIFEST} don't match the vocabularies")
-    return Contents(manifest, encoding, program, part("weights"))
+    tables = {path: rows for path, rows in arrays.items() if path[0] == "tables"}
+    named = {table for stack in manifest.stacks for table in stack}
+    if named != {path[1:3] for path in tables}:
+        raise _damaged(folder, f"the stacks in {_MANIFEST} don't match the tables")
+    return Contents(manifest, encoding, program, part("weights"), tables)
+
+
+def map_tables(folder: Path, contents: Contents) -> storage.Arrays:
+    """Views of their file, once all of it has been checked."""
+    mapped = storage.map_rows(folder / _ARRAYS / "0")
+    read_through(contents.tables)
+    return mapped
+
+
+def read_through(tables: storage.Arrays) -> None:
+    collections.deque(read_all([chunk for rows in tables.values() for chunk in rows.chunks]), 0)
 
 
 def _read_manifest(folder: Path) -> ExportManifest:
@@ -151,8 +177,7 @@ def _read_manifest(folder: Path) -> ExportManifest:
 
 def _checksums(folder: Path, program: bytes) -> dict[str, int]:
     """The arrays check themselves. In the manifest, their sums tie them to this program."""
-    of_arrays = storage.read_document(folder / _ARRAYS / "0")["checksums"]
-    return {_PROGRAM: zlib.crc32(program), **of_arrays}
+    return {_PROGRAM: zlib.crc32(program), **storage.checksums(folder / _ARRAYS / "0")}
 
 
 def _damaged(folder: Path, finding: str) -> Error:

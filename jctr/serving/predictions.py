@@ -26,6 +26,14 @@ def names(targets: Sequence[Target]) -> list[str]:
     ]
 
 
+def check(output: Path, source: Source, targets: Sequence[Target], keep: Sequence[str]) -> None:
+    if readers.format_of(output.name) not in ("text", "parquet") or output.is_dir():
+        raise Error(f"The output is {output}. Name a .csv, .tsv or .parquet file.")
+    for name in (name for name in names(targets) if name in keep):
+        raise Error(f"The output has its own column {name!r}. Rename the one to be kept.")
+    source.require(keep)
+
+
 def write(
     output: Path,
     source: Source,
@@ -34,13 +42,8 @@ def write(
     keep: Sequence[str],
 ) -> None:
     """Writes a chunk at a time. `logits` are those of the source's rows, in runs of any length."""
-    form = readers.format_of(output.name)
-    if form not in ("text", "parquet") or output.is_dir():
-        raise Error(f"The output is {output}. Name a .csv, .tsv or .parquet file.")
-    for name in (name for name in names(targets) if name in keep):
-        raise Error(f"The output has its own column {name!r}. Rename the one to be kept.")
-    source.require(keep)
-    write_tables(output, _tables(source, targets, logits, keep, as_text=form == "text"))
+    as_text = readers.format_of(output.name) == "text"
+    write_tables(output, _tables(source, targets, logits, keep, as_text=as_text))
 
 
 def _tables(

@@ -8,16 +8,27 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jctr.data.batch import Batch, concatenated
 from jctr.data.config import DataConfig
+from jctr.data.features.schema import Schema
 from jctr.data.io.source import Source
 from jctr.errors import Error
 from jctr.metrics.scores import Scores
 from jctr.serving import folder as export_folder
-from jctr.serving import inputs
+from jctr.serving import inputs, program, tables
+from jctr.serving.folder import Contents
 from jctr.serving.scorer import Scorer
+from jctr.training.devices import generic, memory
+from jctr.training.state import Spec
+from jctr.training.step import scoring_variables
+
+_MOST_SHARE = 0.8
+
+Replan = Callable[[Mapping[str, Any], Schema], Spec]
+"""From the settings in a manifest to the model's spec."""
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
@@ -33,8 +44,7 @@ class Predictor(Scorer):
     model: str
     folder: Path
     _data: DataConfig = dataclasses.field(repr=False)
-    _program: Callable[..., jax.Array] = dataclasses.field(repr=False)
-    _weights: Mapping[str, jax.Array] = dataclasses.field(repr=False)
+    _program: Callable[[inputs.Inputs], jax.Array] = dataclasses.field(repr=False)
 
     def encode(self, data: Any) -> dict[str, np.ndarray]:
         """Raw rows as the named arrays that the exported program, or its SavedModel, takes."""
@@ -48,13 +58,16 @@ class Predictor(Scorer):
     def _score(self, source: Source, *, labelled: bool) -> Iterator[Scores]:
         done = 0
         for batch in self._batches(source, labelled=labelled):
-            pieces = inputs.pieces(self._encoding.schema, batch)
-            calls = [(rows, self._program(self._weights, piece)) for rows, piece in pieces]
-            logits = np.concatenate([np.asarray(result)[:rows] for rows, result in calls])
+            logits = self._logits(batch)
             logits, labels = (array.reshape(len(logits), -1) for array in (logits, batch.labels))
             unseen = self._encoding.count_unseen(batch)
             yield Scores(logits, labels, batch.weights, unseen).checked("given", done)
             done += len(logits)
+
+    def _logits(self, batch: Batch) -> np.ndarray:
+        pieces = inputs.pieces(self._encoding.schema, batch)
+        calls = [(rows, self._program(piece)) for rows, piece in pieces]
+        return np.concatenate([np.asarray(result)[:rows] for rows, result in calls])
 
     def _batches(self, source: Source, *, labelled: bool) -> Iterator[Batch]:
         """Each chunk that has rows, encoded."""
@@ -71,18 +84,31 @@ class Predictor(Scorer):
             yield from batches
 
 
-def read(folder: Path, amend: Callable[[DataConfig], DataConfig] = lambda data: data) -> Predictor:
-    """Opens an export. `amend` may change how it reads files."""
-    manifest, encoding, program, weights = export_folder.read(folder)
-    try:
-        exported = jax.export.deserialize(bytearray(program))
-        exported.mlir_module()  # or the first prediction would be the first to parse it
-    except (NotImplementedError, RuntimeError, ValueError):
-        writer = f"jax {manifest.jax_version}" if manifest.jax_version else "another jax"
-        raise Error(
-            f"The export {folder} was written with {writer}, and jax {jax.__version__} can't read "
-            "its program. Install that version, or export the run again with this one."
-        ) from None
+def read(
+    folder: Path,
+    amend: Callable[[DataConfig], DataConfig] = lambda data: data,
+    replan: Replan | None = None,
+    *,
+    mapped: bool = False,
+) -> Predictor:
+    """Opens an export. `amend` may change how it reads files.
+
+    Its tables stay in their file if they are to be `mapped`, or don't fit on the device.
+    """
+    manifest, encoding, _, dense, stored = contents = export_folder.read(folder)
+    logits, stacks = _function(folder, contents, replan)
+    device, schema = jax.local_devices()[0], encoding.schema
+    weights = jax.device_put(dense, device)
+    if mapped or memory.bytes_of(stored) > _MOST_SHARE * memory.free(device):
+        views = export_folder.map_tables(folder, contents)
+
+        def call(given: inputs.Inputs) -> jax.Array:
+            rows, given = tables.for_call(stacks, views, schema, given)
+            return logits(weights | rows, given)
+    else:
+        zeros = functools.partial(jnp.zeros, device=device)
+        weights |= jax.device_put(tables.joined(stacks, stored, zeros, fill=True), device)
+        call = functools.partial(logits, weights)
     if manifest.format_version == 1:  # its program scores only the first label
         schema = encoding.schema.model_copy(update={"labels": encoding.schema.labels[:1]})
         encoding = dataclasses.replace(encoding, schema=schema)
@@ -92,6 +118,25 @@ def read(folder: Path, amend: Callable[[DataConfig], DataConfig] = lambda data: 
         folder=folder,
         _encoding=encoding,
         _data=amend(manifest.data),
-        _program=jax.jit(exported.call),
-        _weights=jax.device_put(weights, jax.local_devices()[0]),
+        _program=call,
     )
+
+
+def _function(
+    folder: Path, contents: Contents, replan: Replan | None
+) -> tuple[Callable[..., jax.Array], tables.Stacks]:
+    """The stored program, or if this JAX can't read it, one that is made anew."""
+    manifest, encoding = contents.manifest, contents.encoding
+    with contextlib.suppress(NotImplementedError, RuntimeError, ValueError):
+        exported = jax.export.deserialize(bytearray(contents.program))
+        exported.mlir_module()  # or the first prediction would be the first to parse it
+        return jax.jit(exported.call), manifest.stacks
+    if manifest.config is None or replan is None:
+        writer = f"jax {manifest.jax_version}" if manifest.jax_version else "another jax"
+        raise Error(
+            f"The export {folder} was written with {writer}, and jax {jax.__version__} can't read "
+            "its program. Install that version, or export the run again with this one."
+        )
+    spec = replan(manifest.config, encoding.schema)
+    built = program.build(spec, scoring_variables(generic.blank(spec)), encoding.no_rows())
+    return jax.jit(built.logits), tables.stacks_of(spec.layout)

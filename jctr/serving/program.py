@@ -5,7 +5,6 @@ meets a symbolic size: `len(x)` and Python branches on shapes work as they do in
 """
 
 import contextlib
-import dataclasses
 import functools
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
@@ -16,14 +15,12 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from jctr.data.batch import Batch
-from jctr.embedding import store
 from jctr.embedding.layout import Stack
 from jctr.errors import Error
 from jctr.kernels.gather import take
 from jctr.serving.inputs import Inputs
 from jctr.training.forward import Variables, forward, scored
-from jctr.training.state import Spec, State
-from jctr.training.step import scoring_variables
+from jctr.training.state import Spec
 
 PLATFORMS = "cpu", "cuda"
 
@@ -32,38 +29,42 @@ Arrays = Mapping[str, Any]
 
 class Program(NamedTuple):
     logits: Callable[[Arrays, Arrays], Float[Array, "batch *labels"]]
-    """Takes the weights, then the inputs."""
-    weights: dict[str, np.ndarray]
-    regressions: tuple[bool, ...] = (False,)
+    """Takes the weights, then the inputs. Those are `dense`, and the stacks of `tables`."""
+    regressions: tuple[bool, ...]
     """For each label, whether its "logit" is the prediction itself."""
 
 
-def build(spec: Spec, state: State, like: Batch) -> Program:
+def build(spec: Spec, variables: Variables, like: Batch) -> Program:
     """The scoring function of a model on any mesh, for batches as wide as `like`.
 
-    `spec` is for scoring, and has no dynamic table. Every process must call this.
+    `spec` is for scoring, and has no dynamic table. Only the structure of `variables` counts.
     """
-    leaves, structure = jax.tree.flatten_with_path(scoring_variables(state))
-    dense = {jax.tree_util.keystr(p, simple=True, separator="/"): np.asarray(x) for p, x in leaves}
+    names, structure = list(dense(variables)), jax.tree.structure(variables)
     layout, lists = spec.layout, 0 if like.lists is None else like.lists.offsets.shape[1] - 1
-
-    def one_row(variables: Variables, vectors: list[Array], keys: Array, numbers: Array) -> Array:
-        labels = jnp.zeros((1, *like.labels.shape[1:]))
-        batch = Batch(keys[None], numbers[None], labels, jnp.ones(1))
-        rows = tuple(each[None] for each in vectors)
-        return scored(spec, forward(spec, variables, rows, batch).logits)[0]
 
     def logits(weights: Arrays, inputs: Arrays) -> Array:
         vectors = [
-            _read(stack, weights[f"tables/{at}"], inputs, lists).astype(layout.rows_dtype(stack))
+            _read(stack, at, weights, inputs, lists).astype(layout.rows_dtype(stack))
             for at, stack in enumerate(layout.stacks)
         ]
-        variables = jax.tree.unflatten(structure, [weights[name] for name in dense])
-        each_row = jax.vmap(functools.partial(one_row, variables))
+        variables = jax.tree.unflatten(structure, [weights[name] for name in names])
+        each_row = jax.vmap(functools.partial(one_row, spec, like, variables))
         return each_row(vectors, inputs["keys"], inputs["dense"])
 
-    tables = {f"tables/{at}": _joined(spec, state, at) for at in range(len(layout.stacks))}
-    return Program(logits, dense | tables, tuple(head.scale is not None for head in spec.heads))
+    return Program(logits, tuple(head.scale is not None for head in spec.heads))
+
+
+def one_row(
+    spec: Spec, like: Batch, variables: Variables, vectors: list[Array], keys: Array, numbers: Array
+) -> Array:
+    batch = Batch(keys[None], numbers[None], jnp.zeros((1, *like.labels.shape[1:])), jnp.ones(1))
+    rows = tuple(each[None] for each in vectors)
+    return scored(spec, forward(spec, variables, rows, batch).logits)[0]
+
+
+def dense(variables: Variables) -> dict[str, Any]:
+    leaves = jax.tree.leaves_with_path(variables)
+    return {jax.tree_util.keystr(path, simple=True, separator="/"): x for path, x in leaves}
 
 
 def shapes(example: Inputs) -> dict[str, str]:
@@ -74,10 +75,17 @@ def shapes(example: Inputs) -> dict[str, str]:
     }
 
 
-def serialise(program: Program, example: Inputs, model_name: str) -> bytes:
+def serialise(
+    program: Program, dense: Arrays, stacks: Arrays, example: Inputs, model_name: str
+) -> bytes:
     """The function as StableHLO, in `jax.export`'s format. The weights are arguments."""
-    weights = {name: jax.ShapeDtypeStruct(w.shape, w.dtype) for name, w in program.weights.items()}
-    inputs = jax.export.symbolic_args_specs(example, shapes(example))
+    lengths = {
+        name: f"stack{name.partition('/')[2]}, _" if array.ndim == 2 else None
+        for name, array in stacks.items()
+    }
+    weights, inputs = jax.export.symbolic_args_specs(
+        ({**dense, **stacks}, example), (dict.fromkeys(dense) | lengths, shapes(example))
+    )
     try:
         with without_source_paths():
             export = jax.export.export(jax.jit(program.logits), platforms=PLATFORMS)
@@ -103,30 +111,26 @@ def without_source_paths() -> Iterator[None]:
         jax.config.update(setting, before)
 
 
-def _joined(spec: Spec, state: State, at: int) -> np.ndarray:
-    """The weights of a stack's tables, end to end."""
-    stack = spec.layout.stacks[at]
-    layout = dataclasses.replace(spec.layout, stacks=(stack,))
-    found = store.read(layout, (state.tables[at],), "all")
-    return np.concatenate([rows for name, rows in found.items() if name[3] == "weights"])
+def _read(
+    stack: Stack, at: int, weights: Arrays, inputs: Arrays, lists: int
+) -> Float[Array, "batch n dim"]:
+    """The vector of each field that reads a stack."""
+    owners = np.full(stack.first_list + lists, -1)
+    for number, placed in enumerate(stack.placed):
+        owners[list(placed.table.fields)] = number
+    starts = jnp.where(owners < 0, -1, weights[f"starts/{at}"][np.maximum(owners, 0)])
 
+    def rows(ids: Array, starts: Array) -> Array:
+        addresses = jnp.where((ids >= 0) & (starts >= 0), ids + starts, -1)
+        found, scales = take(weights[f"weights/{at}"], addresses), weights.get(f"scales/{at}")
+        return found if scales is None else found.astype(jnp.float32) * take(scales, addresses)
 
-def _read(stack: Stack, table: Array, inputs: Arrays, lists: int) -> Float[Array, "batch n dim"]:
-    """The vector of each field that reads a stack, whose tables `_joined` laid out."""
-    starts, start = np.full(stack.first_list + lists, -1, np.int32), 0
-    for placed in stack.placed:
-        starts[list(placed.table.fields)] = start
-        start += placed.table.rows
-
-    def rows(ids: Array, starts: Any) -> Array:
-        return take(table, jnp.where((ids >= 0) & (starts >= 0), ids + starts, -1))
-
-    singles = np.flatnonzero(starts[: stack.first_list] >= 0)
+    singles = np.flatnonzero(owners[: stack.first_list] >= 0)
     vectors = rows(inputs["keys"][:, singles], starts[None, singles])
     if not stack.lists:
         return vectors
     bags, batch = inputs["list_bags"], vectors.shape[0]
-    items = rows(inputs["list_ids"], jnp.asarray(starts[stack.first_list :])[bags % lists])
+    items = rows(inputs["list_ids"], starts[stack.first_list :][bags % lists])
     sums = jax.ops.segment_sum(items * inputs["list_weights"][:, None], bags, batch * lists)
     pooled = sums.reshape(batch, lists, stack.like.dim)[:, np.array(stack.lists)]
     return jnp.concatenate([vectors, pooled], axis=1)

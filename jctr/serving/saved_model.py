@@ -9,7 +9,7 @@ import numpy as np
 from jctr.errors import Error
 from jctr.serving import program as programs
 from jctr.serving.inputs import Inputs
-from jctr.serving.program import Program
+from jctr.serving.program import Arrays, Program
 
 
 def require_tensorflow() -> None:
@@ -17,7 +17,7 @@ def require_tensorflow() -> None:
         raise Error('The tensorflow format needs TensorFlow: pip install "jctr[tensorflow]".')
 
 
-def write(folder: Path, program: Program, example: Inputs) -> None:
+def write(folder: Path, program: Program, arrays: Arrays, example: Inputs) -> None:
     """Saves a model whose `serving_default` gives `probability` and `logit` for any batch.
 
     Each has a column for each of several labels. For a regression, both hold its prediction.
@@ -33,7 +33,7 @@ def write(folder: Path, program: Program, example: Inputs) -> None:
     )
     with tf.device("CPU"):  # a GPU may be full of the trainer's tables
         # As constants, weights would count against a graph's limit of 2 GB.
-        weights = {name: tf.Variable(w, trainable=False) for name, w in program.weights.items()}
+        weights = {name: tf.Variable(w, trainable=False) for name, w in arrays.items()}
 
     def serve(**inputs: Any) -> dict[str, Any]:
         logits = converted(weights, inputs)

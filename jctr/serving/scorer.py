@@ -1,6 +1,7 @@
 """What a run and an export both do: score raw rows."""
 
 import abc
+import collections
 import dataclasses
 import functools
 import os
@@ -84,7 +85,11 @@ class Scorer(abc.ABC):
                 yield scores.logits
 
         names = [keep] if isinstance(keep, str) else list(dict.fromkeys(keep))
-        predictions.write(output, source, self._encoding.schema.labels, logits(), names)
+        predictions.check(output, source, labels := self._encoding.schema.labels, names)
+        if self._writes:
+            predictions.write(output, source, labels, logits(), names)
+        else:
+            collections.deque(logits() if source.rows else (), 0)
         return {"rows": source.rows, "unseen": self._report_unseen(counts, source.rows)}
 
     def evaluate(
@@ -213,6 +218,11 @@ class Scorer(abc.ABC):
             return False
         own = predictions.names(self._encoding.schema.labels)
         return file.columns[-1] not in (predictions.PROBABILITY, *own)
+
+    @property
+    def _writes(self) -> bool:
+        """False in all but one of several processes that score together."""
+        return True
 
     def _totals(self, counts: np.ndarray) -> np.ndarray:
         """What all processes counted, given what this one did."""

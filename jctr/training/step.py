@@ -167,6 +167,7 @@ def init_from(spec: Spec, key: PRNGKeyArray, facts: tables.Facts, prior: Prior |
 def _uncalibrated(base: Array) -> Calibration:
     return Calibration(base, jnp.ones_like(base), jnp.zeros_like(base), jnp.zeros_like(base))
 
+
 def first_keys(key: PRNGKeyArray) -> PRNGKeyArray:
     """For the model, the tables and the steps."""
     return jax.random.split(key, 3)

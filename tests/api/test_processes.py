@@ -7,10 +7,12 @@ import shutil
 import subprocess
 import time
 
+import numpy as np
 import pandas as pd
 import pytest
 
 import jctr
+from jctr.training.storage import checkpoints
 from tests import helpers
 
 pytestmark = pytest.mark.slow
@@ -19,9 +21,9 @@ SHARDED = "mesh.nodes=2", "mesh.local=2", "embedding.placement=rows"
 
 
 @contextlib.contextmanager
-def two_processes(*arguments):
+def two_processes(*arguments, program=("-m", "jctr.train")):
     job = f"mesh.coordinator={helpers.free_address()}", "mesh.processes=2"
-    command = "-m", "jctr.train", *arguments, *job
+    command = *program, *arguments, *job
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     members = [helpers.python(*command, f"mesh.rank={r}", devices=2, **pipes) for r in range(2)]
     try:
@@ -32,9 +34,9 @@ def two_processes(*arguments):
             member.wait()
 
 
-def finish(*arguments):
+def finish(*arguments, **options):
     """What each process printed, if both succeed."""
-    with two_processes(*arguments) as members:
+    with two_processes(*arguments, **options) as members:
         printed = [member.communicate(timeout=600) for member in members]
         assert [member.returncode for member in members] == [0, 0], printed
     return printed
@@ -58,19 +60,70 @@ def test_two_processes_train_one_devices_model_and_count_each_row_once(tmp_path)
         assert scores.pop("unseen") == alone[split].pop("unseen")
         assert scores == pytest.approx(alone[split], abs=1e-5)
 
+    run, test, scores = jctr.load(tmp_path / "run"), tmp_path / "test.csv", tmp_path / "scores.csv"
+    (checkpoint, *_) = (tmp_path / "run" / "checkpoints").iterdir()
+    first, second = ((checkpoint / f"rows.{rank}").stat().st_size for rank in range(2))
+    assert 0.8 < first / second < 1.25
+    finish("predict", run.folder, test, "-o", scores, *SHARDED, program=("-m", "jctr"))
+    np.testing.assert_allclose(pd.read_csv(scores)["probability"], run.predict(test), atol=1e-6)
+
+
+@pytest.mark.exhaustive
+def test_two_processes_evaluate_and_export_a_dynamic_model_as_one_does(tmp_path):
+    job = helpers.write_job(tmp_path, embedding={"ids": "dynamic", "sketch_size": 1024})
+    finish(job, *SHARDED)
+    run, test, command = jctr.load(tmp_path / "run"), tmp_path / "test.csv", ("-m", "jctr")
+    (out, _), (other, _) = finish("evaluate", run.folder, test, "--json", program=command)
+    got, want = json.loads(out.splitlines()[-1]), run.evaluate(test)
+    assert (got.pop("unseen"), "auc" in other) == (want.pop("unseen"), False)
+    assert got == pytest.approx(want, abs=1e-5)
+    finish("export", run.folder, tmp_path / "model", program=command)
+    exported = jctr.load(tmp_path / "model")
+    np.testing.assert_allclose(exported.predict(test), run.predict(test), atol=1e-6)
+
+
+DIES_IN_ITS_SECOND_SAVE = """
+import itertools, os, sys, jctr.cli, jctr.checkpoint.row_files as files
+saves, write, rank = itertools.count(), files.write, sys.argv.pop(1)
+def dying(path, arrays):
+    entries = write(path, arrays)
+    if next(saves) == 1 and sys.argv[-1] == f"mesh.rank={rank}":
+        os.kill(os.getpid(), 9)
+    return entries
+files.write = dying
+jctr.cli.main()
+"""
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("rank", [0, 1])
+def test_a_process_that_is_killed_in_a_save_leaves_the_last_checkpoint_whole(tmp_path, rank):
+    job = helpers.write_job(tmp_path, train={"checkpoint_every": 2, "eval_every": 100})
+    program = "-c", DIES_IN_ITS_SECOND_SAVE, rank, "train"
+    with two_processes(job, *SHARDED, program=program) as members:
+        for member in members:
+            member.communicate(timeout=200)
+        assert 0 not in [member.returncode for member in members]
+    assert checkpoints.steps(tmp_path / "run" / "checkpoints") == [2]
+    (_, err), _ = finish(job, *SHARDED)
+    assert "Resuming from step 2" in err
+    assert [path.name for path in (tmp_path / "run" / "checkpoints").iterdir()] == ["10"]
+    whole = jctr.fit(job, overrides={"output": False}).metrics["test"]["logloss"]
+    assert metrics(tmp_path / "run")["test"]["logloss"] == pytest.approx(whole, abs=1e-5)
+
 
 @pytest.mark.exhaustive
 def test_if_one_process_is_killed_the_other_exits_and_a_restart_resumes(tmp_path):
     job = helpers.write_job(tmp_path, train={"eval_every": 20, "patience": None})
-    checkpoints = tmp_path / "run" / "checkpoints"
+    saved = tmp_path / "run" / "checkpoints"
     with two_processes(job, *SHARDED, "train.steps=1000000") as (first, second):
-        while not list(checkpoints.glob("*0")):
+        while not list(saved.glob("*0")):
             assert (first.poll(), second.poll()) == (None, None)
             time.sleep(0.2)
         second.kill()
         first.communicate(timeout=120)
         assert first.returncode != 0
-    step = max(int(path.name) for path in checkpoints.glob("*0") if path.name.isdecimal())
+    step = max(int(path.name) for path in saved.glob("*0") if path.name.isdecimal())
     (_, err), _ = finish(job, *SHARDED, f"train.steps={step + 20}")
     assert f"Resuming from step {step:,}" in err
     assert jctr.load(tmp_path / "run").history[-1]["step"] == step + 20

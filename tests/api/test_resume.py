@@ -9,8 +9,7 @@ import pytest
 
 import jctr
 from jctr.checkpoint import storage
-from jctr.training.storage import checkpoints
-from jctr.training.storage import snapshot
+from jctr.training.storage import checkpoints, snapshot
 from tests import helpers
 
 EVERYTHING = {

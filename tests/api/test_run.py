@@ -118,11 +118,11 @@ def test_the_command_prints_slices(run, command, tmp_path, monkeypatch):
 def assert_vectors_are_those_read(run, table, column, source=None):
     """Each id's vector is the row of its table that scoring the id reads."""
     rows = TRAIN[: len(table)].assign(**{source or column: table["id"].to_pylist()})
-    spec, state, encoding = to_static.convert(run.spec, run.state, run._encoding)
+    spec, _, weights, encoding = to_static.convert(run.spec, run.state, run._encoding)
     block = run._open(rows, labelled=False).first_block(encoding.schema.columns(labelled=False))
     batch = encoding.encode(block, labelled=False)
     read = batch.lists.ids if column == "tags" else batch.keys[:, spec.fields.index(column)]
-    want = helpers.table(spec, state, column)[read]
+    want = np.asarray(weights["embedding", column])[read]
     np.testing.assert_array_equal(table["vector"].to_pylist(), want)
 
 

@@ -51,7 +51,7 @@ def count(
 ) -> dict[str, Vocabulary]:
     """A pass over every row, if any of the fields has a vocabulary or a hash table of no size.
 
-    `also` is shown each chunk.
+    `also` is shown each chunk that this process reads.
     """
     counting = {name: rule for name, rule in rules.items() if rule.ids == "vocabulary"}
     counting |= {n: _EVERY_ID for n, rule in rules.items() if rule.ids == "hash" and not rule.rows}
@@ -76,7 +76,7 @@ def count(
     names = list(dict.fromkeys(column.name for field in fields for column in field.columns))
     past = _earlier_vocabularies(earlier, rules) if earlier else {}
     with progress.counting("Counting ids", source.rows) as counted:
-        chunks = counted(source.map(of_chunk, names), source.sizes)
+        chunks = counted(source.map_shared(of_chunk, names), source.sizes)
         return vocabulary_counts.vocabularies(
             chunks, counting, source.parsed.spool.memory / 2, past
         )

@@ -15,6 +15,7 @@ from jctr.data.config import DataConfig
 from jctr.data.io import base, derived, readers
 from jctr.data.io.block import Block
 from jctr.data.io.parsed import ParsedChunks
+from jctr.data.io.peers import Peers
 
 T = TypeVar("T")
 
@@ -58,6 +59,7 @@ class Source:
     """How many threads read it."""
     parsed: ParsedChunks = dataclasses.field(default_factory=ParsedChunks)
     """Shared by all the sources that are cut from the same files."""
+    peers: Peers = dataclasses.field(default_factory=Peers)
 
     @classmethod
     def open(cls, data: Any, name: str, config: DataConfig, label: str) -> Self:
@@ -163,6 +165,27 @@ class Source:
                 next(parses, None)  # a reader makes its last checks as it ends
 
         return threads.run_ahead(tasks(), threads=self.cores, ahead=2 * self.cores)
+
+    def map_shared(
+        self,
+        work: Callable[[int, Block], Any],
+        names: Sequence[str],
+        then: Callable[[int, Any], T] = lambda _, result: result,
+        *,
+        only: Sequence[int] | None = None,
+        last_use: bool = False,
+    ) -> Generator[T, None, None]:
+        """As `map`, but each chunk is read and worked on by one of the `peers`, and `then` by all.
+
+        Every process must go through it, on its main thread.
+        """
+        if self.peers.count == 1:
+            return self.map(lambda n, b: then(n, work(n, b)), names, only=only, last_use=last_use)
+        numbers = range(len(self.chunks)) if only is None else only
+        found = self.peers.shared(
+            lambda own: self.map(work, names, only=own, last_use=last_use), numbers
+        )
+        return (then(*pair) for pair in zip(numbers, found, strict=True))
 
     @property
     def sizes(self) -> list[int]:

@@ -6,7 +6,7 @@ import dataclasses
 import functools
 import itertools
 import math
-from collections.abc import Callable, Generator, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -26,6 +26,7 @@ from jctr.data.batch import (
 )
 from jctr.data.features.encoding import Encoding, Observer
 from jctr.data.io.block import Block
+from jctr.data.io.peers import Peers
 from jctr.data.io.source import Source
 from jctr.data.loader import shuffling
 from jctr.data.loader.epoch_plan import EpochPlan
@@ -72,20 +73,22 @@ class Dataset:
     def is_large(self, split: str) -> bool:
         return self.rows(split) > shuffling.WINDOW_ROWS
 
-    def keep(self, split: str) -> None:
+    def keep(self, split: str, *, shared: bool = False) -> None:
         """Encodes a split once and for all, which also meets any bad cell in it.
 
-        One that finds no room is encoded anew for each pass, unless it is to be shuffled.
+        One that finds no room is encoded anew for each pass, unless it is to be shuffled. If
+        the work is `shared`, every process must call this, on its main thread.
         """
         if (key := self._key(split)) in self.kept:
             return
         if not self.is_large(split):
-            self.kept[key] = [concatenated(self._encoded(split))]
+            self.kept[key] = [concatenated(self._encoded(split, shared=shared))]
             return
         source, file = self._source(split), self.spool.file(_DISK_SHARE)
         shards: list[Batch] | None = []
         with progress.counting(f"Encoding the {split} data", source.rows) as counted:
-            chunks = counted(self._encoded(split, last_use=split == "train"), source.sizes)
+            encoded = self._encoded(split, last_use=split == "train", shared=shared)
+            chunks = counted(encoded, source.sizes)
             for shard in shuffling.shards(chunks, source.cores) if self.mixes(split) else chunks:
                 if shards is not None and (held := self.spool.keep(arrays(shard), file)):
                     shards.append(with_arrays(shard, held))
@@ -228,39 +231,49 @@ class Dataset:
         return self._source(split), self.encoding, self.labelled, in_shards
 
     def _encoded(
-        self, split: str, first: int = 0, *, last_use: bool = False
+        self, split: str, first: int = 0, *, last_use: bool = False, shared: bool = False
     ) -> Generator[Batch, None, None]:
         """Rows that are held out are encoded with their neighbours, and set aside."""
         source, _ = self.splits[split], self.encoding.finder  # built once, not by every thread
         numbers, aside = range(first, len(source.chunks)), self.set_aside
-
-        usage = self._usage if split == "train" else None
+        usage, peers = (
+            self._usage if split == "train" else None,
+            source.peers if shared else Peers(),
+        )
 
         def encode(number: int, block: Block) -> Batch:
-            chunk = source.chunks[number]
-            trained = chunk.rows if split == "train" else 0
-            rows = self.encoding.encode(
+            trained = source.chunks[number].rows if split == "train" else 0
+            return self.encoding.encode(
                 block, labelled=self.labelled, observe=self.observe, trained=trained
             )
-            if len(block) > chunk.rows:
-                held, rows = sliced(rows, chunk.rows, len(block)), sliced(rows, 0, chunk.rows)
+
+        def noted(number: int, rows: Batch) -> Batch:
+            if len(rows.weights) > (chunk := source.chunks[number]).rows:
+                held, rows = (
+                    sliced(rows, chunk.rows, len(rows.weights)),
+                    sliced(rows, 0, chunk.rows),
+                )
                 aside[chunk.key] = with_arrays(held, map(np.copy, arrays(held)))
             if usage and number not in usage.typical:
                 usage.add(number, rows)
             return rows
+
+        def each(read: Source, only: Sequence[int]) -> Generator[Batch, None, None]:
+            read = dataclasses.replace(read, peers=peers)
+            return read.map_shared(encode, self._columns, noted, only=only, last_use=last_use)
 
         if split == "train":
             valid = self.splits.get("valid")
             waiting = (
                 valid and valid.parsed is source.parsed and self._key("valid") not in self.kept
             )
-            read = source.with_held_out() if waiting else source
-            yield from read.map(encode, self._columns, only=numbers, last_use=last_use)
+            yield from each(source.with_held_out() if waiting else source, numbers)
             return
         ready = {n: aside.pop(key) for n in numbers if (key := source.chunks[n].key) in aside}
-        others = source.map(encode, self._columns, only=[n for n in numbers if n not in ready])
+        others = each(source, [n for n in numbers if n not in ready])
         with contextlib.closing(others):
             yield from (ready.pop(n) if n in ready else next(others) for n in numbers)
+            next(others, None)  # so that processes end their pass together
 
     def _no_room(self, split: str) -> Error:
         disk = (
@@ -284,9 +297,7 @@ class RowNumbers(Dataset):
         same.update(kept=kept, spool=Spool())
         return cls(**same)
 
-    def _encoded(
-        self, split: str, first: int = 0, *, last_use: bool = False
-    ) -> Generator[Batch, None, None]:
+    def _encoded(self, split: str, first: int = 0, **_: bool) -> Generator[Batch, None, None]:
         bounds = np.cumsum([0, *self.splits[split].sizes])
         for start, stop in itertools.pairwise(bounds[first:]):
             nothing = np.empty((stop - start, 0), np.float32)

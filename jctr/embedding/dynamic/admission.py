@@ -23,9 +23,8 @@ from jctr.embedding.dynamic.routed_keys import Requests
 from jctr.embedding.dynamic.sketch import Sketch
 from jctr.embedding.layout import Layout, Stack
 from jctr.embedding.tables import StackArrays, Tables
-from jctr.kernels.duplicates import last_copy
-
 from jctr.embedding.transfers import own_rows
+from jctr.kernels.duplicates import last_copy
 from jctr.kernels.fill import fill_rows, stamp
 from jctr.kernels.gather import bag_of_each
 from jctr.kernels.row_update import put

@@ -1,26 +1,22 @@
 """A trained model as one graph, from raw columns to probabilities."""
 
 import dataclasses
+import functools
 from collections.abc import Mapping
 from typing import NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pyarrow as pa
-from jaxtyping import Array
 
-from jctr.data.batch import Batch
-from jctr.data.features.encoding import Encoding
 from jctr.precision import Policy
+from jctr.serving import program
 from jctr.serving.onnx import check_rows, inputs, network, tables, words
 from jctr.serving.onnx import graph as g
 from jctr.serving.onnx.encoding import Encoded, encode
 from jctr.serving.onnx.graph import ROWS, Value
 from jctr.serving.quantize import Quantize
-from jctr.training.forward import Variables, forward, scored
-from jctr.training.state import Spec, State
-from jctr.training.step import scoring_variables
+from jctr.training.storage.to_static import Static
 
 
 class Model(NamedTuple):
@@ -34,24 +30,18 @@ class Model(NamedTuple):
     """Those rows as its inputs."""
 
 
-def build(
-    spec: Spec,
-    state: State,
-    encoding: Encoding,
-    origin: words.Origin,
-    name: str,
-    quantize: Quantize | None,
-) -> Model:
-    """`spec` is for scoring, and has no dynamic table. Every process must call this."""
+def build(model: Static, origin: words.Origin, name: str, quantize: Quantize | None) -> Model:
+    """Every process must call this."""
+    spec, encoding = model.spec, model.encoding
     declared = inputs.declared(encoding.schema)
     reader = inputs.Reader(declared, words.find(encoding, declared, origin))
     batch, stacks = encode(reader, encoding), spec.layout.stacks
-    stored = [tables.stored(spec, state, at, int8=quantize == "int8") for at in range(len(stacks))]
+    stored = [tables.stored(model, at, int8=quantize == "int8") for at in range(len(stacks))]
     vectors = [
         tables.vectors(stack, table, batch, padded=bool(spec.sequences))
         for stack, table in zip(stacks, stored, strict=True)
     ]
-    logits = _logits(spec, state, encoding.no_rows(), batch, vectors, name)
+    logits = _logits(model, batch, vectors, name)
     # ONNX Runtime's Sigmoid is an approximation, which loses small probabilities.
     probability = 1 / (1 + g.apply("Exp", g.apply("Neg", logits)))
     if any(regressions := [target.regression for target in encoding.schema.labels]):
@@ -67,20 +57,13 @@ def follow(model: Model) -> None:
             pass
 
 
-def _logits(
-    spec: Spec, state: State, like: Batch, batch: Encoded, vectors: list[Value], name: str
-) -> Value:
+def _logits(model: Static, batch: Encoded, vectors: list[Value], name: str) -> Value:
     """In float32, since ONNX Runtime has no faster product on a CPU. As for any export, the model
     is traced for one row."""
-    layout = dataclasses.replace(spec.layout, dtype="float32")
-    spec = dataclasses.replace(spec, layout=layout, precision=Policy())
-
-    def one_row(variables: Variables, vectors: list[Array], keys: Array, dense: Array) -> Array:
-        row = Batch(keys[None], dense[None], jnp.zeros((1, *like.labels.shape[1:])), jnp.ones(1))
-        rows = tuple(each[None] for each in vectors)
-        return scored(spec, forward(spec, variables, rows, row).logits)[0]
-
-    variables = jax.tree.map(np.asarray, scoring_variables(state))
+    layout = dataclasses.replace(model.spec.layout, dtype="float32")
+    spec = dataclasses.replace(model.spec, layout=layout, precision=Policy())
+    one_row = functools.partial(program.one_row, spec, model.encoding.no_rows())
+    variables = jax.tree.map(np.asarray, model.variables)
     arguments = variables, vectors, g.cast(batch.keys, np.int32), batch.dense
     return network.convert(jax.vmap(one_row, (None, 0, 0, 0)), *arguments, name=name)
 

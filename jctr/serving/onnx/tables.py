@@ -1,20 +1,19 @@
 """Each stack of tables as one stored array, and the vectors that a batch reads from it."""
 
-import dataclasses
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from jctr.checkpoint.rows import read_all
 from jctr.data.batch import NO_ROW
-from jctr.embedding import logical
-from jctr.embedding.layout import Placed, Stack
+from jctr.embedding.layout import Stack
 from jctr.serving import quantize
 from jctr.serving.onnx import graph as g
 from jctr.serving.onnx.encoding import Encoded
 from jctr.serving.onnx.graph import ROWS, Value
-from jctr.training.state import Spec, State
+from jctr.training.storage.to_static import Static
 
 
 class Stored(NamedTuple):
@@ -25,14 +24,14 @@ class Stored(NamedTuple):
     """Some rows of each array at a time, in order. Every process must go through them."""
 
 
-def stored(spec: Spec, state: State, at: int, *, int8: bool) -> Stored:
-    stack = spec.layout.stacks[at]
+def stored(model: Static, at: int, *, int8: bool) -> Stored:
+    stack = model.spec.layout.stacks[at]
     rows, dim = sum(placed.table.rows for placed in stack.placed) + 1, stack.like.dim
     int8 &= quantize.shrinks(dim)
 
     def chunks() -> Iterator[Sequence[np.ndarray]]:
-        for placed in stack.placed:
-            yield from map(packed, _weights(spec, state, at, placed))
+        for table in (placed.table for placed in stack.placed):
+            yield from map(packed, read_all(model.weights[table.role, table.name].chunks))
         yield packed(np.zeros((1, dim)))
 
     def packed(chunk: np.ndarray) -> Sequence[np.ndarray]:
@@ -66,12 +65,3 @@ def vectors(stack: Stack, table: Stored, batch: Encoded, *, padded: bool) -> Val
         items = read(rows + starts[stack.first_list + at]) * g.unsqueeze(factors)
         parts.append(g.reshape(g.reduce("ReduceSum", items, [1]), (ROWS, 1, stack.like.dim)))
     return g.concatenate(parts, 1)
-
-
-def _weights(spec: Spec, state: State, at: int, placed: Placed) -> Iterator[np.ndarray]:
-    """The weights of one table of stack `at`, a chunk of rows at a time, in order."""
-    alone = dataclasses.replace(spec.layout.stacks[at], placed=(placed,))
-    host = logical.to_host(dataclasses.replace(spec.layout, stacks=(alone,)), (state.tables[at],))
-    weights = host[placed.table.role][placed.table.name]["weights"]
-    size = max(logical.CHUNK_BYTES // (4 * placed.table.dim), 1)
-    return (weights[first : first + size] for first in range(0, len(weights), size))

@@ -53,7 +53,4 @@ class Model:
         )
 
     def _scores(self, batch: Batch) -> np.ndarray:
-        program, weights = self._predictor._program, self._predictor._weights
-        calls = [(rows, program(weights, p)) for rows, p in inputs.pieces(self.schema, batch)]
-        logits = np.concatenate([np.asarray(result)[:rows] for rows, result in calls])
-        return pointwise.probabilities(logits)
+        return pointwise.probabilities(self._predictor._logits(batch))

@@ -143,10 +143,8 @@ def copied(spec: Spec, state: State) -> State | None:
     """A copy on the devices, if they have ample room for one."""
     if jax.process_count() > 1 or spec.layout.on_host:  # processes would have to agree
         return None
-    if stats := state.step.addressable_shards[0].device.memory_stats():
-        room = 2 * bytes_of(state) <= stats["bytes_limit"] - stats["bytes_in_use"]
-    else:
-        room = host_has_room(spec)
+    device = spec.layout.mesh.local_devices[0]
+    room = host_has_room(spec) if device.platform == "cpu" else 2 * bytes_of(state) <= free(device)
     return jax.device_put(state, may_alias=False) if room else None
 
 
@@ -158,6 +156,11 @@ def host_has_room(spec: Spec) -> bool:
         there = 1 if stack.on_host else len(devices) * (devices[0].platform == "cpu")
         total += (shards + there) * stack_bytes(stack)
     return total <= _HOST_SHARE * host_memory() / processes_here()
+
+
+def free(device: Any) -> int:
+    stats = device.memory_stats()
+    return stats["bytes_limit"] - stats["bytes_in_use"] if stats else host_memory()
 
 
 def show_bytes(count: float) -> str:

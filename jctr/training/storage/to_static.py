@@ -1,25 +1,41 @@
-"""Turns dynamic tables into vocabularies, which score the same and need no hash table."""
+"""A model as it leaves its run. Dynamic tables become vocabularies, which score the same."""
 
 import dataclasses
+from typing import NamedTuple
 
 import numpy as np
 
+from jctr.checkpoint.rows import Rows
 from jctr.data.features.encoding import Encoding
+from jctr.embedding import store
+from jctr.embedding.dynamic import host_keys
 from jctr.embedding.layout import stack_tables
+from jctr.training.forward import Variables
 from jctr.training.state import Spec, State
+from jctr.training.step import scoring_variables
 from jctr.training.storage import snapshot
 
 
-def convert(spec: Spec, state: State, encoding: Encoding) -> tuple[Spec, State, Encoding]:
-    """The same model for scoring, with no dynamic table."""
-    layout, spaces = spec.layout, spec.layout.key_spaces
+class Static(NamedTuple):
+    spec: Spec
+    """For scoring, with no dynamic table."""
+    variables: Variables
+    weights: dict[tuple[str, str], Rows]
+    """By role and table, every row in order. They are read from the state, which isn't copied."""
+    encoding: Encoding
+
+
+def convert(spec: Spec, state: State, encoding: Encoding) -> Static:
+    """Every process must call this."""
+    layout = (spec := snapshot.for_scoring(spec)).layout
+    keyed, in_use = host_keys.to_host(layout, state.ids.directories if state.ids else ())
+    spaces, keys = layout.key_spaces, {name: own.keys for name, own in keyed.items()}
+    # A vocabulary's reserved rows come last.
+    in_use = {name: np.roll(rows, -spaces[name].reserved) for name, rows in in_use.items()}
+    found = store.read(layout, state.tables, "all", in_use)
+    weights = {(role, name): rows for (_, role, name, _), rows in found.items()}
     if not spaces:
-        return spec, state, encoding
-    arrays = snapshot.take(spec, state)
-    keys = {name: snapshot.keys_of(arrays, name).keys for name in spaces}
-    for path, rows in arrays.items():
-        if path[0] == "tables" and path[2] in spaces:  # a vocabulary's reserved rows come last
-            arrays[path] = np.roll(rows, -spaces[path[2]].reserved, axis=0)
+        return Static(spec, scoring_variables(state), weights, encoding)
     tables = [
         dataclasses.replace(
             table, rows=spaces[table.name].reserved + len(keys[table.name]), dynamic=False
@@ -29,11 +45,9 @@ def convert(spec: Spec, state: State, encoding: Encoding) -> tuple[Spec, State, 
         for table in (placed.table for stack in layout.stacks for placed in stack.placed)
     ]
     stacks = stack_tables(tables, layout.stacks[0].first_list, *layout.mesh.devices.shape)
-    room = max(stack.capacities for stack in layout.stacks)
-    stacks = tuple(dataclasses.replace(s, capacities=room) if s.shards > 1 else s for s in stacks)
     static = dataclasses.replace(layout, stacks=stacks, directories=(), sketch_size=0)
-    spec, state = snapshot.restore(dataclasses.replace(spec, layout=static), arrays, "The state")
-    return spec, state, _with_vocabularies(encoding, keys)
+    spec = dataclasses.replace(spec, layout=static)
+    return Static(spec, scoring_variables(state), weights, _with_vocabularies(encoding, keys))
 
 
 def _with_vocabularies(encoding: Encoding, keys: dict[str, np.ndarray]) -> Encoding:

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import jctr
-from jctr.training.storage import snapshot, to_static
+from jctr.training.storage import snapshot
 from tests import helpers
 
 DYNAMIC = {"ids": "dynamic", "sketch_size": 1 << 16}
@@ -131,7 +131,7 @@ def test_a_crowded_sketch_is_thinned():
     np.testing.assert_array_equal(thinned.ids.sketch, state.ids.sketch // 2)
 
 
-def test_scoring_inserts_nothing_and_a_frozen_copy_scores_the_same():
+def test_scoring_inserts_nothing_and_a_frozen_copy_scores_the_same(tmp_path):
     rows = helpers.clicks(128)
     history = {"name": "history", "column": "tags", "separator": "|", "pooling": "conv"}
     spec, data = prepared(rows, columns=["user", {"name": "item", "ids": "hash"}, TAGS, history])
@@ -140,9 +140,8 @@ def test_scoring_inserts_nothing_and_a_frozen_copy_scores_the_same():
     new["user"][:3] = [10**15, -5, 777]
     unseen = sum(user not in set(rows["user"]) for user in new["user"])
     assert run.evaluate(new)["unseen"] == {"user": unseen}
-    static, static_state, encoding = to_static.convert(spec, state, data.encoding)
-    assert static_state.ids is None
-    frozen = dataclasses.replace(run, spec=static, state=static_state, _encoding=encoding)
+    frozen = jctr.load(run.export(tmp_path))
+    assert not frozen._encoding.schema.dynamic
     np.testing.assert_allclose(frozen.predict(new), run.predict(new), atol=1e-6)
 
 

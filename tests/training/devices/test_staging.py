@@ -24,7 +24,9 @@ def config(optimizer="adagrad", **sections):
     embedding = {"ids": "hash", "rows": 2000, "optimizer": optimizer, "decay": 1}
     columns = {"categorical": ["user", {"name": "item", "rows": 20}]}
     train = {"epochs": 3, "eval_every": 20, "patience": None}
-    return helpers.config(**{"embedding": embedding, "features": columns, "train": train} | sections)
+    return helpers.config(
+        **{"embedding": embedding, "features": columns, "train": train} | sections
+    )
 
 
 def fitted(settings, overrides=None, **options):
@@ -77,7 +79,10 @@ def test_tables_go_to_the_host_when_only_that_makes_them_fit(monkeypatch):
 
 @pytest.mark.parametrize(
     ("setting", "reason"),
-    [({"ids": "dynamic"}, "dynamic"), ({"optimizer": {"name": "adam", "update": "all"}}, "all rows")],
+    [
+        ({"ids": "dynamic"}, "dynamic"),
+        ({"optimizer": {"name": "adam", "update": "all"}}, "all rows"),
+    ],
 )
 def test_what_cannot_be_cached_is_refused(setting, reason):
     with pytest.raises(jctr.Error, match=f"can't have `placement: host`, since .*{reason}"):

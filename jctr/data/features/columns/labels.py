@@ -1,5 +1,6 @@
 """Labels and weights, where a misread value costs most."""
 
+import collections
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -130,6 +131,7 @@ class RunningTotals:
 
     def of(self, source: Source) -> Totals:
         """Of every row, or of a large sample if the rows would have to be read just for this."""
+        self._sums = dict(collections.ChainMap(*source.peers.gather(self._sums)))
         sample = source if source.parsed.wanted else source.sample(_TOTALS_ROWS)
         for some in sample, source.whole():  # the only clicks may be held out
             if not self._sums:
