@@ -33,7 +33,7 @@ _GIB, _FIELDS, _BATCH, _SAVED_STEP = 2**30, 26, 1024, 40
 def write_job(scratch: Path, rows: int, dim: int) -> Path:
     """DeepFM with Adagrad on hashed ids, whose tables have so many rows each."""
     rng = np.random.default_rng(0)
-    columns = {f"C{n}": rng.integers(0, 2**40, 20 * _BATCH) for n in range(_FIELDS)}
+    columns = {f"C{n}": rng.integers(0, 5000, 20 * _BATCH) for n in range(_FIELDS)}
     table = pa.table(columns | {"label": rng.integers(0, 2, 20 * _BATCH)})
     pyarrow.parquet.write_table(table, scratch / "log.parquet")
     settings = {

@@ -77,7 +77,7 @@ def predict(
 
 
 def _opened(folder: Path, overrides: Sequence[str] | None) -> Scorer | None:
-    """A job's processes score a run together. An export has one device, and is left to the first."""
+    """A job's processes score a run together. An export is left to the first of them."""
     changes = joined(overrides)
     alone = is_export(atomic.current(user_path(folder)))
     return None if alone and not is_primary() else load(folder, overrides=changes)

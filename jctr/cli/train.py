@@ -71,7 +71,7 @@ def with_folder(config: Config) -> Iterator[Config]:
 
 
 def joined(overrides: Sequence[str] | None) -> dict[str, Any]:
-    """Joins any job that a launcher or the overrides name, and gives the overrides that are left."""
+    """Joins any job that a launcher or the overrides name, and gives the other overrides."""
     parsed = parse_overrides(overrides or ())
     of_job = {key: parsed.pop(key) for key in _OF_A_JOB if key in parsed}
     join_job(load_config({"features": {"label": "unread"}}, of_job))

@@ -2,7 +2,7 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -76,7 +76,7 @@ def count(
     names = list(dict.fromkeys(column.name for field in fields for column in field.columns))
     past = _earlier_vocabularies(earlier, rules) if earlier else {}
     with progress.counting("Counting ids", source.rows) as counted:
-        chunks = counted(source.map_shared(of_chunk, names), source.sizes)
+        chunks: Iterable[Chunk] = counted(source.map_shared(of_chunk, names), source.sizes)
         return vocabulary_counts.vocabularies(
             chunks, counting, source.parsed.spool.memory / 2, past
         )
