@@ -31,15 +31,23 @@ T = TypeVar("T")
 _LEAST_ROWS = 1 << 10
 
 
-class _Swap(NamedTuple):
-    """A turn's `Moves` for one stack, as addresses on the host and in the cache."""
+class _Load(NamedTuple):
+    """Rows for the cache. Slots are sent ahead too, or their program would wait for the step."""
 
-    rows: np.ndarray
-    slots: np.ndarray
-    evicted: np.ndarray
-    stale: np.ndarray
-    """Whether the row was on its way back to the host while `values` were read from there."""
+    slots: jax.Array
     values: dict[str, jax.Array]
+
+
+class _Swap(NamedTuple):
+    """What a turn does to one stack."""
+
+    moves: Moves
+    """As addresses on the host and in the cache."""
+    load: _Load | None
+    leaving: jax.Array | None
+    """The slots whose rows the host must get back."""
+    stale: np.ndarray
+    """Whether the row was on its way back to the host while `load` was read from there."""
 
 
 class Cache:
@@ -134,44 +142,50 @@ class Cache:
         for at, (host, cache) in enumerate(
             zip(self._host.stacks, self._layout.stacks, strict=True)
         ):
-            rows, slots, evicted, left_in = _addresses(host, cache, moves)
-            stale = (left_in > returned) & self._trains
-            swaps.append(_Swap(rows, slots, evicted, stale, self._sent(at, rows)))
+            own = _addresses(host, cache, moves)
+            dirty = own.slots[(own.evicted >= 0) & self._trains]
+            leaving = self._sent(_padded(dirty)) if len(dirty) else None
+            load, stale = self._load(at, own.rows, own.slots), own.left_in > returned
+            swaps.append(_Swap(own, load, leaving, stale & self._trains))
         return feed.put(self._layout.mesh, batch), findings, moves, swaps
 
-    def _sent(self, stack: int, rows: np.ndarray) -> dict[str, jax.Array]:
-        sent = {}
+    def _load(self, stack: int, rows: np.ndarray, slots: np.ndarray) -> _Load | None:
+        if not len(rows):
+            return None
+        places, values = _padded(slots), {}
         for name in self._host.stacks[stack].widths:
             array = self._tables[stack][name]
-            sent[name] = buffers.empty((_room(rows), array.shape[1]), array.dtype)
-            np.take(array, rows, axis=0, out=sent[name][: len(rows)], mode="clip")
-        return jax.block_until_ready(jax.device_put(sent, replicated(self._layout.mesh)))
+            values[name] = buffers.empty((len(places), array.shape[1]), array.dtype)
+            np.take(array, rows, axis=0, out=values[name][: len(rows)], mode="clip")
+        return _Load(*self._sent((places, values)))
+
+    def _sent(self, arrays: Any) -> Any:
+        return jax.device_put(arrays, replicated(self._layout.mesh))
 
     def _exchange(self, moves: Mapping[str, Moves], swaps: list[_Swap]) -> None:
         """Queues a turn's moves on the devices, behind the steps of the turn before."""
-        self._turn, leaving, earlier = self._turn + 1, [], self._last_return
-        for at, swap in enumerate(swaps):
-            if self._trains and (dirty := swap.evicted >= 0).any():
-                slots = transfers.padded(swap.slots[dirty], _room(swap.slots[dirty]))
-                values = {n: transfers.take_rows(a, slots) for n, a in self.arrays[at].items()}
-                leaving.append((self._tables[at], swap.evicted[dirty], values))
-            self._put(at, swap.slots, swap.values)
-        self._last_return = self._returning.submit(self._give_back, earlier, leaving, self._turn)
-        for at, swap in enumerate(swaps):
-            if swap.stale.any():
+        self._turn, left, earlier = self._turn + 1, [], self._last_return
+        for at, (own, load, leaving, _) in enumerate(swaps):
+            if leaving is not None:
+                values = {n: transfers.take_rows(a, leaving) for n, a in self.arrays[at].items()}
+                left.append((self._tables[at], own.evicted[own.evicted >= 0], values))
+            self._put(at, load)
+        self._last_return = self._returning.submit(self._give_back, earlier, left, self._turn)
+        for at, (own, _, _, stale) in enumerate(swaps):
+            if stale.any():
                 earlier.result()
-                self._put(at, swap.slots[swap.stale], self._sent(at, swap.rows[swap.stale]))
+                self._put(at, self._load(at, own.rows[stale], own.slots[stale]))
         for name, own in moves.items():
             self._held[name][own.slots] = own.rows
 
-    def _put(self, stack: int, slots: np.ndarray, values: Mapping[str, jax.Array]) -> None:
-        arrays, places = self.arrays[stack], transfers.padded(slots, _room(slots))
-        for name in arrays if len(slots) else ():
-            arrays[name] = transfers.put_rows(arrays[name], places, values[name])
+    def _put(self, stack: int, load: _Load | None) -> None:
+        if load is not None:
+            for name, array in self.arrays[stack].items():
+                self.arrays[stack][name] = transfers.put_rows(array, load.slots, load.values[name])
 
-    def _give_back(self, earlier: Future[None], leaving: list[Any], turn: int) -> None:
+    def _give_back(self, earlier: Future[None], left: list[Any], turn: int) -> None:
         earlier.result()  # so that an error reaches whoever waits for a later turn
-        for arrays, rows, values in leaving:
+        for arrays, rows, values in left:
             for name, array in values.items():
                 arrays[name][rows] = transfers.to_host(array)[: len(rows)]
         self._returned = turn
@@ -219,8 +233,8 @@ def _addresses(host: Stack, cache: Stack, moves: Mapping[str, Moves]) -> Moves:
     return Moves(*np.hstack(parts))
 
 
-def _room(rows: np.ndarray) -> int:
-    return max(1 << (len(rows) - 1).bit_length(), _LEAST_ROWS)
+def _padded(slots: np.ndarray) -> np.ndarray:
+    return transfers.padded(slots, max(1 << (len(slots) - 1).bit_length(), _LEAST_ROWS))
 
 
 def _views(batch: Batch, fields: tuple[int, ...]) -> Iterator[tuple[np.ndarray, Any]]:
