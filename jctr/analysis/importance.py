@@ -32,12 +32,13 @@ def by_permutation(
     if not whole[2].any():
         raise Error(f"Importance needs rows that have {target.name!r}. Give data that has some.")
     usual = {metric: measure(*whole) for metric, measure in measures.items()}
-    names, found = schema.columns(labelled=False), []
+    together, found = _together(schema), []
+    names = list(together)
     with progress.counting("Shuffling columns", len(names) * len(rows)) as counted:
         for name in counted(iter(names), [len(rows)] * len(names)):
-            at, row = rows.column_names.index(name), dict[str, Any](column=name)
+            row, own = dict[str, Any](column=name), together[name]
             orders = (rng.permutation(len(rows)) for _ in range(repeats))
-            each = [score(rows.set_column(at, name, rows[name].take(order))) for order in orders]
+            each = [score(_shuffled(rows, own, order)) for order in orders]
             for metric, measure in measures.items():
                 key, sign = ("auc_drop", -1) if metric == "auc" else (f"{metric}_rise", 1)
                 shuffled = intervals.over_seeds([measure(*scored) for scored in each])
@@ -47,6 +48,23 @@ def by_permutation(
             found.append(row)
     table = pa.Table.from_pylist(found)
     return table.sort_by([(table.column_names[1], "descending")])
+
+
+def _together(schema: Schema) -> dict[str, list[str]]:
+    """By column, those that are shuffled with it. Aligned lists go as one."""
+    found = {name: [name] for name in schema.columns(labelled=False)}
+    for leader in schema.fields_of("sequence"):
+        for field in schema.along(leader):
+            own, other = (
+                next(key for key in found if each.columns[0].name in found[key])
+                for each in (leader, field)
+            )
+            found[own] += found.pop(other) if other != own else []
+    return found
+
+
+def _shuffled(rows: pa.Table, names: list[str], order: np.ndarray) -> pa.Table:
+    return pa.table({n: rows[n].take(order) if n in names else rows[n] for n in rows.column_names})
 
 
 def _in_memory(source: Source, schema: Schema) -> pa.Table:

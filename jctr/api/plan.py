@@ -85,7 +85,7 @@ def fit(
         train, config.features, columns, table_settings(config), earlier, totals
     )
     stated = {column.name: column.max_length for column in config.features.categorical or ()}
-    for field in encoding.schema.fields_of("sequence"):
+    for field in (own for own in encoding.schema.fields_of("sequence") if own.leader is None):
         if stated[field.name] is None or (field.longest or 0) > field.length:
             note(
                 f"Column {field.name!r} has lists of up to {field.longest:,} ids. In training and "
@@ -187,10 +187,7 @@ def _as_stated(config: Config, schema: Schema, model: nn.Module, **own: Any) -> 
         layout=layout,
         fields=tuple(field.name for field in schema.fields),
         heads=tuple(_heads(schema)),
-        sequences=tuple(
-            Sequence(name=f.name, pooling=str(f.pooling), length=f.length, candidate=f.candidate)
-            for f in schema.fields_of("sequence")
-        ),
+        sequences=tuple(_sequences(schema)),
         members=config.ensemble,
         projections=() if isinstance(model, Graph) else tuple(_projections(config, schema)),
         dense_inputs=len(schema.dense_names),
@@ -234,6 +231,12 @@ def _heads(schema: Schema) -> Iterator[Head]:
             answered = own.known / own.asked if own.known else 1.0
             head = dataclasses.replace(head, given=given, answered=answered)
         yield head
+
+
+def _sequences(schema: Schema) -> Iterator[Sequence]:
+    for field in schema.fields_of("sequence"):
+        own = field.model_dump(include={"name", "pooling", "length", "candidate"})
+        yield Sequence(**own, along=tuple(other.name for other in schema.along(field)))
 
 
 def _projections(config: Config, schema: Schema) -> Iterator[Projection]:

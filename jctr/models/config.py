@@ -15,7 +15,8 @@ from jctr.models.graph.model import Graph
 
 BUILT_IN: dict[str, type[nn.Module]] = {**BY_NAME, "graph": Graph}
 _AS_POOLING = {
-    **dict.fromkeys(("din", "bst", "dsin", "sim", "dmr", "sasrec", "bert4rec"), "attention"),
+    **dict.fromkeys(("din", "dsin", "sim", "dmr"), "attention"),
+    **dict.fromkeys(("bst", "sasrec", "bert4rec"), "transformer"),
     **dict.fromkeys(("dien", "gru4rec"), "gru"),
     "caser": "conv",
 }
@@ -34,7 +35,7 @@ class ModelConfig(Settings):
     @classmethod
     def _known(cls, name: str) -> str:
         if pooling := _AS_POOLING.get(name.lower()):
-            candidate = ", candidate: item" if pooling == "attention" else ""
+            candidate = ", candidate: item" if pooling in ("attention", "transformer") else ""
             raise ValueError(
                 f"there is no model {name!r}: in jctr, a history is read by its column's pooling, "
                 f"under any model. The nearest to it is `pooling: {pooling}`, as in "

@@ -63,7 +63,7 @@ class Features:
     _vectors: Vectors = Vectors()
     _first_order: Vectors | None = None
     _present: dict[str, Bool[Array, "batch length"]] = struct.field(default_factory=dict)
-    """For each sequence that is yet to be pooled, which of its places hold an id."""
+    """For each sequence, which of its places hold an id."""
     _kernels: Kernels | None = None
     _level: Level = struct.field(pytree_node=False, default="highest")
     """That of the interaction, for its kernel."""
@@ -71,6 +71,7 @@ class Features:
     """The names of the labels, in the order of a model's outputs."""
     _label: int = struct.field(pytree_node=False, default=0)
     """That whose weights `first_order` gives."""
+    _items: dict[str, Float[Array, "batch length width"]] = struct.field(default_factory=dict)
 
     @classmethod
     def of(
@@ -129,6 +130,20 @@ class Features:
             raise Error("To read features.first_order, a model's class sets `first_order = True`.")
         runs = [run[..., self._label] for run in self._first_order.in_order()]
         return jnp.concatenate([self.dense[:, :0].astype(jnp.float32), *runs], axis=1)
+
+    def sequence(
+        self, name: str
+    ) -> tuple[Float[Array, "batch length width"], Bool[Array, "batch length"]]:
+        """The vectors of a sequence's items, oldest first, and which places hold one.
+
+        Each item's vector is followed by those that are `along` it. Padding comes last, as zeros.
+        """
+        if name not in self._items:
+            raise Error(
+                f"The model asks for a sequence {name!r}, and there is none of that name. A list "
+                "is one if it has `along`, or a `pooling` such as `recent`."
+            )
+        return self._items[name], self._present[name]
 
     def for_label(self, name: str) -> "Features":
         """These features, with `first_order` as that label's and not the first's."""

@@ -44,9 +44,7 @@ class WithInputs(nn.Module):
     def __call__(self, features: Features, *, train: bool) -> Any:
         for projection in self.projections:
             features = _projected(features, projection)
-        for sequence in self.sequences:
-            features = pooled(features, sequence)
-        return self.model(features, train=train)
+        return self.model(pooled(features, self.sequences), train=train)
 
 
 def _projected(features: Features, projection: Projection) -> Features:

@@ -35,8 +35,12 @@ def rows(encoding: Encoding) -> pa.Table:
 def _column(encoding: Encoding, field: Field, rng: np.random.Generator) -> pa.Array:
     if field.kind == "id":
         return pa.array(_ids(encoding, field, rng, ROWS), mask=_some(rng, ROWS))
-    offsets = np.append(0, np.cumsum(rng.integers(0, field.length + 4, ROWS)))
-    items = pa.array(_ids(encoding, field, rng, offsets[-1]))
+    # Lists that are along one another must be as long, whichever fields their columns feed.
+    longest = max(other.length for other in encoding.schema.fields)
+    offsets = np.append(0, np.cumsum(np.random.default_rng(1).integers(0, longest + 4, ROWS)))
+    aligned = field.leader or encoding.schema.along(field)
+    missing = _some(rng, offsets[-1]) if aligned else None
+    items = pa.array(_ids(encoding, field, rng, offsets[-1]), mask=missing)
     if field.columns[0].weighted and field.kind == "list":
         weights = pa.array(rng.random(len(items), np.float32))
         items = pa.StructArray.from_arrays([items, weights], ["id", "weight"])

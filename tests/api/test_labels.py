@@ -50,7 +50,7 @@ def run(tmp_path_factory):
 
 
 def test_each_label_is_learned_and_measured_as_scikit_learn_does(run):
-    rows = log(seed=2)
+    rows = log(3000, 2)
     found, predicted = run.evaluate(rows), dict(zip(NAMES, run.predict(rows).T, strict=True))
     truths = rows.assign(buy=rows["buy"].fillna(0), like=rows["like"].map({"up": 1, "down": 0}))
     assert list(found["labels"]) == NAMES

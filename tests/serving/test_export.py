@@ -139,10 +139,12 @@ def test_a_hugectr_run_with_two_labels_exports_from_its_folder(tmp_path, monkeyp
     assert command("export", "run", "model")[0] == 0
 
     run, model = jctr.load("run", overrides={"mesh.local": 1}), jctr.load("model")
-    scores, labels = run.predict("val.txt"), np.array([sample[0][0] for sample in samples])
+    scores, labels = run.predict("val.txt"), np.array([sample[0] for sample in samples])
     np.testing.assert_allclose(model.predict("val.txt"), scores, rtol=0, atol=1e-5)
-    want = metrics.log_loss(labels[labels >= 0], scores[labels >= 0])
-    assert model.evaluate("val.txt")["logloss"] == pytest.approx(want, abs=1e-5)
+    found = model.evaluate("val.txt")["labels"].values()
+    for own, truth, chances in zip(found, labels.T, scores.T, strict=True):
+        want = metrics.log_loss(truth[truth >= 0], chances[truth >= 0])
+        assert own["logloss"] == pytest.approx(want, abs=1e-5)
 
 
 def products(folder):

@@ -26,7 +26,8 @@ MAX_MAGNITUDE = 2.0**31
 """Of a weight or a dense input. Models multiply them, and larger ones overflow float32."""
 
 Ids = Literal["vocabulary", "hash", "identity", "dynamic"]
-Pooling = Literal["sum", "mean", "attention", "gru", "conv", "recent"]
+Pooling = Literal["sum", "mean", "attention", "transformer", "gru", "conv", "recent"]
+_COMPARING = "attention", "transformer"
 IdType = Literal["text", "integer", "number", "boolean", "time"]
 Task = Literal["binary", "regression"]
 Part = Literal["place", "hour", "weekday", "minute", "day", "month"]
@@ -145,6 +146,8 @@ class Categorical(Input, IdSettings):
     table: str | None = None
     candidate: str | None = None
     """The column of single ids whose table this list shares, and to which attention compares it."""
+    along: Several[str] = ()
+    """Other lists, which say more about each of this one's items, such as its category."""
     max_length: int | None = Field(default=None, gt=0, le=4096)
     """How many of its last ids a sequence keeps. None is the longest in training, up to 100."""
     pretrained: Annotated[str, pydantic.BeforeValidator(path_text)] | None = None
@@ -154,8 +157,8 @@ class Categorical(Input, IdSettings):
 
     @property
     def ordered(self) -> bool:
-        """Whether this is a sequence: a list whose pooling is a layer of the model."""
-        return self.pooling not in (None, "sum", "mean")
+        """Whether this is a sequence: a list that keeps its order until the model pools it."""
+        return self.pooling not in (None, "sum", "mean") or bool(self.along)
 
     @pydantic.model_validator(mode="after")
     def _keys_apply(self) -> Self:
@@ -164,7 +167,7 @@ class Categorical(Input, IdSettings):
         if self.max_length and not self.ordered:
             raise ValueError(
                 f"column {self.name!r} has a max_length, which only applies with `pooling` "
-                "attention, gru, conv or recent. Set one of those, or remove it."
+                "attention, transformer, gru, conv or recent, or `along`. Set one, or remove it."
             )
         return self
 
@@ -236,6 +239,11 @@ class FeaturesConfig(Settings):
         return [*(label.name for label in self.labels), *filter(None, [self.weight])]
 
     @property
+    def leaders(self) -> dict[str, str]:
+        """For each list that is `along` another, that one."""
+        return {name: column.name for column in self.categorical or () for name in column.along}
+
+    @property
     def time_fields(self) -> dict[str, Part]:
         return {name: part for time in self.times for name, part in time.fields.items()}
 
@@ -259,9 +267,11 @@ class FeaturesConfig(Settings):
     @pydantic.field_validator("categorical")
     @classmethod
     def _link_candidates(cls, columns: tuple[Categorical, ...] | None) -> Any:
+        aligned = _aligned(columns or ())
         plain = (c for c in columns or () if not (c.separator or c.pooling or c.candidate))
-        singles = {column.name: column.table_name for column in plain}
-        return columns and tuple(_with_candidate(column, singles) for column in columns)
+        singles = {column.name: column.table_name for column in plain if column.name not in aligned}
+        comparing = aligned | {c.name for c in columns or () if c.pooling in _COMPARING}
+        return columns and tuple(_with_candidate(c, singles, c.name in comparing) for c in columns)
 
     @pydantic.model_validator(mode="after")
     def _one_role_a_column(self) -> Self:
@@ -296,17 +306,39 @@ def _check_given(label: Label, by_name: dict[str, Label]) -> None:
         chain.add((label := by_name[name]).name)
 
 
-def _with_candidate(column: Categorical, singles: dict[str, str]) -> Categorical:
-    """`column` with its candidate's table, or, for attention, with the candidate of its table."""
-    if column.candidate is None and column.pooling == "attention":
+def _aligned(columns: tuple[Categorical, ...]) -> set[str]:
+    """The lists that have others `along` them, and those others."""
+    by_name, found = {column.name: column for column in columns}, set[str]()
+    for column, name in ((own, other) for own in columns for other in own.along):
+        if (other := by_name.get(name)) is None:
+            raise ValueError(
+                f"column {column.name!r} has {name!r} along it, which is not listed as "
+                f"categorical. {suggest(name, by_name)}"
+            )
+        if other.along or name in found:
+            raise ValueError(
+                f"column {name!r} is along {column.name!r}, so it can't be under another `along`, "
+                "nor have its own. Name all the aligned lists once, under one of them."
+            )
+        if other.max_length not in (None, column.max_length):
+            raise ValueError(
+                f"column {name!r} is cut as {column.name!r} is. Give `max_length` to that one."
+            )
+        found |= {name, column.name}
+    return found
+
+
+def _with_candidate(column: Categorical, singles: dict[str, str], compares: bool) -> Categorical:
+    """`column` with its candidate's table, or, if it `compares`, with its table's candidate."""
+    if column.candidate is None:
         sharing = [name for name, table in singles.items() if table == column.table_name]
-        if len(sharing) != 1:
+        if compares and len(sharing) == 1:
+            return column.model_copy(update={"candidate": sharing[0]})
+        if column.pooling == "attention":
             raise ValueError(
                 f"column {column.name!r} is pooled by attention, which needs a `candidate`: the "
                 "column of single ids that its items are compared with. Name one."
             )
-        return column.model_copy(update={"candidate": sharing[0]})
-    if column.candidate is None:
         return column
     if column.candidate not in singles:
         remedy = suggest(column.candidate, singles) if singles else "List it as one."

@@ -65,9 +65,8 @@ class Encoding:
         parts = [ids.encode(block, keyed, schema, finder)]
         if schema.fields_of("bucket"):
             parts.append(ids.of_rows(numeric.buckets(values, schema.numbers), schema))
-        for field in schema.fields_of("cross", "sequence"):
-            encode = ids.encode_cross if field.kind == "cross" else lists.encode_sequence
-            parts.append(encode(block, field, schema, finder))
+        parts += [ids.encode_cross(block, f, schema, finder) for f in schema.fields_of("cross")]
+        parts += lists.encode_sequences(block, schema, finder)
         keys, wide_keys = ids.parted(_side_by_side(parts))
         batch = Batch(keys, dense, *targets, lists.encode(block, schema, finder), wide_keys)
         if observe:

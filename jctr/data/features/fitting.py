@@ -71,14 +71,14 @@ def fit_encoding(
         *given.singles,
         *_buckets(numbers),
         *given.crosses,
-        *map(lists.fit, given.many, given.listed, sample.lengths.max(axis=0).tolist()),
+        *(many := lists.fit(given.many, given.listed, sample.lengths.max(axis=0).tolist())),
     ]
     edges = {number.name: number.edges for number in numbers if number.edges is not None}
     rules = {**rules, **{n: IdSettings(ids="identity", rows=len(e) + 1) for n, e in edges.items()}}
     fields, tables, chosen = id_spaces.fit(
         source, drafts, rules, counted, pretrained.paths(features), earlier
     )
-    list_ids = sample.lengths[:, [not column.ordered for column in given.listed]].sum(axis=1)
+    list_ids = sample.lengths[:, [field.kind == "list" for field in many]].sum(axis=1)
     steady = list_ids.min() == list_ids.max()
     schema = Schema(
         labels=targets,

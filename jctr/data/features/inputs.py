@@ -34,9 +34,8 @@ class Inputs(NamedTuple):
         dense = [(config, columns[config.name]) for config in (*(features.dense or ()), *places)]
         tables = {c.name: c.table_name for c in categorical if not columns[c.name].listed}
         tables |= {name: name for name, part in parts.items() if part != "place"}
-        listed = sorted(
-            (c for c in categorical if c.name not in tables), key=lambda c: not c.ordered
-        )
+        listed, leaders = [c for c in categorical if c.name not in tables], features.leaders
+        listed.sort(key=lambda column: not (column.ordered or column.name in leaders))
         return cls(
             [(config, column) for config, column in dense if not column.width],
             [(config, column) for config, column in dense if column.width],

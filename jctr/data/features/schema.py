@@ -41,8 +41,11 @@ class Field(Settings):
     table: str
     missing_row: int
     rare_row: int | None = None
-    pooling: Pooling | None = None
+    pooling: Pooling | Literal["unscaled_attention"] | None = None
+    """None for a sequence that is pooled with its `leader`."""
     candidate: str | None = None
+    leader: str | None = None
+    """The sequence that this one is along."""
     length: int = 1
     """How many columns of `Batch.keys` it has, if it is a sequence."""
     longest: int | None = None
@@ -198,6 +201,9 @@ class Schema(Settings):
     def fields_of(self, *kinds: str) -> list[Field]:
         return [field for field in self.fields if field.kind in kinds]
 
+    def along(self, leader: Field) -> list[Field]:
+        return [field for field in self.fields if field.leader == leader.name]
+
     @property
     def numeric(self) -> list[Number | Vector]:
         return [*self.numbers, *self.vectors]
@@ -250,6 +256,8 @@ def from_version_1(schema: dict[str, Any]) -> dict[str, Any]:
 
     for field in schema["fields"]:
         separator = field.pop("separator")
+        if field["pooling"] == "attention":
+            field["pooling"] = "unscaled_attention"
         field["columns"] = [column(name, field["kind"], separator) for name in field["columns"]]
     for number in schema["numbers"]:
         number["column"] = column(number["name"], "bucket")

@@ -137,7 +137,8 @@ def _of_numbers(sample: Sample, config: Dense, features: FeaturesConfig) -> Colu
 def _of_ids(sample: Sample, config: Categorical, features: FeaturesConfig) -> Column:
     missing, values = missing_in(features), sample.words(config.source)
     rule = _stated(config, missing, separator=config.separator)
-    listed = config.separator or config.pooling or config.weight_separator
+    aligned = config.along or config.name in features.leaders
+    listed = config.separator or config.pooling or config.weight_separator or aligned
     if (
         listed
         or (not config.type and structure.is_listed(sample, rule.name, missing))

@@ -57,8 +57,24 @@ class KeyLists(NamedTuple):
     rows: np.ndarray
 
 
+class Entries(NamedTuple):
+    """Lists whose missing items still hold their places."""
+
+    keys: np.ndarray
+    weights: np.ndarray
+    rows: np.ndarray
+    missing: np.ndarray
+
+    def present(self) -> KeyLists:
+        return KeyLists(*(array[~self.missing] for array in self[:3]))
+
+
 def key_lists(column: pa.Array, rule: Column) -> KeyLists:
     """The keys of a column of lists. Missing items are left out, so a missing list is empty."""
+    return entries(column, rule).present()
+
+
+def entries(column: pa.Array, rule: Column) -> Entries:
     values, weights, rows = items(column, rule)
     with _by_row(rows):
         found, absent = keys(values, dataclasses.replace(rule, fill=None))
@@ -68,7 +84,7 @@ def key_lists(column: pa.Array, rule: Column) -> KeyLists:
             problem = "has a weight beyond 2^31. Correct it."
             refuse(np.abs(weights) > MAX_MAGNITUDE, problem)
             absent = absent | np.isnan(weights)
-    return KeyLists(found[~absent], weights[~absent].astype(np.float32), rows[~absent])
+    return Entries(found, weights.astype(np.float32), rows, absent)
 
 
 def vectors(column: pa.Array, rule: Column) -> np.ndarray:
@@ -199,7 +215,7 @@ def _parsed(word: str, rule: Column) -> Any:
 
 
 def _of_objects(lists: dict[int, Any]) -> Items:
-    entries = []
+    triples = []
     for row, found in lists.items():
         if len(found) > MAX_LIST_IDS:
             raise BadCell(row, f"holds more than {MAX_LIST_IDS:,} ids. Shorten the list.")
@@ -210,8 +226,8 @@ def _of_objects(lists: dict[int, Any]) -> Items:
             if isinstance(pair, list | tuple) and len(pair) != 2:
                 raise BadCell(row, _NO_PAIR)
             value, weight = pair if isinstance(pair, list | tuple) else (item, _UNWEIGHTED)
-            entries.append((_word(value), _word(weight), row))
-    values, weights, rows = zip(*entries, strict=True) if entries else ((), (), ())
+            triples.append((_word(value), _word(weight), row))
+    values, weights, rows = zip(*triples, strict=True) if triples else ((), (), ())
     found = Items(pa.array(values, pa.large_string()), None, np.array(rows, int))
     if set(weights) <= {_UNWEIGHTED}:
         return found

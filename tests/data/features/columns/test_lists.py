@@ -79,3 +79,51 @@ def test_a_candidate_that_holds_lists_is_refused():
 def test_weights_in_a_sequence_are_refused():
     rows = table(history=pa.array([[{"id": 1, "weight": 2.0}]], pa.list_(cells.WEIGHTED_ID)))
     assert "gru pooling can't use" in refusal(encode, rows, categorical=[HISTORY])
+
+
+def aligned(items, kinds, *, separator=None, **own):
+    """Each row's items and their kinds. The kinds' missing row is 9."""
+    columns = [
+        identity("kinds", rows=9, separator=separator),
+        identity("items", rows=9, separator=separator, along="kinds", **own),
+    ]
+    batch = encode({"y": [0] * len(items), "items": items, "kinds": kinds}, categorical=columns)
+    return [half.tolist() for half in np.split(batch.keys, 2, axis=1)][::-1]
+
+
+def test_aligned_lists_stay_so_through_missing_items_and_max_length():
+    items = [[1, None, 2, 3, None], [4, 0, 5], [], None, [None, 6]]
+    kinds = [[5, 6, 7, None, 8], [1, 2, 3], None, [], [4, None]]
+    assert aligned(items, kinds, max_length=2, missing=0) == [
+        [[2, 3], [4, 5], [-1, -1], [-1, -1], [6, -1]],
+        [[7, 9], [1, 3], [-1, -1], [-1, -1], [9, -1]],
+    ]
+
+
+def test_an_empty_cell_may_be_one_missing_item_between_separators():
+    found = aligned(["1", "", "2||3", "4"], ["", "5", "|6|7", "8"], separator="|")
+    assert found == [[[1, -1], [-1, -1], [2, 3], [4, -1]], [[9, -1], [-1, -1], [9, 7], [8, -1]]]
+
+
+@pytest.mark.parametrize("kinds", [[], None, [1, 2], [None, 1]])
+def test_aligned_lists_of_unequal_lengths_are_refused(kinds):
+    message = refusal(aligned, [[1, 2], [3]], [[1, 2], kinds])
+    assert "row 2, column 'kinds'" in message and "is along 'items', which has 1" in message
+
+
+@pytest.mark.parametrize(
+    ("columns", "problem"),
+    [
+        ([{"name": "a", "along": "b"}], "not listed as categorical"),
+        ([{"name": "a", "along": "a"}], "nor have its own"),
+        (["c", {"name": "a", "along": "c"}, {"name": "b", "along": "c"}], "another `along`"),
+        ([{"name": "a", "along": "b"}, {"name": "b", "pooling": "gru", "max_length": 2}], "is cut"),
+        (
+            [{"name": "a", "along": "b", "candidate": "b"}, "b"],
+            "not a categorical column of single",
+        ),
+    ],
+)
+def test_lists_that_cannot_be_aligned_are_refused(columns, problem):
+    with pytest.raises(ValueError, match=problem):
+        FeaturesConfig(label="y", categorical=columns)
