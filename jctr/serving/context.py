@@ -44,6 +44,11 @@ def added(files: Sequence[base.File], context: Mapping[str, Any] | None) -> list
     return list(map(extended, files))
 
 
+def row_weight(block: Block) -> float:
+    """In the drift check, rows that share a context count as one: they are one user's."""
+    return 1 / len(block) if isinstance(block, _WithContext) else 1
+
+
 def _offered(shared: base.File, names: Sequence[str]) -> list[str]:
     """Those that the context has, be it as a field of a dict, as `geo.city` is of `geo`."""
     heads = tuple(f"{base.plain(name)}." for name in shared.columns)

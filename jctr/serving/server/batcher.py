@@ -1,8 +1,10 @@
 """Scores together the requests that came while the last were being scored. None waits for more."""
 
 import queue
+from collections import defaultdict
 from collections.abc import Callable
 from concurrent.futures import Future
+from typing import TypeVar
 
 import numpy as np
 
@@ -16,6 +18,7 @@ from jctr.serving.server.requests import Request
 
 _MAX_REQUESTS = 64
 
+T, U = TypeVar("T"), TypeVar("U")
 Answer = Future[np.ndarray]
 
 
@@ -39,42 +42,46 @@ class Batcher:
         self._waiting.put(None)
 
     def run(self) -> None:
-        while job := self._waiting.get():
-            self._serve(job)
+        while jobs := self._next_jobs():
+            wanted = {a: request for request, a in jobs if a.set_running_or_notify_cancel()}
+            self._serve(self._model(), wanted)
 
-    def _serve(self, first: tuple[Request, Answer]) -> None:
-        """One model encodes and scores the whole batch, even if a new one is taken up meanwhile."""
-        model, jobs, rows = self._model(), [first], first[0].rows
-        while rows < MAX_ROWS and len(jobs) < _MAX_REQUESTS and not self._waiting.empty():
+    def _next_jobs(self) -> list[tuple[Request, Answer]]:
+        jobs, rows = list[tuple[Request, Answer]](), 0
+        while not jobs or (rows < MAX_ROWS and len(jobs) < _MAX_REQUESTS and self._waiting.qsize()):
             if (job := self._waiting.get()) is None:
                 self.close()
                 break
             jobs.append(job)
             rows += job[0].rows
-        encoded: dict[Answer, Batch] = {}
-        for request, answer in jobs:
-            if answer.set_running_or_notify_cancel():
-                try:
-                    encoded[answer] = model.encode(request)
-                except Exception as error:
-                    answer.set_exception(error)
-        if encoded:
-            self._score(model, encoded)
+        return jobs
 
-    def _score(self, model: Model, encoded: dict[Answer, Batch]) -> None:
-        try:
-            found = model.score(list(encoded.values()))
-        except Exception as error:  # as when the device runs out of memory
-            for answer, batch in encoded.items():
-                if len(encoded) > 1:
-                    self._score(model, {answer: batch})
-                else:
-                    answer.set_exception(error)
-            return
-        self._metrics.scored(len(found), np.nan_to_num(np.concatenate(found), posinf=0, neginf=0))
-        for answer, scores in zip(encoded, found, strict=True):
+    def _serve(self, model: Model, jobs: dict[Answer, Request]) -> None:
+        """One model encodes and scores them all, even if a new one is taken up meanwhile."""
+        alike, encoded = defaultdict[object, dict[Answer, Request]](dict), dict[Answer, Batch]()
+        for answer, request in jobs.items():
+            alike[request.form() or answer][answer] = request
+        for group in alike.values():
+            encoded |= _those_that_pass(model.encode, group)
+        scored = _those_that_pass(model.score, encoded)
+        for answer, scores in list(scored.items()):
             if len(bad := np.argwhere(~np.isfinite(scores))):
                 problem = "its score isn't finite. Look for extreme numbers in it."
                 answer.set_exception(Error(f"the request, row {bad[0, 0] + 1}: {problem}"))
-            else:
-                answer.set_result(scores)
+                del scored[answer]
+        if scored:
+            self._metrics.scored(len(scored), np.concatenate(list(scored.values())))
+        for answer, scores in scored.items():
+            answer.set_result(scores)
+
+
+def _those_that_pass(work: Callable[[list[T]], list[U]], jobs: dict[Answer, T]) -> dict[Answer, U]:
+    """Does the jobs together, and else in halves, until each that fails has failed by itself."""
+    try:
+        return dict(zip(jobs, work(list(jobs.values())), strict=True)) if jobs else {}
+    except Exception as error:
+        if len(jobs) == 1:
+            next(iter(jobs)).set_exception(error)
+            return {}
+    items, half = list(jobs.items()), len(jobs) // 2
+    return _those_that_pass(work, dict(items[:half])) | _those_that_pass(work, dict(items[half:]))

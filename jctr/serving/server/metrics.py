@@ -11,7 +11,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from jctr.data.batch import Batch
 from jctr.data.features.schema import Schema
 from jctr.data.io.block import Block, Distinct
-from jctr.serving import drift
+from jctr.serving import context, drift
 
 _SECONDS = 0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10
 _SIZES = [1 << power for power in range(11)]
@@ -67,13 +67,14 @@ class Drift(drift.Monitor):
         self._unseen, self._rows = np.zeros(len(schema.fields)), 0
 
     def observe(self, block: Block, numbers: Distinct, batch: Batch) -> None:
-        before = np.array(self._window.counts)
-        super().observe(block, numbers, batch)
-        self._counts += self._window.counts - before
+        if self._meter:
+            counts = np.stack(self._meter.count(block, numbers, batch), dtype=float)
+            self._counts += counts
+            self._window.counts += counts * context.row_weight(block)
 
-    def report(self, unseen: np.ndarray, rows: int) -> None:
+    def report(self, unseen: np.ndarray, rows: int, *, shared: bool = False) -> None:
         self._unseen, self._rows = self._unseen + unseen, self._rows + rows
-        super().report(unseen, rows)
+        super().report(*(unseen / rows, 1) if shared else (unseen, rows))
 
     def collect(self) -> Iterator[Metric]:
         labels, schema, valid = ["check", "column"], self._schema, self._valid

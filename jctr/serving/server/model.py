@@ -1,19 +1,18 @@
-"""One export as the server scores with it: each request is encoded by itself, so that it can
-neither change nor fail another, and the program then runs once for several."""
+"""One export as the server scores with it."""
 
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
-from jctr.data.batch import Batch, concatenated, join
+from jctr.data.batch import Batch, concatenated, join, sliced
 from jctr.data.features.encoding import Observer
 from jctr.data.io import derived, in_memory
 from jctr.data.io.source import Source
 from jctr.metrics import pointwise
 from jctr.serving import context, inputs, predictor, sample_rows
 from jctr.serving.server.metrics import Drift
-from jctr.serving.server.requests import Request
+from jctr.serving.server.requests import Request, joined
 
 
 class Model:
@@ -27,15 +26,20 @@ class Model:
         self._columns = self.schema.columns(labelled=False)
 
         rows = sample_rows.rows(self._encoding).to_pylist()
-        sample = self._encoded(Request(len(rows), rows, {}), None)
+        sample = self._encoded(Request(len(rows), rows, frozenset(), {}), None)
         for power in range(inputs.MAX_ROWS.bit_length()):
             self._scores(join({0: sample}, np.array([(0, 0, 0)]), 1 << power))
         self.row_shape = self._scores(sample).shape[1:]
 
-    def encode(self, request: Request) -> Batch:
-        batch = self._encoded(request, self.drift.observe)
-        self.drift.report(self._encoding.count_unseen(batch), request.rows)
-        return batch
+    def encode(self, requests: Sequence[Request]) -> list[Batch]:
+        """One request, or several of one form. A few rows take hardly longer than one, and a value
+        is read by its column's rule whatever is beside it."""
+        batch = self._encoded(whole := joined(requests), self.drift.observe)
+        unseen, batches, start = self._encoding.count_unseen(batch) / whole.rows, [], 0
+        for rows in (request.rows for request in requests):
+            self.drift.report(unseen * rows, rows, shared=bool(whole.context))
+            batches.append(sliced(batch, start, start := start + rows))
+        return batches
 
     def score(self, batches: Sequence[Batch]) -> list[np.ndarray]:
         """For each, what `predict` gives."""

@@ -106,7 +106,8 @@ def read(body: bytes, length: str | None, limits: Limits) -> tuple[requests.Requ
         if tensors[name].shape[1:] == [1] and name + _WEIGHTS not in tensors:
             columns[name] = [value for (value,) in columns[name]]
     context = {name: columns.pop(name)[0] for name in list(columns) if name in shared}
-    return requests.checked(requests.Request(rows, columns, context), len(columns), limits), header
+    request = requests.Request(rows, columns, frozenset(columns), context)
+    return requests.checked(request, limits), header
 
 
 def answer(name: str, header: Header, scores: np.ndarray) -> tuple[bytes, bytes | None]:

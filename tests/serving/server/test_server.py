@@ -92,16 +92,17 @@ def test_a_malformed_request_gets_400(client, body, message):
 def test_waiting_requests_share_a_call_but_no_mistake_and_one_too_many_gets_503(
     client, predictor, monkeypatch
 ):
-    rows = [ROW | {"user": user} for user in (1, "2", 3.0, "x", None, 2**60)]
-    bad = [ROW | {"price": "dear"}, {"user": 1}]
+    rows = [ROW | {"user": user} for user in (1, "2", 3.0, None, 2**60)]
+    bad = [ROW | {"price": "dear"}, {"user": 1}, ROW | {"user": 1e17}]
     batches = metric(client, "jctr_batch_requests_count")
     with held_up(monkeypatch, client) as pool:
-        answers = [pool.submit(post, client, row) for row in bad + rows]
+        answers = [pool.submit(post, client, row) for row in rows + bad]
         until(lambda: metric(client, "jctr_queue_requests") == 8)
         refused = post(client, ROW)
         assert (refused.status_code, refused.headers["retry-after"]) == (503, "1")
-    assert [answer.result().status_code for answer in answers] == [400] * 2 + [200] * 6
-    got = [answer.result().json()["probability"] for answer in answers[2:]]
+    assert [answer.result().status_code for answer in answers] == [200] * 5 + [400] * 3
+    assert "row 1, column 'price'" in answers[5].result().json()["error"]
+    got = [answer.result().json()["probability"] for answer in answers[:5]]
     np.testing.assert_allclose(got, [predictor.predict([row]) for row in rows], atol=1e-6)
     assert metric(client, "jctr_batch_requests_count") == batches + 2
 
@@ -152,6 +153,8 @@ def test_metrics_count_requests_and_show_drift(client):
             [metric(client, f"jctr_{n}", **own) for n, own in zip(names, labels, strict=True)]
         )
 
+    scores(client, *[{"item": 4}] * 1000, context={"user": None, "price": None, "tags": [1]})
+    assert not metric(client, "jctr_drift_warning", check="missing")  # it is just one user
     before = counts()
     post(client, {})
     scores(client, *[ROW | {"price": 1e5, "item": 777}] * 1000)
