@@ -1,5 +1,6 @@
 """Keeps the newest export that works ready to score."""
 
+import gc
 import threading
 from pathlib import Path
 
@@ -34,6 +35,9 @@ class Watcher:
                 except Exception as error:
                     self._metrics.loads.labels("failed").inc()
                     warn(f"The last export stays in use. {error}")
+                # JAX holds the old model's arrays in a cycle. Its last batch is soon scored.
+                stopping.wait(_POLL_SECONDS)
+                gc.collect()
 
     def _load(self) -> None:
         # A link is followed once, so that all the parts come from one of its targets.

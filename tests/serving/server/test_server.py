@@ -7,6 +7,7 @@ import signal
 import socket
 import subprocess
 import threading
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import jax
@@ -172,7 +173,14 @@ def test_it_gets_ready_takes_up_a_new_export_and_keeps_it_if_the_next_is_broken(
     other = jctr.Run(**{k: v for k, v in vars(run).items() if k != "_monitor"} | {"state": state})
     old, new = predictor.predict([ROW])[0], other.predict([ROW])[0]
     go, load = threading.Event(), Model.__init__
-    monkeypatch.setattr(Model, "__init__", lambda *given: load(*given) if go.wait(120) else None)
+    weights = []
+
+    def held_back(model, folder):
+        go.wait(120)
+        load(model, folder)
+        weights.append(weakref.ref(model._predictor._weights["tables/0"]))
+
+    monkeypatch.setattr(Model, "__init__", held_back)
     with running(copy, wait=False) as client:
         assert client.get("/v2/health/live").is_success
         assert client.get("/v2/health/ready").status_code == post(client, ROW).status_code == 503
@@ -182,6 +190,7 @@ def test_it_gets_ready_takes_up_a_new_export_and_keeps_it_if_the_next_is_broken(
         other.export(copy)
         until(lambda: seen.extend(scores(client, ROW)) or seen[-1] != seen[0])
         assert seen == pytest.approx([old] * (len(seen) - 1) + [new], abs=1e-6)
+        until(lambda: weights[0]() is None)
 
         program = (copy / "program.jaxexport").rename(copy.parent / "program")
         until(lambda: metric(client, "jctr_loads_total", result="failed"))
