@@ -17,11 +17,15 @@ nav:
       - tuning.md
       - notebook.md
       - serving.md
+      - onnx.md
+      - server.md
       - daily.md
       - dynamic.md
+      - labels.md
       - sequences.md
       - precision.md
       - distributed.md
+      - large_tables.md
       - routing.md
       - kv.md
       - hugectr.md

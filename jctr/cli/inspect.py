@@ -36,6 +36,8 @@ def inspect(config: ConfigName, overrides: Overrides = None) -> None:
         "in all, before activations": needs.total,
     } | ({"available": needs.available} if present and needs.available else {})
     print("\nMemory on each device:", _sizes(sizes), sep="\n")
+    if needs.on_host:
+        print("\nMemory on the host:", _sizes({"tables and optimizers": needs.on_host}), sep="\n")
     if sent := traffic.bytes_by_hop(layout, data.fullest_batch("train")):
         print("\nSent for the tables in a step, by all devices:", _sizes(sent), sep="\n")
     if present:
