@@ -45,8 +45,6 @@ def applies(contender: str, workload: Workload) -> bool:
         return workload.model["name"] == "dlrm"
     if contender == "jctr_from_file":
         return max(workload.ids_per_slot) == 1  # a Raw record has one id a slot
-    if contender == "torch_tuned":
-        return workload.optimizer == "sgd"  # index_add_ can't do an optimizer that has state
     return True
 
 

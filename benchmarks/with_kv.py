@@ -1,5 +1,7 @@
-"""The hash table, through `jctr.kv`: one synchronised call, as HierarchicalKV times its own."""
+"""The hash table, through `jctr.kv`: one synchronised call, as HierarchicalKV times its own, and
+one of many inside a `jit`, as a step makes it."""
 
+import functools
 import statistics
 import sys
 import time
@@ -15,6 +17,7 @@ from jctr import kv
 DIMS = (8, 64)
 LOADS = (0.5, 1.0)
 HITS = 0.6
+TOGETHER = 8
 Timer = Callable[..., tuple[float, Any]]
 
 
@@ -36,13 +39,28 @@ def _kernel_time(call: Callable[..., Any], *inputs: Any) -> tuple[float, Any]:
     return spent.total(), result
 
 
+def _erase_none(table: kv.Table) -> Any:
+    return kv.erase_if_v2(table, lambda _, value, __: value[2] < 0)
+
+
 _nothing = jax.jit(lambda number: number + 1)
 _erase = _in_place(kv.erase)
-_erase_none = _in_place(lambda table: kv.erase_if_v2(table, lambda _, value, __: value[2] < 0))
-_INSERTS = {
-    "insert_or_assign": _in_place(kv.insert_or_assign),
-    "find_or_insert": _in_place(kv.find_or_insert),
+_insert = _in_place(kv.insert_or_assign)
+_find_each = jax.jit(lambda table, batches: [kv.find(table, keys) for keys in batches])
+_WRITES = {
+    "insert_or_assign": kv.insert_or_assign,
+    "find_or_insert": kv.find_or_insert,
+    "erase_if_v2": _erase_none,
 }
+
+
+@functools.partial(jax.jit, static_argnums=0, donate_argnums=1)
+def _in_turn(operation: str, table: kv.Table, calls: list[Any]) -> tuple[kv.Table, list[Any]]:
+    results = []
+    for arguments in calls:
+        table, *result = _WRITES[operation](table, *arguments)
+        results.append(result)
+    return table, results
 
 
 class Bench:
@@ -57,49 +75,42 @@ class Bench:
     def fill(self, load: float) -> None:
         while kv.load_factor(self.table) < load - 0.001:
             keys = self._new(self.batch)
-            self.table, _ = _INSERTS["insert_or_assign"](self.table, kv.keys(keys), self.rows)
+            self.table, _ = _insert(self.table, kv.keys(keys), self.rows)
         self.load, self.filled = load, self.issued
 
-    def times(self, operation: str, calls: int, timed: Timer) -> list[float]:
-        """Makes the calls in turn, each with keys of its own, and checks their results."""
-        if operation in _INSERTS:
-            return self._insert(_INSERTS[operation], calls, timed)
+    def milliseconds(self, operation: str, together: int, timed: Timer) -> float:
+        """For one of so many calls in a `jit`, each with keys of its own. Results are checked."""
         if operation == "empty_call":
-            return [timed(_nothing, self.table.epoch)[0] for _ in range(calls)]
-        return self._find(calls, timed) if operation == "find" else self._erase_if(calls, timed)
+            return timed(_nothing, self.table.epoch)[0]
+        run = {"find": self._find, "erase_if_v2": self._erase_if}.get(operation, self._insert)
+        return run(operation, together, timed) / together
 
-    def _find(self, calls: int, timed: Timer) -> list[float]:
-        times, masks = [], []
-        for keys in [kv.keys(self._held(self.batch)) for _ in range(calls)]:
-            spent, (_, found) = timed(kv.find, self.table, keys)
-            times.append(spent)
-            masks.append(found)
-        _expect(np.all(masks), "find missed a key that is held")
-        return times
+    def _find(self, _: str, together: int, timed: Timer) -> float:
+        batches = [kv.keys(self._held(self.batch)) for _ in range(together)]
+        spent, results = timed(_find_each, self.table, batches)
+        _expect(all(found.all() for _, found in results), "find missed a key that is held")
+        return spent
 
-    def _insert(self, insert: Callable[..., Any], calls: int, timed: Timer) -> list[float]:
-        hits, times, statuses, batches = round(HITS * self.batch), [], [], []
-        for _ in range(calls):
-            new = self._new(self.batch - hits)
-            mixed = self.rng.permutation(np.concatenate([self._held(hits), new]))
-            batches.append((kv.keys(mixed), kv.keys(new)))
-        for keys, new in batches:
-            spent, (self.table, *_, status) = timed(insert, self.table, keys, self.rows)
-            times.append(spent)
-            statuses.append(status)
-            if self.load < 1:
-                self.table, _ = _erase(self.table, new)  # back to the load being measured
-        counts = (np.array(statuses) == kv.Status.HIT).sum(axis=1)
-        _expect((counts == hits).all(), "an insert had the wrong number of hits")
-        return times
+    def _insert(self, operation: str, together: int, timed: Timer) -> float:
+        hits = round(HITS * self.batch)
+        new = [self._new(self.batch - hits) for _ in range(together)]
+        mixed = (self.rng.permutation(np.concatenate([self._held(hits), own])) for own in new)
+        calls = [(kv.keys(keys), self.rows) for keys in mixed]
+        spent, (self.table, results) = timed(
+            functools.partial(_in_turn, operation), self.table, calls
+        )
+        counts = [(np.asarray(status) == kv.Status.HIT).sum() for *_, status in results]
+        _expect(counts == [hits] * together, "an insert had the wrong number of hits")
+        for keys in new if self.load < 1 else ():
+            self.table, _ = _erase(self.table, kv.keys(keys))  # back to the load being measured
+        self.filled = self.filled if self.load < 1 else self.issued
+        return spent
 
-    def _erase_if(self, calls: int, timed: Timer) -> list[float]:
-        times = []
-        for _ in range(calls):
-            spent, (self.table, erased) = timed(_erase_none, self.table)
-            _expect(erased.item() == 0, "erase_if_v2 erased a row that doesn't match")
-            times.append(spent)
-        return times
+    def _erase_if(self, operation: str, together: int, timed: Timer) -> float:
+        call = functools.partial(_in_turn, operation)
+        spent, (self.table, results) = timed(call, self.table, [()] * together)
+        _expect(not np.any(results), "erase_if_v2 erased a row that doesn't match")
+        return spent
 
     def _new(self, count: int) -> np.ndarray:
         self.issued += count
@@ -113,20 +124,24 @@ class Bench:
 
 
 def run(*, tiny: bool, profile: bool) -> dict[str, Any]:
-    """Milliseconds by "operation/dim/load": the median of 11 calls, after one to warm up."""
+    """Milliseconds by "operation/dim/load": a median, after one call to warm up."""
     capacity, batch, calls = (2**12, 2**7, 2) if tiny else (2**26, 2**20, 11)
     results: dict[str, Any] = {}
     for dim in DIMS:
         bench = Bench(capacity, dim, batch)
         for load in LOADS:
             bench.fill(load)
-            for operation in ("find", *_INSERTS, "erase_if_v2", "empty_call"):
-                times = bench.times(operation, 1 + calls, _wall_time)
-                results[name := f"{operation}/{dim}/{load}"] = statistics.median(times[1:])
-                print(f"{name}: {results[name]:.3f} ms", file=sys.stderr, flush=True)
-                if profile and operation != "empty_call":
-                    spent = bench.times(operation, 1, _kernel_time)[0]
-                    results[f"{operation} kernels/{dim}/{load}"] = spent
+            for operation in ("find", *_WRITES, "empty_call"):
+                ways = {"": (1, calls, _wall_time)}
+                if operation != "empty_call":
+                    ways[", in a `jit`"] = TOGETHER, 3, _wall_time
+                    ways |= {" kernels": (1, 1, _kernel_time)} if profile else {}
+                for way, (together, count, timed) in ways.items():
+                    times = [
+                        bench.milliseconds(operation, together, timed) for _ in range(1 + count)
+                    ]
+                    results[name := f"{operation}{way}/{dim}/{load}"] = statistics.median(times[1:])
+                    print(f"{name}: {results[name]:.3f} ms", file=sys.stderr, flush=True)
         del bench  # before the next table is made
     return results
 

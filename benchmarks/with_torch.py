@@ -1,5 +1,6 @@
 """PyTorch baselines: as a user would write the step, and as an expert would tune it."""
 
+import os
 from collections.abc import Callable
 from pathlib import Path
 
@@ -120,22 +121,80 @@ def eager(workload: Workload, scratch: Path) -> dict[str, float]:
     return {"torch_eager": model.time(step)}
 
 
+Update = Callable[[Tensor, list[Tensor], list[Tensor]], None]
+"""Takes a batch's ids, and the gradients of its rows and of the dense weights."""
+
+
+def _sgd(model: Model) -> Update:
+    workload, dense = model.workload, list(model.dense.values())
+
+    def update(ids: Tensor, d_rows: list[Tensor], d_dense: list[Tensor]) -> None:
+        torch._foreach_add_(dense, d_dense, alpha=-workload.learning_rate)
+        flat = d_rows[0].reshape(-1, workload.dim).float()
+        model.table.index_add_(0, ids.view(-1), flat, alpha=-workload.learning_rate)
+
+    return update
+
+
+def _adaptive(model: Model) -> Update:
+    """Adam or Adagrad: one compiled function for the dense weights, and Triton for the rows."""
+    if model.device == "cpu":
+        os.environ["TRITON_INTERPRET"] = "1"
+    from torch_rows import RowOptimizer
+
+    workload, dense = model.workload, list(model.dense.values())
+    adam = workload.optimizer == "adam"
+    start = 0 if adam else workloads.ADAGRAD_START
+    tables = [RowOptimizer(table, adam=adam, start=start) for table in model.tables]
+    means, squares = ([torch.full_like(each, x) for each in dense] for x in (0, start))
+    slots = np.arange(workload.batch * len(workload.sizes)).reshape(workload.batch, -1)
+    sources = torch.from_numpy(slots.repeat(workload.ids_per_slot, 1).ravel()).to(model.device)
+    count = torch.zeros((), device=model.device)
+
+    @torch.compile(dynamic=False, disable=model.device == "cpu")
+    def move_dense(gradients: list[Tensor]) -> Tensor:
+        count.add_(1)
+        root = (1 - 0.999**count).sqrt() if adam else torch.ones_like(count)
+        rate = workload.learning_rate * root / (1 - 0.9**count if adam else 1)
+        if adam:
+            torch._foreach_lerp_(means, gradients, 0.1)
+            torch._foreach_mul_(squares, 0.999)
+        torch._foreach_addcmul_(squares, gradients, gradients, 0.001 if adam else 1)
+        roots = torch._foreach_add(torch._foreach_sqrt(squares), 1e-8)
+        changes = torch._foreach_div(means if adam else gradients, roots)
+        torch._foreach_sub_(dense, torch._foreach_mul(changes, rate))
+        return torch.stack([rate, 1e-8 * root])
+
+    def update(ids: Tensor, d_rows: list[Tensor], d_dense: list[Tensor]) -> None:
+        scalars = move_dense(d_dense)
+        for table, own in zip(tables, d_rows, strict=True):
+            table.step(ids.view(-1), sources, own.contiguous(), scalars)
+
+    return update
+
+
 def tuned(workload: Workload, scratch: Path) -> dict[str, float]:
-    """SGD with `torch.compile`, `index_add_` in place of a sparse gradient, and one CUDA graph."""
+    """`torch.compile`, updates in place of sparse gradients, and one CUDA graph."""
     model = Model(workload, scratch)
     on_gpu, dense = model.device == "cuda", list(model.dense.values())
-    dtype = torch.bfloat16 if on_gpu else torch.float32
+    dtypes = torch.bfloat16 if on_gpu else torch.float32, torch.float32
+    update = _sgd(model) if workload.optimizer == "sgd" else _adaptive(model)
     loss_of = torch.compile(model.loss, dynamic=False, disable=not on_gpu)
-    read = torch.compile(lambda table, ids: table[ids].to(dtype), dynamic=False, disable=not on_gpu)
+    bounds = workload.slot_bounds
+
+    @torch.compile(dynamic=False, disable=not on_gpu)
+    def read(tables: list[Tensor], ids: Tensor) -> list[Tensor]:
+        if max(workload.ids_per_slot) == 1:
+            return [table[ids].to(dtype) for table, dtype in zip(tables, dtypes, strict=False)]
+        sums = [tables[0][ids[:, start:stop]].sum(1) for start, stop in bounds]
+        return [torch.stack(sums, 1).to(dtypes[0])]
 
     def step(ids: Tensor, x: Tensor, labels: Tensor) -> Tensor:
-        rows = read(model.table, ids).requires_grad_()
-        loss = loss_of([rows], x, labels)
-        d_rows, *d_dense = torch.autograd.grad(loss, [rows, *dense])
+        rows = [each.requires_grad_() for each in read(model.tables, ids)]
+        loss = loss_of(rows, x, labels)
+        gradients = list(torch.autograd.grad(loss, [*rows, *dense]))
         with torch.no_grad():
-            torch._foreach_add_(dense, d_dense, alpha=-workload.learning_rate)
-            d_rows = d_rows.reshape(-1, workload.dim).float()
-            model.table.index_add_(0, ids.view(-1), d_rows, alpha=-workload.learning_rate)
+            update(ids, gradients[: len(rows)], gradients[len(rows) :])
         return loss.detach()
 
     if not on_gpu:

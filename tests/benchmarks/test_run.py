@@ -15,8 +15,8 @@ SCRIPT = Path(__file__).parents[2] / "benchmarks" / "run.py"
     ("workload", "absent"),
     helpers.sampled(
         ("dlrm", []),
-        USUAL := ("deepfm", ["torch_tuned"]),
-        ("dcnv2", ["jctr_from_file", "torch_tuned"]),
+        USUAL := ("deepfm", []),
+        ("dcnv2", ["jctr_from_file"]),
         usual=[USUAL],
     ),
 )
