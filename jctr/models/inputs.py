@@ -10,6 +10,7 @@ from jaxtyping import Array, Float
 from jctr.models.features import Features
 from jctr.models.layers import layer_name
 from jctr.models.sequences import Sequence, normalised, pooled
+from jctr.models.towers import for_each_label
 
 _FIRST_SIZE = 0.1
 """Of a projection's output. Embeddings start small, and products of two must not swamp a logit."""
@@ -31,7 +32,7 @@ class Projection:
 
 
 class WithInputs(nn.Module):
-    """Runs `model` after the layers `project_NAME`, and then the layers `pool_NAME`."""
+    """Runs the layers `project_NAME`, then the layers `pool_NAME`, then `model` for each label."""
 
     model: nn.Module
     projections: tuple[Projection, ...]
@@ -44,7 +45,7 @@ class WithInputs(nn.Module):
     def __call__(self, features: Features, *, train: bool) -> Any:
         for projection in self.projections:
             features = _projected(features, projection)
-        return self.model(pooled(features, self.sequences), train=train)
+        return for_each_label(self, self.model, pooled(features, self.sequences), train=train)
 
 
 def _projected(features: Features, projection: Projection) -> Features:

@@ -9,23 +9,15 @@ from jctr.models.features import Features
 from jctr.models.layers import layer_name
 
 
-class Towers(nn.Module):
+def for_each_label(parent: nn.Module, model: nn.Module, features: Features, *, train: bool) -> Any:
     """A model with one output serves the first label, and has a copy, `tower_NAME`, for each other.
 
     All read the same embeddings. A model with an output for each label is left as it is.
     """
-
-    model: nn.Module
-
-    def setup(self) -> None:
-        nn.share_scope(self, self.model)  # the model's weights keep the paths they have without us
-
-    @nn.compact
-    def __call__(self, features: Features, *, train: bool) -> Any:
-        rows, outputs = len(features.mask), [self.model(features, train=train)]
-        if getattr(outputs[0], "shape", None) not in ((rows,), (rows, 1)):
-            return outputs[0]
-        for label in features.labels[1:]:
-            tower = self.model.copy(name=layer_name("tower", label), parent=self)
-            outputs.append(tower(features.for_label(label), train=train))
-        return jnp.stack([own.reshape(rows).astype(jnp.float32) for own in outputs], axis=1)
+    rows, outputs = len(features.mask), [model(features, train=train)]
+    if len(features.labels) == 1 or getattr(outputs[0], "shape", None) not in ((rows,), (rows, 1)):
+        return outputs[0]
+    for label in features.labels[1:]:
+        tower = model.copy(name=layer_name("tower", label), parent=parent)
+        outputs.append(tower(features.for_label(label), train=train))
+    return jnp.stack([own.reshape(rows).astype(jnp.float32) for own in outputs], axis=1)

@@ -19,7 +19,6 @@ from jctr.kernels.launch import cuda_capability
 from jctr.models.ensemble import Ensemble
 from jctr.models.inputs import Projection, WithInputs
 from jctr.models.sequences import Sequence
-from jctr.models.towers import Towers
 from jctr.precision import Policy
 from jctr.precision.scaling import LossScale
 from jctr.training.heads import LOG_LOSS, Head
@@ -106,8 +105,7 @@ class Spec:
     def network(self) -> nn.Module:
         """The model, behind any layers that its inputs need, with an output for each label."""
         layers = self.projections, self.sequences
-        one = Towers(self.model) if len(self.heads) > 1 else self.model
-        one = WithInputs(one, *layers) if any(layers) else one
+        one = WithInputs(self.model, *layers) if any(layers) or len(self.heads) > 1 else self.model
         return Ensemble(one, self.members) if self.members > 1 else one
 
 

@@ -170,15 +170,19 @@ def test_a_mesh_gives_one_devices_weights():
 class Own(nn.Module):
     outputs: int
 
-    @nn.compact
+    def setup(self):
+        self.norm, self.out = nn.BatchNorm(), nn.Dense(self.outputs)
+
     def __call__(self, features, *, train):
         assert list(features.labels) == NAMES
-        return nn.Dense(self.outputs)(nn.BatchNorm(not train)(features.flat))
+        return self.out(self.norm(features.sequence("tags")[0][:, 0], not train))
 
 
 @functools.cache
 def prepared():
-    return jctr.prepare(config(precision={"compute": "bfloat16"}), train=log())[1]
+    tags = {"name": "tags", "separator": "|", "pooling": "recent"}
+    overrides = {"features.categorical": ["user", "item", tags], "precision.compute": "bfloat16"}
+    return jctr.prepare(config(), train=log(), overrides=overrides)[1]
 
 
 def shapes(**own):
@@ -195,9 +199,9 @@ def test_every_model_has_a_tower_for_each_label(name):
 
 
 def test_a_model_of_ones_own_gives_one_output_or_all():
-    assert shapes(model=Own(4))[0].keys() == {"BatchNorm_0", "Dense_0"}
+    assert shapes(model=Own(4))[0].keys() == {"norm", "out", "pool_tags"}
     params, shape = shapes(model=Own(1))
-    assert (shape, params["tower_like"]["Dense_0"]) == ((48, 4), params["Dense_0"])
+    assert (shape, params["tower_like"]["out"]) == ((48, 4), params["out"])
     with pytest.raises(jctr.Error, match=r"one for each label, as \[batch, 4\]"):
         shapes(model=Own(2))
 

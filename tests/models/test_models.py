@@ -9,7 +9,7 @@ from jax.flatten_util import ravel_pytree
 import jctr
 from jctr import models
 from jctr.models import config
-from jctr.models.towers import Towers
+from jctr.models.inputs import WithInputs
 from tests import helpers
 from tests.models import reference
 
@@ -58,7 +58,7 @@ def test_logits_and_gradients_match_float64(name):
 def test_several_labels_logits_and_gradients_match_float64(name):
     rng, exact = np.random.default_rng(0), functools.partial(SEVERAL[name], labels=LABELS)
     inputs = [*random_inputs(rng)[:2], rng.normal(size=(7, 4, 3))]
-    assert_matches(Towers(CASES[name][0]), exact, inputs, rng)
+    assert_matches(WithInputs(CASES[name][0], (), ()), exact, inputs, rng)
 
 
 def assert_matches(model, exact, inputs, rng):

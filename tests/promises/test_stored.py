@@ -20,6 +20,18 @@ def test_a_model_scores_as_it_did(name):
     np.testing.assert_allclose(model.predict(rows), pd.read_csv(rows)["probability"], atol=1e-6)
 
 
+def test_a_graph_with_two_labels_and_attention_scores_as_it_did():
+    """Its export only ever scored the first."""
+    rows = VERSION_1 / "two_labels" / "scores.csv"
+    run = jctr.load(rows.with_name("run"), overrides={"mesh.local": 1})
+    exported = jctr.load(rows.with_name("export"))
+    for scores in run.predict(rows)[:, 0], exported.predict(rows):
+        np.testing.assert_allclose(scores, pd.read_csv(rows)["probability"], atol=1e-6)
+    found = run.evaluate(rows)["labels"]
+    assert found["click"]["logloss"] == pytest.approx(exported.evaluate(rows)["logloss"])
+    assert found["cheap"]["rows"] == 41
+
+
 def test_a_run_resumes_as_it_did(tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(VERSION_1, tmp_path / "copy"))
     last = jctr.fit("job.yaml", overrides={"train.epochs": 3}).history[-1]
