@@ -56,12 +56,16 @@ def encode(reader: Reader, encoding: Encoding) -> Encoded:
             for field in crosses
         ]
         keys.append(rows_of(g.concatenate(crossed, 1), crosses))
-    for field in schema.fields_of("sequence", "list"):
-        found, weights = reader.keys(field.columns), None
+    listed = {f.name: reader.keys(f.columns) for f in schema.fields_of("sequence", "list")}
+    for field in schema.fields_of("sequence"):
+        rows = rows_of(listed[field.name], [field])
+        present = ~g.equal(listed[field.leader or field.name], MISSING)
+        if field.leader and field.columns[0].optional:  # left out, it has one item to broadcast
+            rows = g.where(present, rows, NO_ROW)
+        keys.append(lists.sequence(rows, present, field.length))
+    for field in schema.fields_of("list"):
+        found, weights = listed[field.name], None
         rows, present = rows_of(found, [field]), ~g.equal(found, MISSING)
-        if field.kind == "sequence":
-            keys.append(lists.sequence(rows, present, field.length))
-            continue
         if field.columns[0].weighted:
             weights = reader.raw([Column(inputs.weights_name(field.columns[0]))])
             present &= ~g.apply("IsNaN", weights)

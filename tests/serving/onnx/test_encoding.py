@@ -104,7 +104,8 @@ def test_every_kind_of_column(tmp_path):
             {"name": "small", "ids": "identity", "first_id": 3},
             {"name": "flag", "serve_as": True},
             "rating",
-            {"name": "words", "candidate": "word", "pooling": "gru", "max_length": 3},
+            {"name": "words", "candidate": "word", "max_length": 3, "along": ["kinds"]},
+            again("items", "kinds"),
             {"name": "items", "ids": "hash", "pooling": "recent", "max_length": 12, "missing": [1]},
         ],
         crosses=[

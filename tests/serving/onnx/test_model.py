@@ -44,9 +44,11 @@ def test_every_model(model, tmp_path):
 
 
 def histories():
-    kinds = "attention", "gru", "conv", "recent", "sum"
+    kinds = "attention", "gru", "conv", "recent", "sum", "transformer"
     own = {"column": "tags", "candidate": "item"}
     lists = [cases.TAGS | own | {"name": kind, "pooling": kind} for kind in kinds]
+    lists[-1] |= {"along": ["tags"]}
+    lists.append({"name": "tags", "separator": "|"})
     return cases.untrained(config(features={"categorical": ["item", *lists]}))
 
 
