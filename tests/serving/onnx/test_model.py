@@ -37,8 +37,11 @@ def assert_exports(run, folder, rows=ROWS, **options):
     }
 
 
+USUAL = [model for model in helpers.MODELS if model not in ("dcn", "deepfm", "ple")]  # used below
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize("model", helpers.MODELS)
+@pytest.mark.parametrize("model", helpers.sampled(*helpers.MODELS, usual=USUAL))
 def test_every_model(model, tmp_path):
     assert_exports(cases.untrained(config(model)), tmp_path)
 
