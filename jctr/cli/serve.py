@@ -7,6 +7,7 @@ import typer
 
 from jctr._util.console import note
 from jctr._util.paths import user_path
+from jctr.api import exports
 from jctr.errors import Error
 from jctr.kernels.cache import use_compilation_cache
 from jctr.serving.server.limits import Limits
@@ -26,7 +27,7 @@ def serve(
     except ModuleNotFoundError as error:
         raise Error(f'The server needs {error.name}. Run: pip install "jctr[serve]"') from None
     limits = Limits(rows=max_rows, body_bytes=max_bytes, queue=max_queue)
-    server = Server(user_path(model), host, port, limits)
+    server = Server(user_path(model), lambda at: exports.load(at, None, {}), host, port, limits)
     note(f"Listening on {server.url}")
     use_compilation_cache()
     server.run()

@@ -1,7 +1,6 @@
 """One export as the server scores with it."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 
@@ -9,8 +8,9 @@ from jctr.data.batch import Batch, concatenated, join, sliced
 from jctr.data.features.encoding import Observer
 from jctr.data.io import derived, in_memory
 from jctr.data.io.source import Source
-from jctr.metrics import pointwise
-from jctr.serving import context, inputs, predictor, sample_rows
+from jctr.metrics.labelled import predicted
+from jctr.serving import context, inputs, sample_rows
+from jctr.serving.predictor import Predictor
 from jctr.serving.server.metrics import Drift
 from jctr.serving.server.requests import Request, joined
 
@@ -18,11 +18,10 @@ from jctr.serving.server.requests import Request, joined
 class Model:
     """It is compiled for every size when it is made. One thread at a time may score."""
 
-    def __init__(self, folder: Path) -> None:
-        self._predictor = predictor.read(folder)
-        self._encoding = self._predictor._encoding
-        self.name, self.schema = self._predictor.model, self._encoding.schema
-        self.drift = Drift(self.schema, self._predictor.metrics.get("valid"))
+    def __init__(self, predictor: Predictor) -> None:
+        self._predictor, self._encoding = predictor, predictor._encoding
+        self.name, self.schema = predictor.model, self._encoding.schema
+        self.drift = Drift(self.schema, predictor.metrics.get("valid"))
         self._columns = self.schema.columns(labelled=False)
 
         rows = sample_rows.rows(self._encoding).to_pylist()
@@ -57,4 +56,6 @@ class Model:
         )
 
     def _scores(self, batch: Batch) -> np.ndarray:
-        return pointwise.probabilities(self._predictor._logits(batch))
+        logits = self._predictor._logits(batch).reshape(len(batch.keys), -1)
+        found = predicted(self.schema.labels, logits)
+        return found if len(self.schema.labels) > 1 else found[:, 0]

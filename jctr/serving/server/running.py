@@ -16,7 +16,7 @@ from jctr.serving.server.app import Service
 from jctr.serving.server.batcher import Batcher
 from jctr.serving.server.limits import Limits
 from jctr.serving.server.metrics import Metrics
-from jctr.serving.server.watcher import Watcher
+from jctr.serving.server.watcher import Load, Watcher
 
 _GRACE_SECONDS = 25
 _IDLE_SECONDS = 75
@@ -26,11 +26,11 @@ _IDLE_SECONDS = 75
 class Server:
     """It listens from the start, and answers once it is `run`."""
 
-    def __init__(self, folder: Path, host: str, port: int, limits: Limits) -> None:
+    def __init__(self, folder: Path, load: Load, host: str, port: int, limits: Limits) -> None:
         if not is_export(atomic.current(folder)):
             raise Error(f"{folder} is not an export. Make one with `jctr export RUN FOLDER`.")
         name, metrics = Path(os.path.abspath(folder)).name, Metrics()  # noqa: PTH100
-        self._watcher = Watcher(folder, metrics)
+        self._watcher = Watcher(folder, load, metrics)
         self._batcher = Batcher(self._watcher.model, limits.queue, metrics)
         config = uvicorn.Config(
             Service(name, self._watcher.model, self._batcher, limits, metrics).app(),

@@ -2,20 +2,24 @@
 
 import gc
 import threading
+from collections.abc import Callable
 from pathlib import Path
 
 from jctr._util import atomic
 from jctr._util.console import note, warn
+from jctr.serving.predictor import Predictor
 from jctr.serving.server.limits import Refusal
 from jctr.serving.server.metrics import Metrics
 from jctr.serving.server.model import Model
 
 _POLL_SECONDS = 1
 
+Load = Callable[[Path], Predictor]
+
 
 class Watcher:
-    def __init__(self, folder: Path, metrics: Metrics) -> None:
-        self._folder, self._metrics = folder, metrics
+    def __init__(self, folder: Path, load: Load, metrics: Metrics) -> None:
+        self._folder, self._open, self._metrics = folder, load, metrics
         self._model: Model | None = None
 
     def model(self) -> Model:
@@ -41,7 +45,7 @@ class Watcher:
 
     def _load(self) -> None:
         # A link is followed once, so that all the parts come from one of its targets.
-        self._model = model = Model(atomic.current(self._folder).resolve())
+        self._model = model = Model(self._open(atomic.current(self._folder).resolve()))
         self._metrics.drift = model.drift
         self._metrics.loaded.set_to_current_time()
         self._metrics.loads.labels("ok").inc()

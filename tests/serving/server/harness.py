@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx
 from prometheus_client.parser import text_string_to_metric_families
 
+import jctr
 from jctr.serving.server.limits import Limits
 from jctr.serving.server.running import Server
 
@@ -26,7 +27,7 @@ def client_of(url):
 
 @contextlib.contextmanager
 def running(folder, *, wait=True, **limits):
-    server = Server(folder, "127.0.0.1", 0, Limits(**limits))
+    server = Server(folder, jctr.load, "127.0.0.1", 0, Limits(**limits))
     with ThreadPoolExecutor(1) as pool, client_of(server.url) as client:
         ended = pool.submit(server.run)
         try:

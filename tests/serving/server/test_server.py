@@ -175,10 +175,10 @@ def test_it_gets_ready_takes_up_a_new_export_and_keeps_it_if_the_next_is_broken(
     go, load = threading.Event(), Model.__init__
     weights = []
 
-    def held_back(model, folder):
+    def held_back(model, predictor):
         go.wait(120)
-        load(model, folder)
-        weights.append(weakref.ref(model._predictor._weights["tables/0"]))
+        load(model, predictor)
+        weights.append(weakref.ref(predictor._program.args[0]["tables/0"]))
 
     monkeypatch.setattr(Model, "__init__", held_back)
     with running(copy, wait=False) as client:
@@ -197,6 +197,17 @@ def test_it_gets_ready_takes_up_a_new_export_and_keeps_it_if_the_next_is_broken(
         assert scores(client, ROW) == seen[-1:]
         shutil.move(program, copy / "program.jaxexport")
         until(lambda: metric(client, "jctr_loads_total", result="ok") == 3)
+
+
+@pytest.mark.exhaustive
+def test_several_labels_give_a_list_for_each_row(tmp_path):
+    labels = ["click", {"name": "minutes", "task": "regression"}]
+    table = helpers.clicks() | {"minutes": np.arange(200.0)}
+    run = cases.untrained(cases.config(features={"label": labels}), train=table)
+    rows = cases.new_rows(5).to_pylist()
+    with running(run.export(tmp_path / "model")) as client:
+        np.testing.assert_allclose(scores(client, *rows), run.predict(rows), rtol=1e-5, atol=1e-4)
+        assert client.get("/v2/models/model").json()["outputs"][0]["shape"] == [-1, 2]
 
 
 def test_what_can_t_be_served_ends_the_command(run, copy, command, monkeypatch):
