@@ -178,7 +178,7 @@ def test_it_gets_ready_takes_up_a_new_export_and_keeps_it_if_the_next_is_broken(
     def held_back(model, predictor):
         go.wait(120)
         load(model, predictor)
-        weights.append(weakref.ref(predictor._program.args[0]["tables/0"]))
+        weights.append(weakref.ref(jax.tree.leaves(predictor._program.args)[0]))
 
     monkeypatch.setattr(Model, "__init__", held_back)
     with running(copy, wait=False) as client:
