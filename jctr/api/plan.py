@@ -341,10 +341,8 @@ def _pretrained(
     """Adagrad's defaults are made to move the vectors as they would if their size were 1."""
     own, size = table.optimizer, vectors.scale
     if frozen:
-        usual, table = (
-            SparseOptimizer(name="sgd", learning_rate=0),
-            dataclasses.replace(table, l2=0),
-        )
+        usual = SparseOptimizer(name="sgd", learning_rate=0)
+        table = dataclasses.replace(table, l2=0)
     elif own.name == "adagrad" and own.learning_rate is None and own.initial_accumulator is None:
         scaled = {"learning_rate": usual.rate * size, "initial_accumulator": usual.start / size**2}
         usual = usual.model_copy(update=scaled)

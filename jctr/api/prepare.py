@@ -9,7 +9,8 @@ import jax
 import optax
 
 from jctr._util import threads, usual_loops
-from jctr.api import counting, inheritance, plan, warm_start
+from jctr.api import counting, inheritance, plan
+from jctr.api.daily import warm_start
 from jctr.api.config_files import ConfigLike, load_config
 from jctr.api.splits import SPLITS, Data, Opened, dataset, open_splits
 from jctr.config import Config

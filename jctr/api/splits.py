@@ -94,10 +94,8 @@ def open_splits(config: Config, given: Mapping[str, Any], *, overlapping: bool =
             raise Error(f"{source.files[0].name} has no rows. Give {name} data that has some.")
     sample = Sample(splits["train"])
     features = types.with_times(sample, _with_roles(config.features, sample))
-    config, columns = (
-        config.model_copy(update={"features": features}),
-        types.columns(sample, features),
-    )
+    config = config.model_copy(update={"features": features})
+    columns = types.columns(sample, features)
     types.note_padding(features, columns)
     for finding in checks.findings(sample, features, columns):
         warn(finding)
@@ -110,9 +108,7 @@ def open_splits(config: Config, given: Mapping[str, Any], *, overlapping: bool =
         rows = holdout.rows(splits["train"], config.data.holdout, order)
         splits["train"], held = splits["train"].split(rows)
         splits |= {"valid": held} if held.rows else {}
-    sparse = checks.is_sparse(sample, columns)
-    sample.release()
-    return Opened(config, splits, columns, ceilings, held_out, sparse)
+    return Opened(config, splits, columns, ceilings, held_out, checks.is_sparse(sample, columns))
 
 
 def dataset(
@@ -185,7 +181,7 @@ def _with_roles(features: FeaturesConfig, sample: Sample) -> FeaturesConfig:
     # YAML would leave a bare ^ or ; unquoted, where it is easy to miss.
     shown = re.sub(r"separator: ([\^;])", r"separator: '\1'", to_yaml({"features": stated}))
     note(f"Guessed the columns' roles. To change one, paste this into the config:\n{shown}")
-    for name, value in (guess.almost_numbers or {}).items():
+    for name, value in guess.almost_numbers.items():
         warn(
             f"column {show(name)} looks like numbers, but is read as ids because of "
             f"{show(value)}. If that means missing, list it under features.missing. Otherwise "

@@ -5,42 +5,42 @@ from numpy import uint64
 
 from jctr._util.loops import compiled, inlined, rotated, word_at
 
-_P1 = uint64(0x9E3779B185EBCA87)
-_P2 = uint64(0xC2B2AE3D27D4EB4F)
-_P3 = uint64(0x165667B19E3779F9)
-_P4 = uint64(0x85EBCA77C2B2AE63)
-_P5 = uint64(0x27D4EB2F165667C5)
+P1 = uint64(0x9E3779B185EBCA87)
+P2 = uint64(0xC2B2AE3D27D4EB4F)
+P3 = uint64(0x165667B19E3779F9)
+P4 = uint64(0x85EBCA77C2B2AE63)
+P5 = uint64(0x27D4EB2F165667C5)
 
 
 @inlined
 def _round(state: uint64, word: uint64) -> uint64:
-    return rotated(state + word * _P2, 31) * _P1
+    return rotated(state + word * P2, 31) * P1
 
 
 @inlined
 def xxh64(data: np.ndarray, start: int, stop: int) -> uint64:
     """XXH64, with seed 0, of the bytes `data[start:stop]`."""
-    at, h = start, _P5
+    at, h = start, P5
     if stop - start >= 32:
-        a, b, c, d = _P1 + _P2, _P2, uint64(0), uint64(0) - _P1
+        a, b, c, d = P1 + P2, P2, uint64(0), uint64(0) - P1
         while stop - at >= 32:
             a, b = _round(a, word_at(data, at, 8)), _round(b, word_at(data, at + 8, 8))
             c, d = _round(c, word_at(data, at + 16, 8)), _round(d, word_at(data, at + 24, 8))
             at += 32
         h = rotated(a, 1) + rotated(b, 7) + rotated(c, 12) + rotated(d, 18)
         for lane in (a, b, c, d):
-            h = (h ^ _round(uint64(0), lane)) * _P1 + _P4
+            h = (h ^ _round(uint64(0), lane)) * P1 + P4
     h += uint64(stop - start)
     while stop - at >= 8:
-        h = rotated(h ^ _round(uint64(0), word_at(data, at, 8)), 27) * _P1 + _P4
+        h = rotated(h ^ _round(uint64(0), word_at(data, at, 8)), 27) * P1 + P4
         at += 8
     if stop - at >= 4:
-        h = rotated(h ^ (word_at(data, at, 4) * _P1), 23) * _P2 + _P3
+        h = rotated(h ^ (word_at(data, at, 4) * P1), 23) * P2 + P3
         at += 4
     for i in range(at, stop):
-        h = rotated(h ^ (uint64(data[uint64(i)]) * _P5), 11) * _P1
-    h = (h ^ (h >> uint64(33))) * _P2
-    h = (h ^ (h >> uint64(29))) * _P3
+        h = rotated(h ^ (uint64(data[uint64(i)]) * P5), 11) * P1
+    h = (h ^ (h >> uint64(33))) * P2
+    h = (h ^ (h >> uint64(29))) * P3
     return h ^ (h >> uint64(32))
 
 

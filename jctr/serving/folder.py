@@ -19,6 +19,7 @@ from jctr._version import __version__
 from jctr.checkpoint import storage
 from jctr.checkpoint.rows import read_all
 from jctr.data.config import DataConfig
+from jctr.data.features.counts import by_fold
 from jctr.data.features.encoding import Encoding
 from jctr.data.features.schema import Schema, from_version_1
 from jctr.errors import Error, show
@@ -100,7 +101,7 @@ def replacing(folder: Path) -> Iterator[Path]:
 
 def write(folder: Path, contents: Contents) -> None:
     encoding = contents.encoding
-    counts = {name: own for name, own in encoding.counts.items() if not name.startswith("fold_")}
+    counts = {name: own for name, own in encoding.counts.items() if not by_fold(name)}
     parts = {"weights": contents.weights, "vocabularies": encoding.vocabularies, "counts": counts}
     arrays: storage.Arrays = {(kind, n): a for kind in parts for n, a in parts[kind].items()}
     storage.save(folder / _ARRAYS / "0", {**arrays, **contents.tables}, {})

@@ -20,11 +20,11 @@ from jctr.data.io.source import Source
 
 MOST_KEYS = 1 << 25
 """For all rows and groups together, since they are added up in memory."""
-_FOLDS, _PAIRED, _MOST_SINGLES = 10, 5, 54
-_PRIOR_ROWS = 5
+FOLDS, _PAIRED, _MOST_SINGLES = 10, 5, 54
+PRIOR_ROWS = 5
 _KEPT, _FORGOTTEN = 0.5, 0.1
 """Of an earlier run's sums, the share that goes on, and the least that is worth its room."""
-_ODD, _MISSING = uint64(0x9E3779B97F4A7C15), -0x10B9C0DE5EED1234
+ODD, MISSING = uint64(0x9E3779B97F4A7C15), -0x10B9C0DE5EED1234
 
 Arrays = Mapping[str, np.ndarray]
 
@@ -73,7 +73,7 @@ def fit(
     seen, clicks = np.moveaxis(_others(arrays, keys, folds), -1, 0)
     # Where others' clicks speak against a row's, they are its rivals in one impression. That
     # can't be known when it is scored.
-    agreement = (clicks - rate * seen) / (seen + _PRIOR_ROWS) * (sums[:, 1:] - rate * sums[:, :1])
+    agreement = (clicks - rate * seen) / (seen + PRIOR_ROWS) * (sums[:, 1:] - rate * sums[:, :1])
     kept = agreement.sum(axis=0) > -np.linalg.norm(agreement, axis=0)
     if not (kept := kept & seen.any(axis=0)).any():
         return None, {}
@@ -98,13 +98,13 @@ def encode(
     are among those that were counted."""
     assert schema.counted and keyed.missing is not None
     ids = cells.Keys(keyed.spread(keyed.values), keyed.spread(keyed.missing))
-    rate, keys = schema.counted.rate, _keys(ids, schema, schema.counted.groups)
-    sums = Sums(arrays["keys"], arrays["sums"]).at(keys[trained:]) * (1 - 1 / _FOLDS)
+    rate, keys = schema.counted.rate, group_keys(ids, schema, schema.counted.groups)
+    sums = Sums(arrays["keys"], arrays["sums"]).at(keys[trained:]) * (1 - 1 / FOLDS)
     if trained:
         folds = _folds(ids, numbers.spread(numbers.values))[:trained]
         sums = np.concatenate([_others(arrays, keys[:trained], folds), sums])
     seen, clicks = sums[..., 0], sums[..., 1]
-    odds = (clicks + _PRIOR_ROWS * rate) / (np.maximum(seen - clicks, 0) + _PRIOR_ROWS * (1 - rate))
+    odds = (clicks + PRIOR_ROWS * rate) / (np.maximum(seen - clicks, 0) + PRIOR_ROWS * (1 - rate))
     sizes = (np.log1p(seen) - schema.counted.shifts) / 3
     return np.hstack([np.log(odds * (1 - rate) / rate), sizes]).astype(np.float32)
 
@@ -118,7 +118,7 @@ def _read(source: Source, schema: Schema, wanted: Sequence[tuple[str, ...]]) -> 
         clicks, weights = labels.encode(block, schema)
         clicks = clicks.reshape(len(block), -1)[:, [schema.label_place(label(schema))]]
         sums = weights[:, None] * (clicks >= 0) * np.hstack([np.ones_like(clicks), clicks])
-        return _keys(ids, schema, wanted), folds, sums
+        return group_keys(ids, schema, wanted), folds, sums
 
     parts = source.map(read, schema.columns(labelled=True))
     keys, folds, sums = map(np.concatenate, zip(*parts, strict=True))
@@ -129,7 +129,7 @@ def _added(
     keys: np.ndarray, folds: np.ndarray, sums: np.ndarray, earlier: Arrays
 ) -> dict[str, np.ndarray]:
     found, each = dict[str, np.ndarray](), np.repeat(sums, keys.shape[1], axis=0)
-    for prefix, own in ("", keys), ("fold_", _joined(keys, folds[:, None])):
+    for prefix, own in ("", keys), ("fold_", joined_key(keys, folds[:, None])):
         old_keys = earlier.get(f"{prefix}keys", own[:0, 0])
         old_sums = earlier.get(f"{prefix}sums", each[:0]) * _KEPT
         live = old_sums[:, 0] >= _FORGOTTEN
@@ -139,29 +139,34 @@ def _added(
 
 
 def _others(arrays: Arrays, keys: np.ndarray, folds: np.ndarray) -> np.ndarray:
-    own = Sums(arrays["fold_keys"], arrays["fold_sums"]).at(_joined(keys, folds[:, None]))
+    own = Sums(arrays["fold_keys"], arrays["fold_sums"]).at(joined_key(keys, folds[:, None]))
     return np.maximum(Sums(arrays["keys"], arrays["sums"]).at(keys) - own, 0)
 
 
-def _keys(ids: cells.Keys, schema: Schema, wanted: Sequence[tuple[str, ...]]) -> np.ndarray:
+def by_fold(name: str) -> bool:
+    """Whether one of the arrays is among those that only training needs."""
+    return name.startswith("fold_")
+
+
+def group_keys(ids: cells.Keys, schema: Schema, wanted: Sequence[tuple[str, ...]]) -> np.ndarray:
     """One key space for all groups. A single column is paired with itself."""
     places = {field.name: at for at, field in enumerate(schema.fields_of("id"))}
-    values = np.where(ids.missing, _MISSING, ids.values.astype(np.int64))
+    values = np.where(ids.missing, MISSING, ids.values.astype(np.int64))
     salts = np.array([zlib.crc32("*".join(group).encode()) for group in wanted], np.int64)
     first, last = (values[:, [places[group[end]] for group in wanted]] for end in (0, -1))
-    return _joined(_joined(salts, first), last)
+    return joined_key(joined_key(salts, first), last)
 
 
 def _folds(ids: cells.Keys, numbers: np.ndarray) -> np.ndarray:
     bits = np.nan_to_num(numbers.astype(np.float32), nan=-1).view(np.int32)
-    values = np.hstack([np.where(ids.missing, _MISSING, ids.values.astype(np.int64)), bits])
+    values = np.hstack([np.where(ids.missing, MISSING, ids.values.astype(np.int64)), bits])
     mixed = np.zeros(len(values), np.int64)
     for column in values.T:
-        mixed = _joined(mixed, column)
-    return (_joined(mixed, 0) >> 33) % _FOLDS
+        mixed = joined_key(mixed, column)
+    return (joined_key(mixed, 0) >> 33) % FOLDS
 
 
-def _joined(keys: np.ndarray, more: np.ndarray | int) -> np.ndarray:
+def joined_key(keys: np.ndarray, more: np.ndarray | int) -> np.ndarray:
     """Stored models depend on every bit of this."""
-    words = keys.view(uint64) * _ODD
-    return ((words ^ (words >> uint64(32))) * _ODD).view(np.int64) + more
+    words = keys.view(uint64) * ODD
+    return ((words ^ (words >> uint64(32))) * ODD).view(np.int64) + more

@@ -77,19 +77,20 @@ class Block:
 
     def numbers(self, columns: Sequence[Column]) -> np.ndarray:
         """A [rows, columns] matrix, with NaN for a missing value."""
-        (matrix,) = self._read_all(columns, lambda *given: [cells.numbers(*given)], np.float64)
+        numerals = [column.type != "time" for column in columns]
+        (matrix,) = self._read_all(columns, numerals, lambda *x: [cells.numbers(*x)], np.float64)
         return matrix
 
     def keys(self, columns: Sequence[Column]) -> cells.Keys:
         """As [rows, columns] matrices."""
-        return cells.Keys(*self._read_all(columns, cells.keys, np.int64, np.bool_))
+        numerals = [False] * len(columns)
+        return cells.Keys(*self._read_all(columns, numerals, cells.keys, np.int64, np.bool_))
 
     def _read_all(
-        self, columns: Sequence[Column], reader: Callable[..., Any], *kinds: type
+        self, columns: Sequence[Column], numerals: list[bool], reader: Callable[..., Any], *kinds: type
     ) -> list[np.ndarray]:
         """Columns of one type and rule are read as one. In a request, and among many threads, it is
         the calls into Arrow that take the time."""
-        numerals = [kinds[0] is np.float64 and column.type != "time" for column in columns]
         found = [buffers.empty((len(columns), len(self)), kind) for kind in kinds]
         try:
             for places, joined, rule in self._alike(columns, numerals):

@@ -41,7 +41,7 @@ def rows(keys: Value, fields: Sequence[Field], encoding: Encoding) -> Value:
 
 def cross_keys(parts: Sequence[Value]) -> Value:
     """The XXH64 of some columns of keys, as `hashing.cross_keys`."""
-    p1, p2, p3, p4, p5 = map(int, (hashing._P1, hashing._P2, hashing._P3, hashing._P4, hashing._P5))
+    p1, p2, p3, p4, p5 = map(int, (hashing.P1, hashing.P2, hashing.P3, hashing.P4, hashing.P5))
     blank = np.uint64(xxhash.xxh64_intdigest(b"")).view(np.int64)
     words = [g.cast(g.where(g.equal(part, MISSING), blank, part), np.uint64) for part in parts]
 
@@ -73,19 +73,19 @@ def counted(keys: Value, encoding: Encoding) -> list[Value]:
     schema, own = encoding.schema, encoding.schema.counted
     assert own
     places = {field.name: at for at, field in enumerate(schema.fields_of("id"))}
-    words = g.cast(g.where(g.equal(keys, MISSING), counts._MISSING, keys), np.uint64)
+    words = g.cast(g.where(g.equal(keys, MISSING), counts.MISSING, keys), np.uint64)
     first, last = (
         g.take(words, [places[group[end]] for group in own.groups], 1) for end in (0, -1)
     )
     salts = np.array([zlib.crc32("*".join(group).encode()) for group in own.groups], np.int64)
-    spread = (first + counts._joined(salts, 0).view(np.uint64)) * counts._ODD
-    joined = g.cast((spread ^ (spread >> 32)) * counts._ODD + last, np.int64)
+    spread = (first + counts.joined_key(salts, 0).view(np.uint64)) * counts.ODD
+    joined = g.cast((spread ^ (spread >> 32)) * counts.ODD + last, np.int64)
 
     # Most keys share their sums with many others. The last are those of a key never seen.
     pairs = np.append(encoding.counts["sums"], np.zeros(2, np.float32)).view(np.int64)
     distinct, kinds = np.unique(pairs, return_inverse=True)
-    seen, clicks = distinct.view(np.float32).reshape(-1, 2).T * (1 - 1 / counts._FOLDS)
-    prior, rate = counts._PRIOR_ROWS, own.rate
+    seen, clicks = distinct.view(np.float32).reshape(-1, 2).T * (1 - 1 / counts.FOLDS)
+    prior, rate = counts.PRIOR_ROWS, own.rate
     odds = (clicks + prior * rate) / (np.maximum(seen - clicks, 0) + prior * (1 - rate))
     kind = g.lookup(joined, encoding.counts["keys"], kinds[:-1], kinds[-1])
     sizes = (g.take(np.log1p(seen), kind, 0) - np.array(own.shifts)) / 3

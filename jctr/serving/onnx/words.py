@@ -172,7 +172,7 @@ def _of_counts(schema: Schema, spelt: Mapping[str, str], block: Block) -> Sighti
     """`spelt` has the column of each such field."""
     assert schema.counted
     found = block.keys([field.columns[0] for field in schema.fields_of("id")])
-    keys = counts._keys(found, schema, schema.counted.groups)
+    keys = counts.group_keys(found, schema, schema.counted.groups)
     for group, own in zip(schema.counted.groups, keys.T, strict=True):
         yield own, {spelt[name]: block.column(spelt[name]) for name in group if name in spelt}
 

@@ -11,6 +11,7 @@ from jctr._util.console import is_primary, warn
 from jctr._util.settings import Settings
 from jctr.checkpoint import storage
 from jctr.checkpoint.storage import Arrays
+from jctr.data.features import counts
 from jctr.data.features.encoding import Encoding
 from jctr.data.features.schema import Schema, from_version_1
 from jctr.errors import Error
@@ -108,7 +109,7 @@ def read_encoding(checkpoint: Path, *, to_train: bool = False) -> Encoding:
     kinds = "vocabularies", "sightings", "counts"
 
     def wanted(path: tuple[str, ...]) -> bool:
-        by_fold = path[0] == "counts" and path[1].startswith("fold_")
+        by_fold = path[0] == "counts" and counts.by_fold(path[1])
         return path[0] in kinds and (to_train or not (path[0] == "sightings" or by_fold))
 
     arrays = storage.read_arrays(checkpoint, wanted) if sizes or schema.counted else {}

@@ -11,7 +11,6 @@ import pyarrow.parquet as pq
 import pytest
 
 import jctr
-from jctr.embedding import logical
 from jctr.serving.onnx import file, numbers
 from tests import helpers
 from tests.serving import cases
@@ -173,7 +172,7 @@ def wide():
 @pytest.mark.slow
 def test_int8_and_external_tables(wide, tmp_path, monkeypatch):
     whole = wide.export(tmp_path / "whole", format="onnx")
-    monkeypatch.setattr(logical, "CHUNK_BYTES", 50_000)
+    monkeypatch.setattr("jctr.checkpoint.rows.CHUNK_BYTES", 50_000)
     monkeypatch.setattr(file, "MOST_BYTES", 50_000)
     small = wide.export(tmp_path / "small", format="onnx", quantize="int8")
 
@@ -199,8 +198,6 @@ def test_a_model_that_scores_wrongly_doesnt_appear(wide, tmp_path, monkeypatch):
 def test_impossible_requests_are_refused(wide, tmp_path, monkeypatch):
     with pytest.raises(jctr.Error, match="can't be quantized to 'int4'"):
         wide.export(tmp_path, format="onnx", quantize="int4")
-    with pytest.raises(jctr.Error, match="tensorflow format has no int8"):
-        wide.export(tmp_path, format="tensorflow", quantize="int8")
     monkeypatch.setattr(file, "MOST_BYTES", 100)
     with pytest.raises(jctr.Error, match="holds 2 GiB besides its tables"):
         wide.export(tmp_path, format="onnx")

@@ -27,8 +27,8 @@ _ALIKE = 0.6
 class Guess(NamedTuple):
     dense: tuple[Dense, ...]
     categorical: tuple[Categorical, ...]
-    times: tuple[Time, ...] = ()
-    almost_numbers: dict[str, str] | None = None
+    times: tuple[Time, ...]
+    almost_numbers: dict[str, str]
     """Categorical columns that look like numbers, and a value of each that isn't one."""
 
 
@@ -71,7 +71,7 @@ def _stated(source: Source, features: FeaturesConfig) -> Guess:
     stated = [file.features for file in source.files if file.features]
     dense = {c.name: c for columns, _ in stated for c in columns if plain(c.name) not in taken}
     ids = {c.name: c for _, columns in stated for c in columns if plain(c.name) not in taken}
-    return Guess(tuple(dense.values()), tuple(ids.values()))
+    return Guess(tuple(dense.values()), tuple(ids.values()), (), {})
 
 
 def _roles(

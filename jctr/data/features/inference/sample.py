@@ -6,8 +6,8 @@ import functools
 import itertools
 import re
 from collections import Counter
-from collections.abc import Sequence
-from typing import NamedTuple, Self
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, Self, TypeVar, cast
 
 import numpy as np
 import pyarrow as pa
@@ -27,6 +27,8 @@ _CHUNKS, _ROWS, _CELLS = 16, 1 << 16, 1 << 24
 _COUNTABLE = pa.large_binary(), pa.string(), pa.int32(), pa.int64(), pa.float32(), pa.float64()
 _FEW = 256
 _WORD = r"(?i)(?!yes|no|true|false|.?inf|.?p[t\d]|.* day).*[a-df-z].*"
+
+Method = TypeVar("Method", bound=Callable[..., object])
 
 
 class Words(NamedTuple):
@@ -90,13 +92,24 @@ class Words(NamedTuple):
         )
 
 
+def _once(method: Method) -> Method:
+    """Unlike `functools.cache`, this lets a sample's chunks go as soon as the sample does."""
+
+    @functools.wraps(method)
+    def remembered(self: "Sample", *arguments: object) -> object:
+        if (key := (method, arguments)) not in self._found:
+            self._found[key] = method(self, *arguments)
+        return self._found[key]
+
+    return cast(Method, remembered)
+
+
 class Sample:
     """Each column is read, and its values are counted, once."""
 
     def __init__(self, source: Source) -> None:
         self.source, self._blocks = source, dict[str, tuple[Block, ...]]()
-        self.parts, self.words = functools.cache(self._parts), functools.cache(self._words)
-        self.numbers = functools.cache(self._numbers)
+        self._found: dict[object, object] = {}
 
     def load(self, names: Sequence[str]) -> None:
         """Reads those that are new in one pass. Their rows come in the same random order."""
@@ -115,10 +128,6 @@ class Sample:
         blocks = tuple(some.map(chosen, new))
         self._blocks |= dict.fromkeys(new, blocks)
 
-    def release(self) -> None:
-        """Its caches refer back to it, so its chunks would otherwise wait for the collector."""
-        vars(self).clear()
-
     def clicked(self, label: Label) -> np.ndarray | None:
         """None for a regression, or if some label can't be read, which fitting will report."""
         if label.task == "regression":
@@ -127,7 +136,8 @@ class Sample:
             return np.concatenate([labels.clicked(b, label) for b in self._blocks[label.name]])
         return None
 
-    def _numbers(self, name: str, missing: tuple[str, ...]) -> np.ndarray | None:
+    @_once
+    def numbers(self, name: str, missing: tuple[str, ...]) -> np.ndarray | None:
         """None if some value is no number."""
         rule, values = cells.Column(type="number", missing=missing), self.words(name)
         if values and values.without(missing).share(_WORD) > 0.5:
@@ -140,11 +150,13 @@ class Sample:
             return np.concatenate([cells.numbers(part, rule) for part in parts])
         return None
 
-    def _parts(self, name: str) -> list[pa.Array]:
+    @_once
+    def parts(self, name: str) -> list[pa.Array]:
         """The column, in one piece unless its type varies from file to file."""
         return _joined([block.column(name) for block in self._blocks[name]])
 
-    def _words(self, name: str) -> Words | None:
+    @_once
+    def words(self, name: str) -> Words | None:
         """None unless it holds single values that can be read."""
         with contextlib.suppress(cells.BadCell):
             return Words.of(self.parts(name))

@@ -3,7 +3,7 @@
 What a value becomes depends on the value and on its `Column` alone, never on its neighbours.
 """
 
-from jctr.data.io.cells.as_keys import INTEGER, NUMERIC, WHOLE, Keys, integer, key_of, keys
+from jctr.data.io.cells.as_keys import INTEGER, NUMERIC, WHOLE, Keys, key_of, keys
 from jctr.data.io.cells.as_lists import (
     BRACKETED,
     WEIGHT_NAMES,
@@ -21,7 +21,6 @@ from jctr.data.io.cells.as_numbers import numbers
 from jctr.data.io.cells.as_text import (
     MIXED,
     NUMBER,
-    TRUTHS,
     BadCell,
     is_list,
     is_number,
@@ -41,7 +40,6 @@ __all__ = [
     "MIXED",
     "NUMBER",
     "NUMERIC",
-    "TRUTHS",
     "WEIGHTED_ID",
     "WEIGHT_NAMES",
     "WHOLE",
@@ -53,7 +51,6 @@ __all__ = [
     "Keys",
     "entries",
     "field",
-    "integer",
     "is_list",
     "is_number",
     "items",

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from jctr._util.console import note
-from jctr.api import warm_start
+from jctr.api.daily import warm_start
 from jctr.checkpoint import storage
 from jctr.checkpoint.rows import Rows
 from jctr.checkpoint.storage import Arrays

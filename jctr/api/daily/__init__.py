@@ -1,0 +1,1 @@
+"""A run that goes on from an earlier one, on new data."""
