@@ -18,7 +18,8 @@ from jctr.serving.server.requests import Request
 
 _MAX_REQUESTS = 64
 
-T, U = TypeVar("T"), TypeVar("U")
+T = TypeVar("T")
+U = TypeVar("U")
 Answer = Future[np.ndarray]
 
 
