@@ -22,7 +22,7 @@ from jctr.data.features.schema import Pretrained, Schema
 from jctr.data.io.cells import Column
 from jctr.data.io.source import Source
 from jctr.data.loader.dataset import Dataset
-from jctr.embedding.capacity import with_capacities
+from jctr.embedding.capacity import sized
 from jctr.embedding.dynamic.directory import DEFAULT_MAX_ROWS, MAX_LOAD, KeySpace, make_directories
 from jctr.embedding.layout import Layout, TableSpec, stack_tables
 from jctr.embedding.optimizers import SparseOptimizer
@@ -214,12 +214,11 @@ def _as_stated(config: Config, schema: Schema, model: nn.Module, **own: Any) -> 
 def sized_for(spec: Spec, data: Dataset, split: str) -> Spec:
     """`spec` with exchange buffers that suit the batches of a split."""
     layout = spec.layout
-    if all(stack.shards == 1 for stack in layout.stacks) or not data.rows(split):
+    shards = [stack.shards for stack in layout.stacks] + [d.shards for d in layout.directories]
+    if max(shards, default=1) == 1 or not data.rows(split):
         return spec
     whole = dataclasses.replace(data, devices=1, own_devices=range(1))
-    sample, local = whole.fullest_batch(split), layout.mesh.devices.shape[1]
-    stacks = tuple(with_capacities(stack, sample, local) for stack in layout.stacks)
-    return dataclasses.replace(spec, layout=dataclasses.replace(layout, stacks=stacks))
+    return dataclasses.replace(spec, layout=sized(layout, whole.fullest_batch(split)))
 
 
 def _heads(schema: Schema) -> Iterator[Head]:

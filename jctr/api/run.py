@@ -192,6 +192,7 @@ class Run(Scorer):
         if shared:
             rows.keep("given", shared=True)
         sized = any(stack.capacities[0] for stack in self.spec.layout.stacks)
+        sized |= any(directory.capacities[0] for directory in self.spec.layout.directories)
         spec = self.spec if sized else plan.sized_for(self.spec, rows, "given")
         return evaluation.score(spec, self.state, rows, "given")
 

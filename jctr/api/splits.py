@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from jctr._util import progress
 from jctr._util.console import note, warn
+from jctr._util.host import host_memory
 from jctr._util.paths import cache_folder
 from jctr.api import defaults
 from jctr.api.config_files import to_yaml
@@ -26,7 +27,7 @@ from jctr.data.io.cells import Column
 from jctr.data.io.peers import Peers
 from jctr.data.io.source import Source
 from jctr.data.loader.dataset import Dataset
-from jctr.data.spool import Spool, host_memory
+from jctr.data.spool import Spool
 from jctr.errors import Error, show
 from jctr.metrics.auc import auc
 from jctr.routing.mesh import own_devices

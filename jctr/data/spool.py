@@ -16,17 +16,6 @@ import numpy as np
 
 from jctr.errors import Error
 
-_CONTAINER_LIMITS = "/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"
-
-
-def host_memory() -> int:
-    """The bytes of the machine, or of the container if that has fewer."""
-    limits = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")]
-    for path in _CONTAINER_LIMITS:
-        with contextlib.suppress(OSError, ValueError):
-            limits.append(int(Path(path).read_text()))
-    return min(limits)
-
 
 class Spool:
     """An array's room comes free when nothing refers to it any more. Threads may share a spool."""

@@ -15,6 +15,7 @@ from jctr.data.features.profile import Meter
 from jctr.data.features.schema import Schema
 from jctr.data.io.block import Block, Distinct
 from jctr.metrics.scores import by_name
+from jctr.serving import context
 
 MIN_ROWS, _ROWS_OF_A_SMALL_CALL = 100, 5
 """A small request is often one user's, whose values are new all together. It counts for less."""
@@ -56,9 +57,9 @@ class Monitor:
 
     def observe(self, block: Block, numbers: Distinct, batch: Batch) -> None:
         if self._meter:
-            counts = np.stack(self._meter.count(block, numbers, batch))
+            counts = np.stack(self._meter.count(block, numbers, batch), dtype=float)
             with self._lock:
-                self._window.counts += counts
+                self._window.counts += counts * context.row_weight(block)
 
     def report(self, unseen: np.ndarray, rows: int) -> None:
         """Ends a call, given by field how many of its ids were unseen."""

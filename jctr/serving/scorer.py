@@ -24,6 +24,7 @@ from jctr.metrics import slices
 from jctr.metrics.labelled import Labelled, predicted
 from jctr.metrics.pointwise import Values
 from jctr.metrics.scores import Accumulator, Metric, Scores, by_name, checked_metrics
+from jctr.serving import context as contexts
 from jctr.serving import drift, predictions
 
 if TYPE_CHECKING:
@@ -41,15 +42,22 @@ class Scorer(abc.ABC):
     _encoding: Encoding = dataclasses.field(repr=False)
     metrics: Mapping[str, Mapping[str, Any]] = dataclasses.field(default_factory=dict)
 
-    def predict(self, data: Any) -> np.ndarray:
+    def predict(self, data: Any, *, context: Mapping[str, Any] | None = None) -> np.ndarray:
         """The click probability of each row, in order. No label is needed.
 
         With several labels this is `[rows, labels]`. A regression gives its prediction.
 
         >>> run.predict({"user": [0, 1], "ad": [0, 0]}) > 0.5
         array([ True, False])
+        >>> run.predict({"ad": [0, 1, 2]}, context={"user": 0}).shape
+        (3,)
+
+        Args:
+            data: The rows.
+            context: By column, the values that all the rows share, such as one user's.
         """
-        total, _ = self._accumulate(self._open(data, labelled=False), labelled=False)
+        source = self._open(data, labelled=False, context=context)
+        total, _ = self._accumulate(source, labelled=False, shared=bool(context))
         targets = self._encoding.schema.labels
         found = predicted(targets, total.arrays(len(targets))[0])
         return found if len(targets) > 1 else found[:, 0]
@@ -228,19 +236,27 @@ class Scorer(abc.ABC):
         """What all processes counted, given what this one did."""
         return counts
 
-    def _open(self, data: Any, *, labelled: bool) -> Source:
+    def _open(
+        self, data: Any, *, labelled: bool, context: Mapping[str, Any] | None = None
+    ) -> Source:
         schema = self._encoding.schema
         if isinstance(data, list | tuple) and not data:
             return Source.of([])  # no rows, and so no names to check
         is_label = layout.like_labels(schema.labels[0])
         files = readers.open_files(data, "given", self._files, schema.label, is_label)
-        source = Source.of(derived.offering(files, self._encoding.optional))
+        source = Source.of(
+            contexts.added(derived.offering(files, self._encoding.optional), context)
+        )
         source.require(schema.columns(labelled=labelled))
         return source
 
-    def _accumulate(self, source: Source, *, labelled: bool) -> tuple[Accumulator, dict[str, int]]:
+    def _accumulate(
+        self, source: Source, *, labelled: bool, shared: bool = False
+    ) -> tuple[Accumulator, dict[str, int]]:
         """All the rows' scores, and by column how many ids were unseen."""
         total = Accumulator.of(self._score(source, labelled=labelled) if source.rows else ())
+        if shared and source.rows:  # to the drift check, one user's candidates are one row
+            return total, self._report_unseen(total.unseen / source.rows, 1)
         return total, self._report_unseen(total.unseen, source.rows)
 
     def _to_plot(self, data: Any, target: str | None) -> tuple[Labelled, list[int]]:

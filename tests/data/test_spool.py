@@ -3,7 +3,6 @@ from unittest import mock
 
 import numpy as np
 
-from jctr.data import spool
 from jctr.data.spool import Spool, Spooled
 
 
@@ -31,11 +30,3 @@ def test_a_folder_that_cannot_be_made_has_no_room(tmp_path):
     (tmp_path / "file").touch()
     room = Spool(0, tmp_path / "file")
     assert room.keep([np.ones(1)], room.file(1)) is None
-
-
-def test_a_containers_limit_counts(tmp_path, monkeypatch):
-    monkeypatch.setattr(spool, "_CONTAINER_LIMITS", [limit := tmp_path / "memory.max"])
-    limit.write_text("max\n")
-    assert spool.host_memory() > 2**30
-    limit.write_text("4096\n")
-    assert spool.host_memory() == 4096

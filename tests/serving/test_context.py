@@ -69,3 +69,12 @@ def test_a_file_takes_a_context_too(encode, tmp_path):
 def test_a_mistake_is_named(encode, rows, shared, message):
     with pytest.raises(jctr.Error, match=message):
         encode(rows, shared)
+
+
+def test_a_run_and_its_export_take_a_context_and_see_no_drift_in_one_user(run, exported, capsys):
+    shared, items = {"user": 999, "price": None, "tags": [1, 2]}, np.arange(300) % 11
+    want = jctr.load(exported).predict([shared | {"item": item} for item in items])
+    assert "Warning" in capsys.readouterr().err
+    for model in jctr.load(run.folder), jctr.load(exported):
+        np.testing.assert_allclose(model.predict({"item": items}, context=shared), want, atol=1e-6)
+    assert "Warning" not in capsys.readouterr().err

@@ -9,7 +9,9 @@ import numpy as np
 import pyarrow as pa
 
 from jctr.data.io.cells.as_text import MIXED
+from jctr.errors import Error
 
+_MOST_KEYS = 64
 _LISTS = list, tuple, set, np.ndarray
 _ABSENT = "NoneType", "NAType", "NaTType"
 
@@ -52,6 +54,11 @@ def _of_objects(values: list[Any]) -> pa.Array:
         flat = to_arrow(np.concatenate([own for own in lists if len(own)]))
     elif len(flat := list(items)) and all(isinstance(item, dict) for item in flat):
         names = list(dict.fromkeys(name for item in flat for name in item))
+        if len(names) > _MOST_KEYS:  # each becomes a field of every item
+            raise Error(
+                f"The dicts in a column of lists have over {_MOST_KEYS} different keys. Give each "
+                "item the same few, such as `id` and `weight`."
+            )
         fields = [_of_objects([item.get(name) for item in flat]) for name in names]
         flat = pa.StructArray.from_arrays(fields, list(map(str, names)))
     else:
