@@ -14,9 +14,9 @@ import optax
 from jctr._util import console, devices, threads
 from jctr._util.console import is_primary, note
 from jctr.api import counting, functions, inheritance, loading, own_models, run_folder
+from jctr.api.config_files import ConfigLike
 from jctr.api.daily import warm_start
 from jctr.api.daily.carry import carry
-from jctr.api.config_files import ConfigLike
 from jctr.api.prepare import assemble, fit_encoding, join_job, open_run, summary
 from jctr.api.run import Run
 from jctr.api.splits import Data, Opened

@@ -8,8 +8,8 @@ from typing import Any
 from jctr._util.overrides import spelt_out
 from jctr._util.paths import user_path
 from jctr.api import config_files, own_models, run_folder
-from jctr.api.daily import warm_start
 from jctr.api.config_files import ConfigLike
+from jctr.api.daily import warm_start
 from jctr.config import Config
 from jctr.training.storage import checkpoints
 

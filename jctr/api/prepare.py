@@ -10,8 +10,8 @@ import optax
 
 from jctr._util import threads, usual_loops
 from jctr.api import counting, inheritance, plan
-from jctr.api.daily import warm_start
 from jctr.api.config_files import ConfigLike, load_config
+from jctr.api.daily import warm_start
 from jctr.api.splits import SPLITS, Data, Opened, dataset, open_splits
 from jctr.config import Config
 from jctr.data.features.encoding import Encoding

@@ -87,7 +87,11 @@ class Block:
         return cells.Keys(*self._read_all(columns, numerals, cells.keys, np.int64, np.bool_))
 
     def _read_all(
-        self, columns: Sequence[Column], numerals: list[bool], reader: Callable[..., Any], *kinds: type
+        self,
+        columns: Sequence[Column],
+        numerals: list[bool],
+        reader: Callable[..., Any],
+        *kinds: type,
     ) -> list[np.ndarray]:
         """Columns of one type and rule are read as one. In a request, and among many threads, it is
         the calls into Arrow that take the time."""

@@ -5,10 +5,12 @@ from unittest import mock
 import hypothesis
 import hypothesis.strategies as st
 import numpy as np
+import pytest
 
 import jctr
 from jctr.data.io import in_memory
 from jctr.data.io.cells import Column
+from jctr.data.io.source import Source
 
 ROWS = 2
 KINDS = (
@@ -47,3 +49,9 @@ def test_reading_columns_together_changes_nothing(values, reader, kind):
     with mock.patch.object(in_memory, "_FEW_ROWS", 0):
         want = outcome(columns, reader, kind)
     np.testing.assert_equal(outcome(columns, reader, kind), want)
+
+
+def test_items_that_each_have_their_own_key_are_refused_at_once():
+    rows = [{"tags": [{f"key{n}": 1} for n in range(50_000)]}]
+    with pytest.raises(jctr.Error, match="over 64 different keys"):
+        Source.of([in_memory.open_table(rows, "given")]).first_block(["tags"]).column("tags")
