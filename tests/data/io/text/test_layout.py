@@ -3,6 +3,7 @@
 import pytest
 
 from jctr.data.config import DataConfig
+from jctr.data.features.schema import Target
 from jctr.data.io import readers
 from jctr.data.io.source import Source
 from jctr.data.io.text import layout
@@ -23,7 +24,8 @@ from tests.data.helpers import cells_of, refusal, source
 )
 def test_a_missing_column_never_shifts_the_others(write, columns, rows, labels, classes, soft):
     values = [{"y": labels[at % 2], "a": f"{at + 5}", "b": "x", "c": "7.5"} for at in range(rows)]
-    config, is_label = DataConfig(columns=tuple(columns)), layout.like_labels(classes, soft=soft)
+    config = DataConfig(columns=tuple(columns))
+    is_label = layout.like_labels(Target(name="y", classes=classes, soft=soft))
 
     def without(*absent):
         kept = [[row[name] for name in columns if name not in absent] for row in values]
