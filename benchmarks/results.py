@@ -72,5 +72,6 @@ def _shown(value: float | None, column: str) -> str:
 def _machine(device: str) -> str:
     described = Path("/proc/cpuinfo").read_text() if sys.platform == "linux" else ""
     cpu = (re.findall(r"model name\s*: (.*)", described) or ["a CPU"])[0]
+    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count()
     gpu = "" if device == "cpu" else f"{device} beside "
-    return f"{gpu}{os.cpu_count()} cores of {cpu}, with jax {importlib.metadata.version('jax')}"
+    return f"{gpu}{cores} cores of {cpu}, with jax {importlib.metadata.version('jax')}"

@@ -212,3 +212,21 @@ def test_a_model_that_an_export_cannot_hold_is_refused(tmp_path, model, message)
     with pytest.raises(jctr.Error, match=message):
         run.export(tmp_path / "model")
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    ("compute", "quantize", "tolerance"),
+    [("float32", None, 1e-5), ("float32", "int8", 1e-5), ("bfloat16", None, 5e-3)],
+)
+def test_a_gpu_gives_the_scores_of_a_cpu(gpu, compute, quantize, tolerance, tmp_path, monkeypatch):
+    rows, run = cases.new_rows(5000), cases.untrained(cases.config(precision={"compute": compute}))
+    pq.write_table(rows, tmp_path / "rows.parquet")
+    folder = run.export(tmp_path / "exports" / "model", quantize=quantize)
+    assert helpers.python("-c", SCORE_ELSEWHERE, tmp_path, 5000).wait() == 0
+    want, loaded = np.load(tmp_path / "found.npz")["model 5000"], jctr.load(folder)
+    assert jax.default_backend() == "gpu"
+    monkeypatch.setattr("jctr.training.devices.memory.free", lambda _: 0)
+    for model in loaded, jctr.load(folder):
+        print("Largest difference:", np.abs((got := model.predict(rows)) - want).max())
+        np.testing.assert_allclose(got, want, rtol=0, atol=tolerance)

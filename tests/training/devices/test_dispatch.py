@@ -75,9 +75,16 @@ SEQUENCE = {"name": "tags", "separator": "|", "pooling": "gru"}
         {"model": {"name": "dlrm", "bottom": [], "top": [8], "dropout": 0.1}},
         {"embedding": {"ids": "dynamic", "min_count": 2}},
         {"features": {"categorical": ["user", SEQUENCE]}},
+        {
+            "features": {
+                "label": ["click", {"name": "price", "task": "regression"}],
+                "dense": [],
+                "categorical": ["item", SEQUENCE | {"pooling": "transformer", "candidate": "item"}],
+            }
+        },
         {"precision": {"compute": "float16", "loss_scale": 2**22}},
     ],
-    ids=["dlrm", "dynamic", "gru", "float16"],
+    ids=["dlrm", "dynamic", "gru", "labels", "float16"],
 )
 def test_one_graph_for_a_group_gives_the_single_steps(gpu, sections):
     settings = helpers.config(**{"embedding": {"ids": "hash", "rows": 500}} | sections)

@@ -87,3 +87,17 @@ def test_tables_go_to_the_host_when_only_that_makes_them_fit(monkeypatch):
 def test_what_cannot_be_cached_is_refused(setting, reason):
     with pytest.raises(jctr.Error, match=f"can't have `placement: host`, since .*{reason}"):
         jctr.prepare(helpers.config(embedding=setting | {"placement": "host"}), train=TRAIN)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("optimizer", ["sgd", "adagrad", "adam"])
+def test_on_a_gpu_groups_of_steps_through_the_cache_train_the_devices_weights(
+    gpu, optimizer, monkeypatch
+):
+    monkeypatch.setattr("jctr.training.devices.dispatch._LONG_RUN", 1)
+    settings, rows = config(optimizer, train={"eval_every": 300}), clicks(20_000, 0)
+    runs = [
+        jctr.fit(settings, train=rows, valid=VALID, overrides={"embedding.rows": 20_000} | own)
+        for own in (HOST, {})
+    ]
+    assert_same_model(*runs, atol=1e-5)
