@@ -83,7 +83,7 @@ def test_a_folder_an_export_and_a_file_give_the_runs_scores(run, tmp_path, form)
         pytest.importorskip("tensorflow")
     rows = log(seed=2).drop(columns=NAMES)
     want, exported = run.predict(rows), jctr.load(run.export(tmp_path / "model", format=form))
-    for model in jctr.load(run.folder, overrides={"mesh.local": 1}), exported:
+    for model in jctr.load(run.folder, overrides={"mesh": {"nodes": 2, "local": 2}}), exported:
         np.testing.assert_allclose(model.predict(rows), want, rtol=1e-5)
         assert model.predict([]).shape == (0, 4)
     for _ in range(2):  # the second time replaces the first

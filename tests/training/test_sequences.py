@@ -138,7 +138,7 @@ def test_aligned_lists_score_alike_padded_saved_and_exported(pooling, form, tmp_
     run = jctr.fit(settings, train=rows)
     padded = rows | {name: [f"|{own}||" for own in rows[name]] for name in ("tags", "kinds")}
     exported = jctr.load(run.export(tmp_path / "model", format=form))
-    for model in run, jctr.load(folder, overrides={"mesh.local": 1}), exported:
+    for model in run, jctr.load(folder, overrides={"mesh": {"nodes": 1, "local": 2}}), exported:
         np.testing.assert_allclose(model.predict(padded), run.predict(rows), atol=1e-6)
     assert np.ptp(run.predict(rows) - run.predict(rows | {"kinds": rows["tags"]})) > 1e-5
     shuffled = run.importance(rows, repeats=2)["column"].to_pylist()
