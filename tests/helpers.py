@@ -97,10 +97,11 @@ def write_job(folder, **sections):
 
 def python(*arguments, launcher=(), devices=1, **options):
     """Starts Python in a new process that has this jctr and some CPU devices."""
+    paths = str(Path(jctr.__file__).parents[1]), os.environ.get("PYTHONPATH")
     environment = os.environ | {
         "JAX_PLATFORMS": "cpu",
         "JAX_NUM_CPU_DEVICES": str(devices),
-        "PYTHONPATH": str(Path(jctr.__file__).parents[1]),
+        "PYTHONPATH": os.pathsep.join(filter(None, paths)),
     }
     command = [*launcher, sys.executable, *map(str, arguments)]
     return subprocess.Popen(command, env=environment, text=True, **options)

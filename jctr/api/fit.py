@@ -180,7 +180,9 @@ def evaluator(spec: Spec, data: Data, own: Mapping[str, Metric] | None = None) -
     }
     # Another loss may give the logits another meaning.
     calibrates = settings.calibrate and spec.loss is LOG_LOSS
-    return Evaluator(data, settings.mode == "validation", own or {}, groups, calibrates)
+    held_out = "valid" in data.splits and data.splits["valid"].files == data.splits["train"].files
+    drawn = held_out and data.config.data.holdout.by == "random"
+    return Evaluator(data, settings.mode == "validation", own or {}, groups, calibrates, drawn)
 
 
 def begin(spec: Spec, state: State, before: Mapping[str, Any] | None = None) -> Position:

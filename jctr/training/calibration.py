@@ -66,6 +66,15 @@ class Scored(NamedTuple):
             shifts += base + self.offset - np.log((clicks + 1e-30) / (others + 1e-30))
         return shifts
 
+    def shift_errors(self, scales: Values, shifts: Values) -> Values:
+        """The standard error of each of `shifts`, from which rows happened to be drawn."""
+        chances = pointwise.probabilities(
+            np.outer(scales, self.logits) + shifts[:, None] + self.offset
+        )
+        mean = functools.partial(np.average, axis=1, weights=self.weights)
+        variance = mean((chances - mean(chances)[:, None]) ** 2) / self.weights.sum()
+        return np.sqrt(variance) / (mean(chances * (1 - chances)) + 1e-30)
+
 
 def validated(spec: Spec, state: State, evaluate: Evaluator) -> tuple[State, dict[str, Any] | None]:
     """The state with its calibration fitted anew, and its validation metrics if there are any."""
@@ -95,8 +104,8 @@ def validated(spec: Spec, state: State, evaluate: Evaluator) -> tuple[State, dic
         if targets[at].regression:
             valid = column("valid", at) if validates else None
             return fit_regression(column("train", at) if few else None, valid, base)
-        train = scored("train", at) if few else None
-        return fit(train, scored("valid", at) if validates else None, base, earlier_scale)
+        both = scored("train", at) if few else None, scored("valid", at) if validates else None
+        return fit(*both, base, earlier_scale, alike=evaluate.drawn_at_random)
 
     if not (evaluate.calibrates and spec.prior and state.calibration):
         return measured(state)
@@ -128,12 +137,26 @@ def binned(logits: Values, labels: Values, weights: Values, offset: float = 0) -
 
 
 def fit(
-    train: Scored | None, valid: Scored | None, base: float, earlier_scale: float
+    train: Scored | None,
+    valid: Scored | None,
+    base: float,
+    earlier_scale: float,
+    *,
+    alike: bool = False,
 ) -> tuple[float, float]:
-    """The scale and the shift. `base` is the logit of the training data's click rate."""
+    """The scale and the shift. `base` is the logit of the training data's click rate.
+
+    The splits are `alike` if chance alone decided which a row is in.
+    """
     if (rows := train or valid) is None:
         return 1, 0
     shifts = rows.shifts(base, _SCALES)
+    if alike and train and valid:
+        # Rows that were memorised, as heavy ones are, have another mean score than fresh ones.
+        gaps = (fresh := valid.shifts(base, _SCALES)) - shifts
+        shifts += np.sign(gaps) * np.maximum(
+            np.abs(gaps) - 2 * valid.shift_errors(_SCALES, fresh), 0
+        )
     if earlier_scale and train:
         # Earlier days knew the click rate too, so only a clear change counts.
         variance = (2 + 2 * np.cosh(base)) / train.weights.sum()

@@ -36,6 +36,8 @@ class Evaluator:
     """For the splits that get a grouped AUC, each row's group."""
     calibrates: bool = False
     """Whether the loop fits the model's calibration before it validates."""
+    drawn_at_random: bool = False
+    """Whether the validation rows are a random sample of the training data."""
 
     def __call__(self, spec: Spec, state: State, split: str) -> dict[str, Any]:
         """The metrics of a split, its number of rows, and by column how many ids were unseen."""

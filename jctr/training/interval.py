@@ -94,8 +94,10 @@ def run(
             batch = batches.take(last + 1 - step)
             running.waiting += time.perf_counter() - began
             take = functools.partial(_debug_step, step=step) if debug else dispatch.in_place
-            take, cache = functools.partial(take, batch=batch), batches.cache
-            state, info = cache.step(take, spec, state) if cache else take(spec, state)
+            cache = batches.cache
+            state, info = (
+                cache.step(take, spec, state, batch) if cache else take(spec, state, batch)
+            )
             step += info.loss.size
             yield info
 

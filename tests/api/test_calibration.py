@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy import special
 
 import jctr
 from jctr.training import calibration
@@ -47,3 +48,19 @@ def test_wild_scores_are_believed_for_many_clicks_and_not_for_two():
         return calibration.fit(None, valid, np.log(2 / 68), 0)[0]
 
     assert scale(1) < 0.7 and scale(20) > 0.9
+
+
+def test_the_shift_follows_held_out_rows_where_memorised_clicks_mislead_it():
+    rng = np.random.default_rng(0)
+    logits = rng.normal(-2.5, 1, 40_000)
+    labels = (rng.random(len(logits)) < special.expit(logits)).astype(float)
+    base, ones = special.logit(labels.mean()), np.ones(len(logits))
+    valid = calibration.binned(logits[:4000], labels[:4000], ones[:4000])
+
+    def fresh_rate(memorised, **options):
+        train = calibration.binned((logits + memorised * labels)[4000:], labels[4000:], ones[4000:])
+        scale, shift = calibration.fit(train, valid, base, 0, **options)
+        return special.expit(scale * logits + shift).mean() / labels.mean()
+
+    assert fresh_rate(3) < 0.8 and fresh_rate(3, alike=True) > 0.94
+    assert fresh_rate(0, alike=True) == pytest.approx(fresh_rate(0), abs=0.005)

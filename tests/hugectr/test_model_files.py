@@ -9,7 +9,7 @@ import pytest
 
 from jctr.hugectr import dense_file, sparse_file
 from jctr.hugectr.parsing import load
-from jctr.hugectr.sparse_file import RecordLayout, Rows
+from jctr.hugectr.sparse_file import RecordLayout, Records
 from tests.data.helpers import refusal
 from tests.hugectr.configs import small
 from tests.models.graph.reference import features_of
@@ -94,7 +94,7 @@ def test_published_configs_write_dense_files_of_the_listed_sizes(real_data, tmp_
 def sparse_rows(layout):
     keys = [7, 2**32 - 2, 0] if layout.key_type == "I32" else [7, 2**40, -5]
     values = np.float32([[0.5, 1], [2, 3], [-4, 5]])
-    return Rows(np.array(keys), np.array([2, 0, 1]) if layout.slot_bytes else None, values)
+    return Records(np.array(keys), np.array([2, 0, 1]) if layout.slot_bytes else None, values)
 
 
 @pytest.mark.parametrize(
@@ -109,7 +109,7 @@ def sparse_rows(layout):
 )
 def test_sparse_files_byte_for_byte(tmp_path, layout, code):
     rows, path = sparse_rows(layout), tmp_path / "a.model"
-    chunks = [Rows(*(x if x is None else x[part] for x in rows)) for part in ([0], [1, 2])]
+    chunks = [Records(*(x if x is None else x[part] for x in rows)) for part in ([0], [1, 2])]
     sparse_file.write(path, layout, chunks)
     records = zip(*(x for x in rows if x is not None), strict=True)
     assert path.read_bytes() == b"".join(
@@ -120,7 +120,7 @@ def test_sparse_files_byte_for_byte(tmp_path, layout, code):
 
 @pytest.mark.parametrize(("written", "expected"), [(4, 8), (8, 4)])
 def test_the_size_of_slot_ids_is_told_even_if_the_file_size_fits_both(tmp_path, written, expected):
-    rows = Rows(np.arange(20) + 10, np.arange(20) % 3, np.ones((20, 2), np.float32))
+    rows = Records(np.arange(20) + 10, np.arange(20) % 3, np.ones((20, 2), np.float32))
     sparse_file.write(path := tmp_path / "a.model", RecordLayout("I32", 2, written, 3), [rows])
     assert path.stat().st_size % 80 == 0
     np.testing.assert_equal(

@@ -76,7 +76,7 @@ def verdicts(noises, trial):
         error = rng.normal(size=rows)
         seeds = [truth + noise * rng.lognormal(0, 0.15) * error for _ in range(3)]
         auc = intervals.over_seeds([intervals.auc(x, labels, np.ones(rows)) for x in seeds])
-        models[str(at)] = {"auc": auc}
+        models[str(at)] = {"click": {"auc": auc}}
     return Comparison._of(models, "test", 0.95).table["verdict"].to_pylist()
 
 

@@ -184,5 +184,5 @@ def test_the_commands_export_evaluate_and_predict(run, command, tmp_path):
 
     status, _, err = command("export", model, tmp_path / "again")
     assert (status, "is an export" in err) == (2, True)
-    status, _, err = command("export", run.folder, tmp_path / "other", "--format", "onnx")
-    assert (status, "no export format 'onnx'" in err) == (2, True)
+    status, _, err = command("export", run.folder, tmp_path / "other", "--format", "torch")
+    assert (status, "no export format 'torch'" in err) == (2, True)

@@ -109,9 +109,9 @@ class Cache:
         return self._spec(spec), _with_stacks(spec.layout, state, self.arrays)
 
     def step(
-        self, step: Callable[[Spec, State], tuple[State, T]], spec: Spec, state: State
+        self, step: Callable[..., tuple[State, T]], spec: Spec, state: State, batch: Batch
     ) -> tuple[State, T]:
-        state, info = step(*self.lent(spec, state))
+        state, info = step(*self.lent(spec, state), batch)
         pairs = zip(spec.layout.stacks, state.tables, strict=True)
         self.arrays = tuple(arrays for stack, arrays in pairs if stack.on_host)
         return _with_stacks(spec.layout, state, self._tables), info
