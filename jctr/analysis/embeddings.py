@@ -51,7 +51,7 @@ def by_id(model: Static, column: str, source: Source) -> pa.Table:
             f"Column {field.name!r} holds {show(ids['id'][outside.argmax()].as_py())}, but its ids "
             f"are the integers from {first:,} to {last:,}. Leave that id out."
         )
-    vectors = _vectors(model.weights["embedding", field.table], rows)
+    vectors = model.weights["embedding", field.table][rows]
     return pa.table(
         {
             "id": _integers_if_all_are(ids["id"], keys),
@@ -89,9 +89,3 @@ def _integers_if_all_are(words: pa.ChunkedArray, keys: np.ndarray) -> pa.Array |
     whole = pc.replace_substring_regex(words, _ZERO_FRACTION, "")
     same = pc.equal(whole, pa.array(keys).cast(words.type))
     return pa.array(keys) if pc.all(same).as_py() else words
-
-
-def _vectors(table: Rows, rows: np.ndarray) -> np.ndarray:
-    chosen = np.zeros(len(table), bool)
-    chosen[rows] = True
-    return np.asarray(table.only(chosen))[np.unique(rows, return_inverse=True)[1]]

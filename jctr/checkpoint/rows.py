@@ -9,14 +9,18 @@ import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, Self, TypeVar
 
+import jax
 import numpy as np
 
 from jctr._util import threads
 
 T = TypeVar("T")
 
-CHUNK_BYTES = 16 << 20
-_MOST_ROWS = 1 << 18
+CHUNK_BYTES = 2 << 20
+_TIMES_ON_A_GPU = 8
+"""Its copies would be over sooner than Python could start the next."""
+_LEAST_WIDTH = 16
+"""A narrower row still has its number and its address."""
 _CHUNKS_A_THREAD = 32
 """So that the chunks under way are a small share of all."""
 
@@ -73,7 +77,7 @@ class Rows:
 
     def only(self, chosen: np.ndarray) -> Self:
         """The rows of a mask."""
-        return self.renumbered(np.where(chosen, np.cumsum(chosen) - 1, -1), int(chosen.sum()))
+        return self.renumbered(np.where(chosen, np.cumsum(chosen, dtype=np.int32) - 1, -1), int(chosen.sum()))
 
     @property
     def size(self) -> int:
@@ -81,6 +85,12 @@ class Rows:
 
     def __len__(self) -> int:
         return self.shape[0]
+
+    def __getitem__(self, numbers: np.ndarray) -> np.ndarray:
+        """This reads each chunk that holds any of them."""
+        chosen = np.zeros(len(self), bool)
+        chosen[numbers] = True
+        return np.asarray(self.only(chosen))[np.unique(numbers, return_inverse=True)[1]]
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         if sum(len(chunk.numbers) for chunk in self.chunks) != len(self):
@@ -92,7 +102,8 @@ class Rows:
 
 
 def chunk_rows(width: int) -> int:
-    return min(max(CHUNK_BYTES // (4 * width), 1), _MOST_ROWS)
+    size = CHUNK_BYTES * (_TIMES_ON_A_GPU if jax.default_backend() == "gpu" else 1)
+    return max(size // (4 * max(width, _LEAST_WIDTH)), 1)
 
 
 def index(numbers: Numbers) -> slice | np.ndarray:

@@ -66,7 +66,7 @@ def write(
     if is_primary():
         with export_folder.replacing(folder) as draft:
             export_folder.write(draft, Contents(manifest, encoding, serialised, dense, stored))
-            predictor = predictors.read(draft, mapped=True)  # the devices have the run's tables
+            predictor = predictors.read(draft, briefly=True)  # the devices have the run's tables
             found = [np.concatenate([predictor.predict(rows[:1]), predictor.predict(rows[1:])])]
             if manifest.format == "tensorflow":
                 whole = tables.joined(stacks, export_folder.read(draft).tables, np.zeros, fill=True)

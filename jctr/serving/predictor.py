@@ -89,18 +89,19 @@ def read(
     amend: Callable[[DataConfig], DataConfig] = lambda data: data,
     replan: Replan | None = None,
     *,
-    mapped: bool = False,
+    briefly: bool = False,
 ) -> Predictor:
     """Opens an export. `amend` may change how it reads files.
 
-    Its tables stay in their file if they are to be `mapped`, or don't fit on the device.
+    Tables that don't fit on the device are mapped. If it is used only `briefly`, each call reads the
+    chunks that it needs, and no memory is held.
     """
     manifest, encoding, _, dense, stored = contents = export_folder.read(folder)
     logits, stacks = _function(folder, contents, replan)
     device, schema = jax.local_devices()[0], encoding.schema
     weights = jax.device_put(dense, device)
-    if mapped or memory.bytes_of(stored) > _MOST_SHARE * memory.free(device):
-        views = export_folder.map_tables(folder, contents)
+    if briefly or memory.bytes_of(stored) > _MOST_SHARE * memory.free(device):
+        views = stored if briefly else export_folder.map_tables(folder, contents)
 
         def call(given: inputs.Inputs) -> jax.Array:
             rows, given = tables.for_call(stacks, views, schema, given)

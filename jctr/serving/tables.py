@@ -56,7 +56,7 @@ def joined(
 
 
 def for_call(
-    stacks: Stacks, mapped: Arrays, schema: Schema, inputs: Inputs
+    stacks: Stacks, arrays: Arrays, schema: Schema, inputs: Inputs
 ) -> tuple[Weights, Inputs]:
     """Only the rows that a call reads, and the call with their places for ids."""
     names, singles = np.array([field.table for field in schema.slots]), inputs["keys"].shape[1]
@@ -69,7 +69,7 @@ def for_call(
         own = np.flatnonzero((names == table.name)[slots] & (ids >= 0))
         wanted[table.name], ids[own] = ids[own], np.arange(len(own))
     weights: Weights = {}
-    for at, kind, tables in _by_array(stacks, mapped):
+    for at, kind, tables in _by_array(stacks, arrays):
         found = [table[wanted[name]] for table, (_, name) in zip(tables, stacks[at], strict=True)]
         starts = np.cumsum([0, *map(len, found)], dtype=np.int32)
         weights[f"{kind}/{at}"] = np.pad(

@@ -127,7 +127,11 @@ def check_finite(state: State, step: int) -> None:
 
 @functools.lru_cache(maxsize=4)
 def _finite_check(_shapes: object) -> Any:
-    return jit_with(all_finite)
+    def sums_are_finite(arrays: list[jax.Array]) -> jax.Array:
+        """On a CPU, a test of each number would make an array of a table's size."""
+        return all_finite([array.sum(dtype=np.float32) for array in arrays])
+
+    return jit_with(sums_are_finite)
 
 
 def _debug_step(spec: Spec, state: State, batch: Batch, step: int) -> tuple[State, Info]:

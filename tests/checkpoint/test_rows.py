@@ -11,7 +11,7 @@ TABLE = np.random.default_rng(0).normal(size=(100, 4)).astype(np.float32)
 
 @pytest.fixture(autouse=True)
 def chunks_of_16_rows(monkeypatch):
-    monkeypatch.setattr(rows, "CHUNK_BYTES", 16 * TABLE[0].nbytes)
+    monkeypatch.setattr(rows, "CHUNK_BYTES", 16 * 64)
 
 
 def saved(folder, **arrays):

@@ -152,7 +152,7 @@ def _carry_table(
             moved = (rows.renumbered(numbering, count).chunks for numbering in ids)
             new[path] = new[path].with_chunks(itertools.chain.from_iterable(moved))
             if path[3] == "weights" and table.ids == "vocabulary" and rare_rows and not given:
-                rare = np.asarray(rows.only(np.arange(len(rows)) == rare_rows[0]))
+                rare = rows[np.array(rare_rows[:1])]
                 new[path] = _with_new_ids(new[path], table.id_rows, ids[0], rare)
         elif path[3] != DECAYED_AT:
             what = "rows" if path[3] == "weights" else "optimizer state"

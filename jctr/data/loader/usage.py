@@ -12,7 +12,7 @@ from jctr.data.features.encoding import slot_ids
 from jctr.data.features.schema import Schema
 
 TYPICAL_ROWS = 512
-_PIECE = 1 << 18
+_PIECE = 1 << 15
 
 
 class Unread(NamedTuple):
