@@ -157,7 +157,7 @@ def test_a_warm_start_may_drop_and_add_labels(run, tmp_path):
     assert (data.config.train.monitor, len(spec.heads)) == ("combined_loss", 4)
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_mesh_gives_one_devices_weights():
     def trained(**mesh):
         settings = config(mesh=mesh, optimizer="sgd", embedding={"placement": "rows"})
