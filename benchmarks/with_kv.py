@@ -60,6 +60,7 @@ def _in_turn(operation: str, table: kv.Table, calls: list[Any]) -> tuple[kv.Tabl
     for arguments in calls:
         table, *result = _WRITES[operation](table, *arguments)
         results.append(result)
+        table = jax.lax.optimization_barrier(table)  # or calls that read the same rows would share
     return table, results
 
 

@@ -38,7 +38,7 @@ def headlines() -> str:
     own, baseline = steps["jctr"]["dlrm"], steps["torch_tuned"]["dlrm"]
     job = {name: times["In all"] for name, times in RESULTS["job"]["figures"].items()}
     return (
-        "- On an H200, [45M raw rows become a scored model](docs/performance.md#the-whole-job) in "
+        "- On an H100, [45M raw rows become a scored model](docs/performance.md#the-whole-job) in "
         f"{job['The next log']:.0f} s on default\n  settings, or {job['Empty caches']:.0f} s with "
         f"empty caches. A PyTorch script written for that log takes {job['PyTorch']:.0f} s.\n"
         f"- On an H100, [a step of MLPerf's DLRM](docs/performance.md#on-an-h100) with 54M rows "

@@ -7,7 +7,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from jctr.checkpoint.rows import Rows
 from jctr.data.batch import NO_ROW
 from jctr.data.features.schema import Field, Schema
 from jctr.data.features.vocabulary import RowFinder

@@ -77,7 +77,9 @@ class Rows:
 
     def only(self, chosen: np.ndarray) -> Self:
         """The rows of a mask."""
-        return self.renumbered(np.where(chosen, np.cumsum(chosen, dtype=np.int32) - 1, -1), int(chosen.sum()))
+        return self.renumbered(
+            np.where(chosen, np.cumsum(chosen, dtype=np.int32) - 1, -1), int(chosen.sum())
+        )
 
     @property
     def size(self) -> int:

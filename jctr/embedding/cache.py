@@ -1,14 +1,20 @@
 """Decides, on the host, which rows of a table have a slot in its cache on the devices."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
 
+from jctr._util import buffers
 from jctr._util.loops import compiled, prefetch
+from jctr.data.batch import NO_ROW, Batch
 
 _CANDIDATES = 8
 """A newcomer takes the least recently used of this many neighbouring slots."""
 _AHEAD = 16
+
+Fields = Mapping[str, tuple[int, ...]]
+"""By table, those that read it."""
 
 
 class Moves(NamedTuple):
@@ -40,6 +46,53 @@ class SlotMap:
         slots, moves = np.empty(len(ids), np.int32), np.empty((len(ids), 4), np.int32)
         count = _assign(ids, turn, self._places, self._rows, self.used, self._hand, slots, moves)
         return None if count < 0 else (slots, Moves(*moves[:count].T))
+
+
+def ids_by_table(batch: Batch, fields: Fields) -> dict[str, np.ndarray]:
+    """All that each table's fields hold, in a batch or a stack of them."""
+    keys, columns, found, start = *_singles(batch, fields), {}, 0
+    _move_columns(keys, columns, ids := buffers.empty((len(columns), len(keys)), np.int32), False)
+    for name, own in fields.items():
+        count = sum(field < keys.shape[1] for field in own)
+        found[name], start = ids[start : start + count].ravel(), start + count
+        if batch.lists and count < len(own):
+            found[name] = np.append(found[name], batch.lists.ids[_listed(batch, own)])
+    return found
+
+
+def replace_ids(batch: Batch, fields: Fields, ids: Mapping[str, np.ndarray]) -> None:
+    """The reverse of `ids_by_table`."""
+    keys, columns, parts = *_singles(batch, fields), [np.zeros(0, np.int32)]
+    for name, own in fields.items():
+        singles, listed = np.split(ids[name], [len(keys) * sum(f < keys.shape[1] for f in own)])
+        parts.append(singles)
+        if batch.lists and len(listed):
+            batch.lists.ids[_listed(batch, own)] = listed
+    _move_columns(keys, columns, np.concatenate(parts).reshape(len(columns), len(keys)), True)
+
+
+def _singles(batch: Batch, fields: Fields) -> tuple[np.ndarray, np.ndarray]:
+    keys = batch.keys.reshape(batch.weights.size, -1)
+    return keys, np.array([f for own in fields.values() for f in own if f < keys.shape[1]], int)
+
+
+def _listed(batch: Batch, fields: tuple[int, ...]) -> np.ndarray:
+    """Where the ids of those fields are among the lists'."""
+    assert batch.lists is not None
+    lengths = np.diff(batch.lists.offsets)
+    owners = np.repeat(np.indices(lengths.shape)[1].ravel(), lengths.ravel()) + batch.keys.shape[1]
+    return np.flatnonzero(batch.lists.ids != NO_ROW)[np.isin(owners, fields)]
+
+
+@compiled
+def _move_columns(keys: np.ndarray, columns: np.ndarray, ids: np.ndarray, back: bool) -> None:
+    """In one pass over the keys, where NumPy would make one for each column."""
+    for row in range(len(keys)):
+        for at in range(len(columns)):
+            if back:
+                keys[row, columns[at]] = ids[at, row]
+            else:
+                ids[at, row] = keys[row, columns[at]]
 
 
 @compiled

@@ -16,9 +16,9 @@ import jax
 import numpy as np
 
 from jctr._util import buffers, threads
-from jctr.data.batch import NO_ROW, Batch
+from jctr.data.batch import Batch
 from jctr.data.loader.dataset import Dataset
-from jctr.embedding import store, transfers
+from jctr.embedding import cache, store, transfers
 from jctr.embedding.cache import Moves, SlotMap
 from jctr.embedding.layout import Layout, Stack
 from jctr.errors import Error
@@ -86,7 +86,7 @@ class Cache:
         """As `feed.device_batches`. A batch's rows are there until the next one is taken."""
 
         def with_ids(batch: Batch) -> tuple[Batch, Any, dict[str, np.ndarray]]:
-            return batch, inspect(batch), {n: _ids(batch, own) for n, own in self._fields.items()}
+            return batch, inspect(batch), cache.ids_by_table(batch, self._fields)
 
         def tasks() -> Iterator[Callable[[], Any]]:
             with (
@@ -136,13 +136,12 @@ class Cache:
     def _stage(
         self, batch: Batch, findings: Any, assigned: Mapping[str, tuple[np.ndarray, Moves]]
     ) -> tuple[Batch, Any, dict[str, Moves], list[_Swap]]:
-        for name, (slots, _) in assigned.items():
-            _set_ids(batch, self._fields[name], slots)
+        cache.replace_ids(batch, self._fields, {n: own for n, (own, _) in assigned.items()})
         moves, returned, swaps = {n: own for n, (_, own) in assigned.items()}, self._returned, []
-        for at, (host, cache) in enumerate(
+        for at, (host, cached) in enumerate(
             zip(self._host.stacks, self._layout.stacks, strict=True)
         ):
-            own = _addresses(host, cache, moves)
+            own = _addresses(host, cached, moves)
             dirty = own.slots[(own.evicted >= 0) & self._trains]
             leaving = self._sent(_padded(dirty)) if len(dirty) else None
             load, stale = self._load(at, own.rows, own.slots), own.left_in > returned
@@ -170,25 +169,29 @@ class Cache:
                 values = {n: transfers.take_rows(a, leaving) for n, a in self.arrays[at].items()}
                 left.append((self._tables[at], own.evicted[own.evicted >= 0], values))
             self._put(at, load)
-        self._last_return = self._returning.submit(self._give_back, earlier, left, self._turn)
+        self._last_return = self._returning.submit(
+            self._give_back, earlier, left, moves, self._turn
+        )
         for at, (own, _, _, stale) in enumerate(swaps):
             if stale.any():
                 earlier.result()
                 self._put(at, self._load(at, own.rows[stale], own.slots[stale]))
-        for name, own in moves.items():
-            self._held[name][own.slots] = own.rows
 
     def _put(self, stack: int, load: _Load | None) -> None:
         if load is not None:
             for name, array in self.arrays[stack].items():
                 self.arrays[stack][name] = transfers.put_rows(array, load.slots, load.values[name])
 
-    def _give_back(self, earlier: Future[None], left: list[Any], turn: int) -> None:
+    def _give_back(
+        self, earlier: Future[None], left: list[Any], moves: Mapping[str, Moves], turn: int
+    ) -> None:
         earlier.result()  # so that an error reaches whoever waits for a later turn
         for arrays, rows, values in left:
             for name, array in values.items():
                 arrays[name][rows] = transfers.to_host(array)[: len(rows)]
         self._returned = turn
+        for name, own in moves.items():
+            self._held[name][own.slots] = own.rows
 
 
 def cache_for(
@@ -235,23 +238,3 @@ def _addresses(host: Stack, cache: Stack, moves: Mapping[str, Moves]) -> Moves:
 
 def _padded(slots: np.ndarray) -> np.ndarray:
     return transfers.padded(slots, max(1 << (len(slots) - 1).bit_length(), _LEAST_ROWS))
-
-
-def _views(batch: Batch, fields: tuple[int, ...]) -> Iterator[tuple[np.ndarray, Any]]:
-    """For each field, an array of the batch and where its ids are in it."""
-    keys = batch.keys.reshape(batch.weights.size, -1)
-    yield from ((keys[:, field], ...) for field in fields if field < keys.shape[1])
-    if batch.lists is not None and fields[-1] >= keys.shape[1]:
-        lengths = np.diff(batch.lists.offsets)
-        owners = np.repeat(np.indices(lengths.shape)[1].ravel(), lengths.ravel()) + keys.shape[1]
-        yield batch.lists.ids, np.flatnonzero(batch.lists.ids != NO_ROW)[np.isin(owners, fields)]
-
-
-def _ids(batch: Batch, fields: tuple[int, ...]) -> np.ndarray:
-    return np.concatenate([array[where] for array, where in _views(batch, fields)])
-
-
-def _set_ids(batch: Batch, fields: tuple[int, ...], ids: np.ndarray) -> None:
-    for array, where in _views(batch, fields):
-        count = len(array if where is ... else where)
-        array[where], ids = ids[:count], ids[count:]
