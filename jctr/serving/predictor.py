@@ -93,8 +93,8 @@ def read(
 ) -> Predictor:
     """Opens an export. `amend` may change how it reads files.
 
-    Tables that don't fit on the device are mapped. If it is used only `briefly`, each call reads the
-    chunks that it needs, and no memory is held.
+    Tables that don't fit on the device are mapped. If it is used only `briefly`, each call reads
+    the chunks that it needs, and no memory is held.
     """
     manifest, encoding, _, dense, stored = contents = export_folder.read(folder)
     logits, stacks = _function(folder, contents, replan)

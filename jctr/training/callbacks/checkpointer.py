@@ -1,4 +1,4 @@
-"""Keeps a run's best model: on disk with its latest checkpoint, or else in memory.
+"""Keeps a run's best model: on disk with its latest checkpoint, or else by itself.
 
 Beside the state that trains, the host never holds more than one copy of a process's rows.
 """
@@ -78,9 +78,8 @@ class InMemory(Checkpointer):
             self._rows = None
             if not self._copy_if_room(at):
                 own = snapshot.view(at.spec, at.state, "own")
-                self._rows = (
-                    snapshot.copied(own) if memory.host_has_room(at.spec) else self._spilled(own)
-                )
+                keep = snapshot.copied if memory.host_has_room(at.spec) else self._spilled
+                self._rows = keep(own)
         return at
 
     def load(self, spec: Spec, step: int) -> tuple[Spec, State]:

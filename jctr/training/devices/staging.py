@@ -138,10 +138,8 @@ class Cache:
     ) -> tuple[Batch, Any, dict[str, Moves], list[_Swap]]:
         cache.replace_ids(batch, self._fields, {n: own for n, (own, _) in assigned.items()})
         moves, returned, swaps = {n: own for n, (_, own) in assigned.items()}, self._returned, []
-        for at, (host, cached) in enumerate(
-            zip(self._host.stacks, self._layout.stacks, strict=True)
-        ):
-            own = _addresses(host, cached, moves)
+        for at, host in enumerate(self._host.stacks):
+            own = _addresses(host, self._layout.stacks[at], moves)
             dirty = own.slots[(own.evicted >= 0) & self._trains]
             leaving = self._sent(_padded(dirty)) if len(dirty) else None
             load, stale = self._load(at, own.rows, own.slots), own.left_in > returned
@@ -224,10 +222,10 @@ def _with_stacks(layout: Layout, state: State, arrays: Any) -> State:
     )
 
 
-def _addresses(host: Stack, cache: Stack, moves: Mapping[str, Moves]) -> Moves:
+def _addresses(host: Stack, cached: Stack, moves: Mapping[str, Moves]) -> Moves:
     """The moves of a stack's tables end to end, each shifted to where its table starts."""
     parts = [np.zeros((4, 0), np.int32)]
-    for there, here in zip(host.placed, cache.placed, strict=True):
+    for there, here in zip(host.placed, cached.placed, strict=True):
         if own := moves.get(there.table.name):
             evicted = np.where(own.evicted < 0, -1, own.evicted + there.start)
             parts.append(
