@@ -54,6 +54,7 @@ class Classifier:
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Trains on the rows, some of which it holds out in order to stop at its best."""
+        _check_one_label(self.config or {}, y)
         classes, labels = np.unique(np.ravel(y), return_inverse=True)
         if len(classes) != 2 or (classes != classes).any():
             raise Error(
@@ -121,6 +122,16 @@ class Classifier:
                 spec = plan.scoring_spec(here, parts["_encoding"].schema, model)
             spec, restored = snapshot.restore(spec, arrays, "The pickle")
             self.run_ = Run(spec=spec, state=restored, **parts)
+
+
+def _check_one_label(config: ConfigLike, y: Any) -> None:
+    """`y` takes the place of the config's label. Any others would become inputs."""
+    features = config_files.stated(config)[0].get("features", {})
+    label = features.get("label") if isinstance(features, Mapping) else None
+    labels = label if isinstance(label, list | tuple) else [label]
+    regression = any(isinstance(own, Mapping) and own.get("task") == "regression" for own in labels)
+    if len(labels) > 1 or regression or np.size(y) != len(y):
+        raise Error("A Classifier has one binary label, which is y. For others, use jctr.fit.")
 
 
 def _is_table(X: Any) -> bool:

@@ -131,6 +131,7 @@ def fit_opened(
         opened = opened.resolved(own_loss=own.get("loss") is not None)
         config = opened.config
         if folder and stored:
+            run_folder.refuse(folder, ["it is jctr.tune's"] * (folder / run_folder.TRIALS).exists())
             run_folder.check_resumable(folder, stored, config, hashing.result())
         elif config.train.warm_start is not None and own.get("loss") is None:
             warm_start.check_loss(config)

@@ -10,7 +10,7 @@ from typing import Any
 import flax.linen as nn
 import jax
 
-from jctr._util.console import note
+from jctr._util.console import note, warn
 from jctr.analysis import arithmetic
 from jctr.config import Config, EmbeddingConfig
 from jctr.data.features import pretrained, profile
@@ -86,7 +86,12 @@ def fit(
     )
     stated = {column.name: column.max_length for column in config.features.categorical or ()}
     for field in (own for own in encoding.schema.fields_of("sequence") if own.leader is None):
-        if stated[field.name] is None or (field.longest or 0) > field.length:
+        if field.longest == 1:
+            warn(
+                f"column {field.name!r} is a sequence, but no row has more than one id in it. If "
+                "its cells hold several, give it their `separator`."
+            )
+        elif stated[field.name] is None or (field.longest or 0) > field.length:
             note(
                 f"Column {field.name!r} has lists of up to {field.longest:,} ids. In training and "
                 f"scoring, a list is cut to its last {field.length:,}; `max_length` changes that."

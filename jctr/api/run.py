@@ -108,6 +108,10 @@ class Run(Scorer):
                 default is the training data.
         """
         export.check_request(folder := user_path(folder), format, quantize)
+        if format != "onnx" and data is not None:
+            raise Error(
+                f"The format is {format}, and only ONNX takes data. Ask for onnx, or leave it out."
+            )
         model = to_static.convert(self.spec, self.state, self._encoding)
         unread = dict.fromkeys(("train", "valid", "test", "synthetic"))
         manifest = ExportManifest(

@@ -43,3 +43,12 @@ def test_mistakes_are_named():
         jctr.Classifier().fit(FRAME, FRAME["item"])
     with pytest.raises(jctr.Error, match="isn't fitted"):
         jctr.Classifier().predict(FRAME)
+
+
+@pytest.mark.parametrize(
+    ("label", "y"),
+    [(["a", "b"], [0, 1]), ({"name": "a", "task": "regression"}, [0, 1]), ("a", [[0, 1], [1, 0]])],
+)
+def test_other_labels_are_refused_and_never_become_inputs(label, y):
+    with pytest.raises(jctr.Error, match="one binary label"):
+        jctr.Classifier({"features": {"label": label}}).fit({"x": [1, 2], "b": [0, 1]}, y)

@@ -87,7 +87,7 @@ def read(body: bytes, length: str | None, limits: Limits) -> tuple[requests.Requ
     tensors = {tensor.name: tensor for tensor in header.inputs}
     if len(tensors) < len(header.inputs):
         raise Error("The request has two inputs of one name. Send each column once.")
-    shared = set(filter(None, header.parameters.context.split(",")))
+    shared = set(filter(None, map(str.strip, header.parameters.context.split(","))))
     for name in shared - tensors.keys():
         raise Error(f"The context names {show(name)}, which is no input of the request.")
     shared |= {name + _WEIGHTS for name in shared}
@@ -130,7 +130,10 @@ def _column(tensor: _Input, rows: int, stream: io.BytesIO) -> list[Any]:
     if tensor.datatype not in (datatypes := ("BYTES", *_DTYPES)):
         raise Error(f"{name} has datatype {show(tensor.datatype)}. Use {', '.join(datatypes)}.")
     if tensor.shape[0] != rows:
-        raise Error(f"{name} has {tensor.shape[0]:,} rows, and should have {rows:,}.")
+        raise Error(
+            f"{name} has {tensor.shape[0]:,} rows, and should have {rows:,}. If all rows share it, "
+            "name it in the parameter `context`."
+        )
     if (size is None) == (tensor.data is None):
         raise Error(f"{name} needs either `data` or a binary_data_size.")
     values = tensor.data if size is None else _unpacked(stream.read(size), tensor.datatype)

@@ -51,7 +51,7 @@ def json_object(body: bytes) -> dict[str, Any]:
     except (ValueError, RecursionError) as error:
         raise Error(f"The body is not JSON: {error}.") from None
     if not isinstance(document, dict):
-        raise Error("The body is JSON, but not an object.")
+        raise Error('The body is JSON, but not an object, such as {"rows": [...]}.')
     return document
 
 

@@ -52,6 +52,10 @@ def fetch_behind(results: Iterable[T], lag: int = STEPS_IN_FLIGHT) -> Iterator[T
     pending: collections.deque[T] = collections.deque()
     for result in results:
         pending.append(jax.copy_to_host_async(result))
+        devices = jax.tree.leaves(result)[0].sharding.device_set
+        if len(devices) > 1 and next(iter(devices)).platform == "cpu":
+            # Virtual devices share threads, for which two programs' collectives could wait forever.
+            jax.block_until_ready(result)
         if len(pending) > lag:
             yield jax.device_get(pending.popleft())
     yield from jax.device_get(list(pending))

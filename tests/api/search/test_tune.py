@@ -64,6 +64,8 @@ def test_a_search_resumes_to_the_same_end_and_compiles_nothing_more(tmp_path, mo
     np.testing.assert_array_equal(resumed.predict(ROWS["test"]), whole.predict(ROWS["test"]))
     with pytest.raises(jctr.Error, match="different run"):
         jctr.tune(settings, **options | {"train": helpers.clicks(300, seed=9)}, trials=9)
+    with pytest.raises(jctr.Error, match=r"different run:\s+it is jctr\.tune's"):
+        jctr.fit(settings, **ROWS)
 
 
 def test_hopeless_trials_end_early_and_stop_no_other():

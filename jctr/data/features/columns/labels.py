@@ -27,7 +27,8 @@ _CAPITALISED = {spell(word): word for word in ("True", "False") for spell in (st
 _WHOLE = r"^\+?(-?\d+)(\.0*)?$"
 _REMEDY = (
     "Use 0/1, -1/1, true/false or yes/no, or set features.label.positive, as in [4, 5] for "
-    "ratings. Remove any row that isn't data, such as a second header or a spreadsheet's empty row."
+    "ratings. Remove any row that isn't data, such as a second header or a spreadsheet's empty "
+    "row. To predict a number, give the label `task: regression`."
 )
 
 
