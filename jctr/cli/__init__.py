@@ -11,7 +11,7 @@ __all__ = ["main"]
 
 _OBJECTS_BETWEEN_SEARCHES = 100_000
 _SCORING = "evaluate", "predict", "export", "serve"
-"""These run in one process, so their devices can start before their arguments are read."""
+"""Outside a job, their devices can start before their arguments are read."""
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -39,8 +39,10 @@ def _start_early(command: str) -> None:
     """What a command will wait for goes on while the rest of jctr is imported."""
     if command in _SCORING:
         from jctr._util import devices
+        from jctr.routing import launchers
 
-        devices.start()
+        if not launchers.launch() and not any(word.startswith("mesh.") for word in sys.argv):
+            devices.start()
     elif command in ("train", "tune"):
         from jctr._util import usual_loops
 

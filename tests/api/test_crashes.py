@@ -62,10 +62,10 @@ def test_runs_killed_at_random_moments_resume_exactly(unbroken, tmp_path, kills)
             wait_for(process, folder, "*")
             time.sleep(rng.uniform(0, 1))
             if number % 2:
-                wait_for(process, folder, "*-tmp*")
+                wait_for(process, folder, ".draft")
             process.kill()
         assert process.returncode == -signal.SIGKILL
-        cut_saves += any(folder.glob("checkpoints/*-tmp*"))
+        cut_saves += any(folder.glob("checkpoints/.draft"))
         assert_resumes_exactly(unbroken, folder)
         assert all(path.name.isdecimal() for path in (folder / "checkpoints").iterdir())
     assert cut_saves

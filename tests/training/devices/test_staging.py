@@ -54,7 +54,7 @@ def test_a_small_cache_trains_the_devices_weights_also_across_a_resume(
     np.testing.assert_allclose(on_device.predict(VALID), want.predict(VALID), atol=1e-6)
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_lists_and_a_mesh_share_the_cache_with_tables_on_the_devices(monkeypatch):
     columns = [{"name": "user", "placement": "host"}, TAGS, {"name": "item", "ids": "dynamic"}]
     settings = config(features={"categorical": columns}, mesh={"nodes": 1, "local": 2})
