@@ -17,6 +17,7 @@ from tests import helpers
 STEPS = 40
 KINDS = {
     "static": {"model": {"name": "deepfm", "hidden": [8], "dropout": 0.2}},
+    "on the host": {"embedding": {"ids": "hash", "rows": 500, "placement": "host"}},
     "dynamic on four devices": {
         "embedding": {"ids": "dynamic", "min_count": 2, "sketch_size": 1024, "rows": 128},
         "mesh": {"nodes": 2, "local": 2},
