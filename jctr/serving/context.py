@@ -84,13 +84,13 @@ class _WithContext(Block):
         return self.column(name) if name in self.names else self.table.numerals(name)
 
     def read(self, name: str, reader: Callable[..., T], *args: Any, numerals: bool = False) -> T:
-        if name not in self.names or reader not in (cells.key_lists, cells.vectors):
+        if name not in self.names or reader not in (cells.entries, cells.key_lists, cells.vectors):
             return super().read(name, reader, *args, numerals=numerals)
         found: Any = self.row.read(name, reader, *args)
         if reader is cells.vectors:
             return found.repeat(len(self), axis=0)
-        keys, weights = (np.tile(items, len(self)) for items in (found.keys, found.weights))
-        return found._make([keys, weights, np.arange(len(self)).repeat(len(found.rows))])
+        tiled = found._make(np.tile(items, len(self)) for items in found)
+        return tiled._replace(rows=np.arange(len(self)).repeat(len(found.rows)))
 
     def numbers(self, columns: Sequence[Column]) -> np.ndarray:
         numbers = np.empty((len(self), len(columns)))
