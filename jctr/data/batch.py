@@ -180,6 +180,12 @@ def filler(like: np.ndarray, *shape: int) -> np.ndarray:
     return np.full((*shape, *like.shape[1:]), NO_ROW if like.dtype == np.int32 else 0, like.dtype)
 
 
+def list_columns(lists: Lists) -> np.ndarray:
+    """Which of the lists each id is in, for all but the padding."""
+    lengths = np.diff(lists.offsets)
+    return np.repeat(np.indices(lengths.shape)[1].ravel(), lengths.ravel())
+
+
 def cut_lists(lists: Lists, shards: int, capacity: int) -> Lists:
     """Gives each of `shards` equal runs of rows its own ids, doubling `capacity` until they fit."""
     offsets = lists.offsets.reshape(shards, -1, lists.offsets.shape[1])

@@ -7,7 +7,7 @@ import numpy as np
 
 from jctr._util import buffers
 from jctr._util.loops import compiled, prefetch
-from jctr.data.batch import NO_ROW, Batch
+from jctr.data.batch import NO_ROW, Batch, list_columns
 
 _CANDIDATES = 8
 """A newcomer takes the least recently used of this many neighbouring slots."""
@@ -79,8 +79,7 @@ def _singles(batch: Batch, fields: Fields) -> tuple[np.ndarray, np.ndarray]:
 def _listed(batch: Batch, fields: tuple[int, ...]) -> np.ndarray:
     """Where the ids of those fields are among the lists'."""
     assert batch.lists is not None
-    lengths = np.diff(batch.lists.offsets)
-    owners = np.repeat(np.indices(lengths.shape)[1].ravel(), lengths.ravel()) + batch.keys.shape[1]
+    owners = list_columns(batch.lists) + batch.keys.shape[1]
     return np.flatnonzero(batch.lists.ids != NO_ROW)[np.isin(owners, fields)]
 
 

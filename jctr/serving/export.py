@@ -56,10 +56,8 @@ def write(
     rows, like = graph.rows if graph else sample_rows.rows(encoding), encoding.no_rows()
     wanted, built, difference = trainer(rows), program.build(spec, model.variables, like), 0.0
     example, dense = inputs.named(like), jax.device_get(program.dense(model.variables))
-    stacks, stored = (
-        tables.stacks_of(spec.layout),
-        tables.stored(model.weights, int8=bool(quantize)),
-    )
+    stacks = tables.stacks_of(spec.layout)
+    stored = tables.stored(model.weights, int8=bool(quantize))
     shapes = tables.joined(stacks, stored, jax.ShapeDtypeStruct, fill=False)
     serialised = program.serialise(built, dense, shapes, example, manifest.model)
     manifest = manifest.model_copy(update={"stacks": stacks})

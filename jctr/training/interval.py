@@ -118,9 +118,8 @@ def run(
 def check_finite(state: State, step: int) -> None:
     """A step's loss predates its update, so a finite loss doesn't vouch for the weights."""
     leaves = jax.tree.leaves((state.params, state.collections, state.tables))
-    arrays = [
-        leaf for leaf in leaves if isinstance(leaf, jax.Array)
-    ]  # a cache answers for the rest
+    # A cache answers for the tables on the host.
+    arrays = [leaf for leaf in leaves if isinstance(leaf, jax.Array)]
     if not _finite_check(tuple(array.shape for array in arrays))(arrays):
         raise _diverged(f"The weights are not finite after step {step:,}", False)
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from jctr._util import buffers
-from jctr.data.batch import NO_ROW, Batch, Lists
+from jctr.data.batch import NO_ROW, Batch, Lists, list_columns
 from jctr.data.features import counts as counting
 from jctr.data.features.columns import ids, labels, lists, numeric, vectors
 from jctr.data.features.schema import Schema
@@ -95,10 +95,8 @@ class Encoding:
 
 def slot_ids(pooled: Lists) -> list[np.ndarray]:
     """The ids of each list column, without padding."""
-    lengths = np.diff(pooled.offsets)
-    columns = np.repeat(np.indices(lengths.shape)[1].ravel(), lengths.ravel())
-    present = pooled.ids[pooled.ids != NO_ROW]
-    return [present[columns == at] for at in range(lengths.shape[1])]
+    present, columns = pooled.ids[pooled.ids != NO_ROW], list_columns(pooled)
+    return [present[columns == at] for at in range(pooled.offsets.shape[1] - 1)]
 
 
 def _side_by_side(parts: list[ids.Ids]) -> ids.Ids:

@@ -236,10 +236,8 @@ class Dataset:
         """Rows that are held out are encoded with their neighbours, and set aside."""
         source, _ = self.splits[split], self.encoding.finder  # built once, not by every thread
         numbers, aside = range(first, len(source.chunks)), self.set_aside
-        usage, peers = (
-            self._usage if split == "train" else None,
-            source.peers if shared else Peers(),
-        )
+        usage = self._usage if split == "train" else None
+        peers = source.peers if shared else Peers()
 
         def encode(number: int, block: Block) -> Batch:
             trained = source.chunks[number].rows if split == "train" else 0
@@ -249,10 +247,8 @@ class Dataset:
 
         def noted(number: int, rows: Batch) -> Batch:
             if len(rows.weights) > (chunk := source.chunks[number]).rows:
-                held, rows = (
-                    sliced(rows, chunk.rows, len(rows.weights)),
-                    sliced(rows, 0, chunk.rows),
-                )
+                held = sliced(rows, chunk.rows, len(rows.weights))
+                rows = sliced(rows, 0, chunk.rows)
                 aside[chunk.key] = with_arrays(held, map(np.copy, arrays(held)))
             if usage and number not in usage.typical:
                 usage.add(number, rows)
