@@ -5,12 +5,15 @@ Each has a test in tests/_util/test_compat.py that fails if the library changes 
 
 import contextlib
 import dataclasses
+import functools
+import re
 import sys
 from collections.abc import Callable
 from typing import Any
 
 NUMBA_WITHOUT_REFERENCE_COUNTS: dict[str, Any] = {"_nrt": False}
 """Options for `numba.njit`."""
+_COLLECTIVE = re.compile(r" (all-(gather|reduce|to-all)|collective-permute|reduce-scatter)\(")
 
 
 def named_scopes(equation: Any) -> str:
@@ -21,6 +24,25 @@ def named_scopes(equation: Any) -> str:
 def as_traced(equation: Any) -> contextlib.AbstractContextManager[Any]:
     """A block with the settings, such as the mesh, under which an equation was traced."""
     return equation.ctx.manager
+
+
+@functools.cache
+def never_cache_nested_collectives() -> None:
+    """Keeps out of JAX's compilation cache the CPU programs that have a collective in a loop.
+
+    XLA reads one back without the order between that collective and those outside the loop, so
+    each device may wait in another, until XLA aborts the process.
+    """
+    from jax._src import compilation_cache
+
+    put = compilation_cache.put_executable_and_time
+
+    def put_if_safe(key: str, name: str, executable: Any, backend: Any, *rest: Any) -> None:
+        nested = executable.hlo_modules()[0].to_string().partition("\nENTRY ")[0]
+        if backend.platform != "cpu" or not _COLLECTIVE.search(nested):
+            put(key, name, executable, backend, *rest)
+
+    compilation_cache.put_executable_and_time = put_if_safe  # type: ignore[assignment]
 
 
 def cache_triton_code(remembered: Callable[[str, Callable[[], Any]], Any]) -> None:

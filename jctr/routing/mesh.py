@@ -10,6 +10,7 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from pydantic import Field, NonNegativeInt, PositiveInt
 
+from jctr._util import _compat
 from jctr._util.settings import Settings
 from jctr.errors import Error, show
 from jctr.routing.processes import ADDRESS, node_of_process
@@ -58,6 +59,9 @@ def make_mesh(nodes: int | None = None, local: int | None = None) -> Mesh:
             f"A mesh of {nodes} x {local} takes {nodes * local} devices, and there are "
             f"{len(devices)}. Change mesh.nodes and mesh.local, or leave them out to use them all."
         )
+    cached = jax.config.values["jax_compilation_cache_dir"]
+    if cached and nodes * local > 1 and devices[0].platform == "cpu":
+        _compat.never_cache_nested_collectives()
     return Mesh(np.array(devices[: nodes * local]).reshape(nodes, local), AXES)
 
 

@@ -10,6 +10,7 @@ import pytest
 
 from jctr._util import _compat
 from jctr.kernels import cache, gather, launch
+from jctr.routing.mesh import AXES, SHARDED, make_mesh
 from tests import helpers
 
 
@@ -39,6 +40,21 @@ def test_an_equation_restores_the_mesh_that_it_was_traced_under():
     (outer,) = jax.make_jaxpr(sine)(jnp.ones(2)).eqns
     with _compat.as_traced(outer.params["jaxpr"].eqns[0]):
         assert jax.sharding.get_abstract_mesh().manual_axes == ("x",)
+
+
+@pytest.mark.parametrize("looped", [False, True])
+def test_jax_doesnt_cache_a_collective_in_a_loop(looped, monkeypatch):
+    def total(x):
+        if looped:
+            x = jax.lax.fori_loop(0, x.argmax(), lambda _, x: jax.lax.psum(x, AXES), x)
+        return jax.lax.pmax(x, AXES)
+
+    written = []
+    monkeypatch.setattr("jax._src.lru_cache.LRUCache.get", lambda *_: None)
+    monkeypatch.setattr("jax._src.lru_cache.LRUCache.put", lambda _, key, __: written.append(key))
+    specs = {"in_specs": SHARDED, "out_specs": SHARDED, "check_vma": False}
+    jax.jit(jax.shard_map(total, mesh=make_mesh(1, 2), **specs)).lower(np.ones(4)).compile()
+    assert len(written) == (0 if looped else 1)
 
 
 def test_jax_triton_compiles_through_the_cache(monkeypatch):
