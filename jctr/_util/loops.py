@@ -68,6 +68,19 @@ def prefetch(_: Any, matrix: Any, row: Any) -> Any:
     return types.void(matrix, row), generate
 
 
+@intrinsic
+def set_bit(_: Any, data: Any, place: Any) -> Any:
+    """In a compiled loop, sets a bit of some bytes, and loses none that another thread sets."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        array, at = context.make_array(signature.args[0])(context, builder, values[0]), values[1]
+        bit = builder.trunc(builder.shl(at.type(1), builder.and_(at, at.type(7))), cgutils.int8_t)
+        byte = builder.gep(array.data, [builder.lshr(at, at.type(3))])
+        builder.atomic_rmw("or", byte, bit, "monotonic")
+
+    return types.void(data, types.intp), generate
+
+
 def read_only(data: Any) -> np.ndarray:
     """Bytes as an array. Numba would compile a loop again for one that can be written to."""
     return np.frombuffer(memoryview(data).toreadonly(), np.uint8)

@@ -6,6 +6,7 @@ null in a column that had none would get a score that means nothing.
 
 import dataclasses
 import functools
+from collections.abc import Iterator
 from typing import Any
 
 import jax
@@ -24,6 +25,8 @@ from jctr.routing.mesh import AXES, REPLICATED
 from jctr.training.devices import generic
 from jctr.training.state import Spec, State
 
+_Pieces = Iterator[np.ndarray]
+
 
 def filled(spec: Spec, state: State, data: Dataset, *, warm: bool) -> State:
     """This donates the tables' weights. In a `warm` start, an earlier run may have trained a row,
@@ -36,35 +39,47 @@ def filled(spec: Spec, state: State, data: Dataset, *, warm: bool) -> State:
             for placed in stack.placed:
                 if placed.table.name == unread.table and (others or not warm):
                     typical = stack.address(unread.typical, *placed.place)
-                    rows = stack.address(unread.rows, *placed.place)
+                    pieces = (stack.address(rows, *placed.place) for rows in unread.rows())
                     fill = _on_host if stack.on_host else _filler(layout.mesh, program)
-                    arrays["weights"] = fill(arrays["weights"], others, typical, rows)
+                    arrays["weights"] = fill(arrays["weights"], others, typical, pieces)
     return dataclasses.replace(state, tables=tuple(tables))
 
 
-def _on_host(weights: Any, state: StackArrays, typical: np.ndarray, rows: np.ndarray) -> Any:
-    for array in state.values():
-        rows = rows[~array[rows].any(axis=1)]
-    weights[rows] = jnp.asarray(weights[typical], jnp.float32).mean(axis=0)
+def _on_host(weights: Any, state: StackArrays, typical: np.ndarray, pieces: _Pieces) -> Any:
+    mean = np.asarray(jnp.asarray(weights[typical], jnp.float32).mean(axis=0))
+    for rows in pieces:
+        for array in state.values():
+            rows = rows[~array[rows].any(axis=1)]
+        weights[rows] = mean
     return weights
 
 
 @functools.lru_cache(maxsize=16)
 def _filler(mesh: Mesh, stack: Stack) -> Any:
-    def fill(weights: Array, state: StackArrays, typical: Array, rows: Array) -> Array:
+    """The devices exchange a field's mean once, and then don't wait for each other."""
+
+    @jax.jit
+    @jax.shard_map(mesh=mesh, in_specs=(stack.partition, REPLICATED), out_specs=REPLICATED)
+    def mean_of(weights: Array, typical: Array) -> Array:
         found = take(weights, transfers.own_rows(stack, typical)).astype(jnp.float32)
-        mean = (jax.lax.psum(found, AXES) if stack.shards > 1 else found).mean(axis=0)
+        return (jax.lax.psum(found, AXES) if stack.shards > 1 else found).mean(axis=0)
+
+    specs = stack.partition, stack.partition, REPLICATED, REPLICATED
+
+    @functools.partial(jax.jit, donate_argnums=0)
+    @jax.shard_map(mesh=mesh, in_specs=specs, out_specs=stack.partition)
+    def write(weights: Array, state: StackArrays, mean: Array, rows: Array) -> Array:
         rows = transfers.own_rows(stack, rows)
         for array in state.values():
             rows = jnp.where(take(array, rows).any(axis=1), -1, rows)
         return put(weights, rows, mean[None].astype(weights.dtype))
 
-    specs = stack.partition, stack.partition, REPLICATED, REPLICATED
-    on_mesh = jax.shard_map(fill, mesh=mesh, in_specs=specs, out_specs=stack.partition)
-    program = jax.jit(on_mesh, donate_argnums=0)
+    def fill(weights: Array, state: StackArrays, typical: np.ndarray, pieces: _Pieces) -> Array:
+        mean = None
+        for rows in pieces:
+            mean = mean_of(weights, typical) if mean is None else mean
+            rows = transfers.padded(rows, transfers.length(1, rows))
+            weights = write(weights, state, mean, rows).block_until_ready()
+        return weights
 
-    def call(weights: Array, state: StackArrays, typical: Any, rows: Any) -> Array:
-        rows = transfers.padded(rows, transfers.length(1, rows))
-        return program(weights, state, typical, rows).block_until_ready()
-
-    return call
+    return fill

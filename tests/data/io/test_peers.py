@@ -69,7 +69,7 @@ def test_a_shared_reading_gives_the_encoding_and_the_batches_of_one_process(tmp_
         for split in splits.SPLITS[:2]:
             data.keep(split, shared=True)
         batches = [*data.batches("train"), *data.batches("valid")]
-        unread = [own.rows for own in data.unread()]
+        unread = [rows for own in data.unread() for rows in own.rows()]
         return data.encoding.schema, dict(data.encoding.vocabularies), batches, unread
 
     want = work(Peers())
