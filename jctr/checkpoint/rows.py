@@ -69,7 +69,7 @@ class Rows:
         def moved(chunk: Chunk) -> Chunk:
             kept = (new := numbers[index(chunk.numbers)]) >= 0
             if kept.all():
-                return chunk._replace(numbers=new)
+                return chunk._replace(numbers=_compact(new))
             return chunk._replace(numbers=new[kept], read=lambda: chunk.read()[kept])
 
         chunks = [chunk for chunk in map(moved, self.chunks) if len(chunk.numbers)]
@@ -134,10 +134,24 @@ def read_all(chunks: Sequence[Chunk]) -> Iterator[np.ndarray]:
 
 def copied(arrays: Sequence[Rows]) -> list[Rows]:
     """The same rows in host memory, whatever becomes of the place that they were read from."""
-    chunks = [chunk for rows in arrays for chunk in rows.chunks]
-    copies = map_chunks(lambda at: np.array(chunks[at].read()), chunks)
+    owned = [(rows, chunk) for rows in arrays for chunk in rows.chunks]
+    sizes = [len(chunk.numbers) * rows.shape[1] * rows.dtype.itemsize for rows, chunk in owned]
+    starts = np.cumsum([0, *(size + -size % 64 for size in sizes)])
+    block = np.empty(starts[-1], np.uint8)  # an allocator would keep small ones once they are freed
 
-    def held(chunk: Chunk) -> Chunk:
-        return Chunk(chunk.numbers, next(copies).view)
+    def copy(at: int) -> Chunk:
+        rows, chunk = owned[at]
+        room = np.ndarray((len(chunk.numbers), rows.shape[1]), rows.dtype, block, starts[at])
+        room[:] = chunk.read()
+        return Chunk(chunk.numbers, room.view)
 
-    return [dataclasses.replace(rows, chunks=list(map(held, rows.chunks))) for rows in arrays]
+    copies = map_chunks(copy, [chunk for _, chunk in owned])
+    return [dataclasses.replace(r, chunks=[next(copies) for _ in r.chunks]) for r in arrays]
+
+
+def _compact(numbers: np.ndarray) -> Numbers:
+    """As a range, if they rise evenly."""
+    steps = np.diff(numbers)
+    if len(steps) and steps[0] > 0 and (steps == steps[0]).all():
+        return range(numbers[0], numbers[-1] + 1, steps[0])
+    return numbers
