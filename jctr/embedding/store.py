@@ -59,10 +59,7 @@ def read(layout: Layout, tables: Tables, share: Share, in_use: InUse = _ALL) -> 
 def write(
     layout: Layout, tables: Tables, arrays: Mapping[Name, Any], in_use: InUse = _ALL
 ) -> Tables:
-    """The tables, which are donated, with the rows of `arrays` written in.
-
-    A process reads only the chunks that hold any of its own rows.
-    """
+    """The tables, which are donated, with the rows of `arrays` written in."""
 
     def written(stack: Stack, name: str, array: Any) -> Any:
         owned = [
@@ -70,17 +67,15 @@ def write(
             for placed in stack.placed
             for chunk in Rows.of(arrays[_name(placed, name)]).chunks
         ]
-        target = transfers.Target(array, stack.dtypes[name])
 
-        def staged(at: int) -> transfers.Staged:
+        def addresses(at: int) -> np.ndarray:
             placed, chunk = owned[at]
             rows, used = chunked.listed(chunk.numbers), in_use.get(placed.table.name)
-            rows = used[rows] if isinstance(used, np.ndarray) else rows
-            addresses = stack.address(rows, *placed.place)
-            wanted = chunk.collective or target.holds(addresses)
-            return target.stage(addresses, chunk.read()) if wanted else []
+            return stack.address(
+                used[rows] if isinstance(used, np.ndarray) else rows, *placed.place
+            )
 
-        return target.with_rows(chunked.map_chunks(staged, [chunk for _, chunk in owned]))
+        return transfers.with_chunks(array, [chunk for _, chunk in owned], addresses)
 
     return tuple(
         {name: written(stack, name, array) for name, array in named.items()}

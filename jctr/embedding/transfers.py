@@ -3,8 +3,9 @@
 Addresses are padded with -1 to a few lengths, so that few programs are compiled.
 """
 
+import collections
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import jax
@@ -14,7 +15,7 @@ from jax.sharding import Mesh, PartitionSpec
 from jaxtyping import Array, Int32
 
 from jctr._util.programs import jit_with
-from jctr.checkpoint.rows import chunk_rows
+from jctr.checkpoint.rows import Chunk, chunk_rows, map_chunks
 from jctr.embedding.layout import Stack
 from jctr.kernels.gather import take
 from jctr.kernels.row_update import put
@@ -23,7 +24,7 @@ from jctr.routing.mesh import AXES, REPLICATED, SHARDED
 Reader = Callable[[np.ndarray], np.ndarray]
 """From addresses to their rows."""
 
-Staged = list[tuple[int, tuple[Array, Array]]]
+_Staged = list[tuple[int, tuple[Array, Array]]]
 """For some shards, each one's number, rows of it, and their values, which are where it is."""
 
 
@@ -51,42 +52,38 @@ def reader(mesh: Mesh, stack: Stack, array: Any, device: int | None) -> Reader |
     return lambda at: to_host(take_rows(shard, padded(at - first, size(at))))[: len(at)]
 
 
-class Target:
-    """An array, which is donated, while rows are written to this process's shards of it."""
+def with_chunks(array: Any, chunks: Sequence[Chunk], addresses: Callable[[int], np.ndarray]) -> Any:
+    """The array, which is donated, with each chunk at the `addresses` for its place among them.
 
-    def __init__(self, array: Any, dtype: np.dtype) -> None:
-        self._array, self._dtype, self._on_host = array, dtype, isinstance(array, np.ndarray)
-        shards = [(0, array)] if self._on_host else _shards(array)
-        self._ranges = [(first, first + len(data)) for first, data in shards]
-        self._shards = [data for _, data in shards]
-        self._devices = [data.device for data in self._shards]
+    A process reads only the chunks that hold any of its own rows.
+    """
+    if isinstance(array, np.ndarray):
 
-    def holds(self, addresses: np.ndarray) -> bool:
-        return any(((addresses >= low) & (addresses < high)).any() for low, high in self._ranges)
+        def write(at: int) -> None:
+            array[addresses(at)] = chunks[at].read()
 
-    def stage(self, addresses: np.ndarray, values: np.ndarray) -> Staged:
-        """Threads may call this side by side."""
-        staged, values = Staged(), values.astype(self._dtype, copy=False)
-        if self._on_host:
-            self._array[addresses] = values
-            return []
-        for at, (low, high) in enumerate(self._ranges):
-            if (here := (addresses >= low) & (addresses < high)).any():
-                rows, own = (addresses, values) if here.all() else (addresses[here], values[here])
-                size = length(values.shape[1], rows)
-                pair = padded(rows - low, size), _lengthened(own, size)
-                staged.append((at, jax.device_put(pair, self._devices[at])))
+        collections.deque(map_chunks(write, chunks), 0)
+        return array
+    firsts, shards = map(list, zip(*_shards(array), strict=True))
+    count, devices = len(shards[0]), [shard.device for shard in shards]
+
+    def stage(at: int) -> _Staged:
+        rows, staged = addresses(at), _Staged()
+        masks = [(rows >= first) & (rows < first + count) for first in firsts]
+        if chunks[at].collective or any(mask.any() for mask in masks):
+            values = chunks[at].read().astype(array.dtype, copy=False)
+            for number, here in (each for each in enumerate(masks) if each[1].any()):
+                own, part = (rows, values) if here.all() else (rows[here], values[here])
+                size = length(part.shape[1], own)
+                pair = padded(own - firsts[number], size), _lengthened(part, size)
+                staged.append((number, jax.device_put(pair, devices[number])))
         return staged
 
-    def with_rows(self, chunks: Iterable[Staged]) -> Any:
-        for staged in chunks:
-            for at, (rows, values) in staged:
-                self._shards[at] = put_rows(self._shards[at], rows, values)
-            jax.block_until_ready(self._shards)  # or chunks would pile up on the devices
-        if self._on_host:
-            return self._array
-        shape, sharding = self._array.shape, self._array.sharding
-        return jax.make_array_from_single_device_arrays(shape, sharding, self._shards)
+    for staged in map_chunks(stage, chunks):
+        for number, (rows, values) in staged:
+            shards[number] = put_rows(shards[number], rows, values)
+        jax.block_until_ready(shards)  # or chunks would pile up on the devices
+    return jax.make_array_from_single_device_arrays(array.shape, array.sharding, shards)
 
 
 def with_rows(

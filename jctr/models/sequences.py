@@ -57,8 +57,7 @@ class Attention(nn.Module):
     @nn.compact
     def __call__(self, parts: list[Part], present: Present) -> Pooled:
         items, inputs = _joined([part.items for part in parts]), []
-        by_age = self.param("by_age", nn.initializers.zeros, (_AGES,))
-        scores = _QUICKER * by_age[_ages(present).clip(0, _AGES - 1)]
+        scores = _by_age(self, present)
         for at, (own, candidate) in enumerate(parts):
             inputs.append(keys := _direction(own))
             if candidate is not None:
@@ -130,10 +129,7 @@ class Recent(nn.Module):
 
     @nn.compact
     def __call__(self, items: Items, present: Present) -> Pooled:
-        by_age = self.param("by_age", nn.initializers.zeros, (_AGES,))
-        weights = nn.softmax(
-            _QUICKER * by_age[_ages(present).clip(0, _AGES - 1)], axis=1, where=present
-        )
+        weights = nn.softmax(_by_age(self, present), axis=1, where=present)
         return (weights[..., None] * items).sum(axis=1).astype(items.dtype)
 
 
@@ -229,6 +225,12 @@ def _direction(vectors: Float[Array, "*n dim"]) -> Float[Array, "*n dim"]:
     """Normalising would magnify the gradient of a short row, and rare ids have the shortest. They
     would then turn to suit the few rows that hold them."""
     return normalised(jax.lax.stop_gradient(vectors).astype(jnp.float32))
+
+
+def _by_age(layer: nn.Module, present: Present) -> Float[Array, "batch length"]:
+    """A score for each item, which the layer learns from its age."""
+    scores = layer.param("by_age", nn.initializers.zeros, (_AGES,))
+    return _QUICKER * scores[_ages(present).clip(0, _AGES - 1)]
 
 
 def _ages(present: Present) -> Array:

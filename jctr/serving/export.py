@@ -71,7 +71,7 @@ def write(
                 saved_model.write(draft, built, dense | whole, example)
                 found.append(saved_model.predict(draft, predictor.encode(rows), manifest.model))
             if graph:
-                onnx.write(draft, graph)
+                onnx.write(draft, graph, export_folder.read(draft).tables)
                 found.append(onnx.predict(draft, graph))
             # These are 1 for a probability. A regression may be of any size.
             units = np.maximum(np.abs(wanted), [target.scale for target in encoding.schema.labels])
@@ -79,8 +79,6 @@ def write(
             _check(difference, spec, manifest, quantize)
     else:  # the first process reads the tables from all
         export_folder.read_through(stored)
-        if graph:
-            onnx.follow(graph)
     barrier()
     return difference
 

@@ -88,19 +88,16 @@ def _by_array(stacks: Stacks, arrays: Arrays) -> Iterator[tuple[int, str, list[A
 
 
 def _filled(array: Any, starts: np.ndarray, tables: Sequence[Rows]) -> Any:
-    target = transfers.Target(array, tables[0].dtype)
-    placed = [
-        (at, chunk) for at, rows in zip(starts, tables, strict=False) for chunk in rows.chunks
-    ]
-
-    def staged(number: int) -> transfers.Staged:
-        start, chunk = placed[number]
-        return target.stage(start + chunked.listed(chunk.numbers), chunk.read())
-
-    return target.with_rows(chunked.map_chunks(staged, [chunk for _, chunk in placed]))
+    chunks = [chunk for rows in tables for chunk in rows.chunks]
+    shifts = np.repeat(starts[:-1], [len(rows.chunks) for rows in tables])
+    return transfers.with_chunks(
+        array, chunks, lambda at: shifts[at] + chunked.listed(chunks[at].numbers)
+    )
 
 
 def _quantized(rows: Rows, part: int, dtype: type, width: int) -> Rows:
+    """Each part is worked out as it is written, so that no table's scales are held whole."""
+
     def read(chunk: Chunk) -> np.ndarray:
         return quantize.to_int8(chunk.read())[part]
 

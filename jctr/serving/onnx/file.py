@@ -5,16 +5,18 @@ import importlib.util
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import xxhash
 
 from jctr._version import __version__
+from jctr.checkpoint.storage import Arrays
 from jctr.errors import Error
 from jctr.serving.folder import ONNX_FILES
 from jctr.serving.onnx import graph as g
+from jctr.serving.onnx import tables
 from jctr.serving.onnx.graph import LENGTH, ROWS, Operand, Value
 from jctr.serving.onnx.inputs import OUTPUT, Input
 from jctr.serving.onnx.model import Model
@@ -36,11 +38,11 @@ def require_onnx() -> None:
         raise Error('The onnx format needs onnx and onnxruntime: pip install "jctr[onnx]".')
 
 
-def write(folder: Path, model: Model) -> None:
+def write(folder: Path, model: Model, stored: Arrays) -> None:
     """The tables go straight to their place in a file, so no message ever holds them."""
     from onnx import helper
 
-    graph, arrays = _graph(model), [array for table in model.tables for array in table.arrays]
+    graph, arrays = _graph(model), model.tables
     external = len(graph) + sum(map(_size, arrays)) > MOST_BYTES
     opsets = [helper.make_opsetid(*own) for own in _OPSETS.items()]
     about = {"producer_name": "jctr", "producer_version": __version__, "ir_version": _IR_VERSION}
@@ -53,12 +55,12 @@ def write(folder: Path, model: Model) -> None:
     size = len(graph) + sum(len(starts[a]) + (0 if external else _size(a)) for a in arrays)
     with (folder / MODEL).open("wb") as file:
         file.writelines([head.SerializeToString(), _field(_GRAPH, size), graph])
-        for array, start in starts.items():
-            file.write(start)
-            if not external:
-                offsets[array] = file.seek(_size(array), 1) - _size(array)
         with (folder / DATA).open("wb") if external else contextlib.nullcontext(file) as data:
-            _fill(data, model, offsets)
+            for array, start in starts.items():
+                file.write(start)
+                if external:
+                    data.seek(offsets[array])
+                data.writelines(rows.data for rows in tables.contents(array, stored))
 
 
 def predict(folder: Path, model: Model) -> np.ndarray:
@@ -77,14 +79,6 @@ def predict(folder: Path, model: Model) -> np.ndarray:
             f"ONNX Runtime {onnxruntime.__version__} can't run the model {model.name}: {reason}. "
             "Replace that operation, upgrade onnxruntime, or export in the jax format."
         ) from None
-
-
-def _fill(file: BinaryIO, model: Model, offsets: dict[Value, int]) -> None:
-    for table in model.tables:
-        for chunks in table.chunks():
-            for array, chunk in zip(table.arrays, chunks, strict=True):
-                file.seek(offsets[array])
-                offsets[array] += file.write(np.ascontiguousarray(chunk).data)
 
 
 def _graph(model: Model) -> bytes:

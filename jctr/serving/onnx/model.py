@@ -16,6 +16,7 @@ from jctr.serving.onnx import graph as g
 from jctr.serving.onnx.encoding import Encoded, encode
 from jctr.serving.onnx.graph import ROWS, Value
 from jctr.serving.quantize import Quantize
+from jctr.serving.tables import stored as as_exported
 from jctr.training.storage.to_static import Static
 
 
@@ -23,7 +24,8 @@ class Model(NamedTuple):
     name: str
     inputs: Mapping[str, inputs.Input]
     probability: Value
-    tables: list[tables.Stored]
+    tables: list[Value]
+    """The arrays whose contents are those of the export's tables."""
     rows: pa.Table
     """To check it on."""
     feeds: Mapping[str, np.ndarray]
@@ -36,7 +38,8 @@ def build(model: Static, origin: words.Origin, name: str, quantize: Quantize | N
     declared = inputs.declared(encoding.schema)
     reader = inputs.Reader(declared, words.find(encoding, declared, origin))
     batch, stacks = encode(reader, encoding), spec.layout.stacks
-    stored = [tables.stored(model, at, int8=quantize == "int8") for at in range(len(stacks))]
+    arrays = as_exported(model.weights, int8=bool(quantize))
+    stored = [tables.stored(stack, at, arrays) for at, stack in enumerate(stacks)]
     vectors = [
         tables.vectors(stack, table, batch, padded=bool(spec.sequences))
         for stack, table in zip(stacks, stored, strict=True)
@@ -47,14 +50,8 @@ def build(model: Static, origin: words.Origin, name: str, quantize: Quantize | N
     if any(regressions := [target.regression for target in encoding.schema.labels]):
         probability = g.where(np.array(regressions), logits, probability)
     probability = _nan_if_refused(probability, batch.refused)
-    return Model(name, declared, probability, stored, *check_rows.made_up(encoding, reader))
-
-
-def follow(model: Model) -> None:
-    """What the other processes do while the first writes, since it reads the tables from all."""
-    for table in model.tables:
-        for _ in table.chunks():
-            pass
+    flat = [array for table in stored for array in table]
+    return Model(name, declared, probability, flat, *check_rows.made_up(encoding, reader))
 
 
 def _logits(model: Static, batch: Encoded, vectors: list[Value], name: str) -> Value:
