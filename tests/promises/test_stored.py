@@ -10,14 +10,18 @@ import pytest
 import jctr
 from jctr import kv
 
-VERSION_1 = Path(__file__).with_name("version_1")
+VERSION_1, VERSION_2 = (Path(__file__).with_name(f"version_{n}") for n in (1, 2))
+MODELS = [version / name for version in (VERSION_1, VERSION_2) for name in ("export", "run")]
 
 
-@pytest.mark.parametrize("name", ["export", "run"])
-def test_a_model_scores_as_it_did(name):
-    rows = VERSION_1 / f"{name}_scores.csv"
-    model = jctr.load(VERSION_1 / name, overrides={"mesh.local": 1} if name == "run" else {})
-    np.testing.assert_allclose(model.predict(rows), pd.read_csv(rows)["probability"], atol=1e-6)
+@pytest.mark.parametrize(
+    "folder", [*MODELS, VERSION_2 / "ensemble"], ids=lambda path: "/".join(path.parts[-2:])
+)
+def test_a_model_scores_as_it_did(folder):
+    rows = folder.with_name(f"{folder.name}_scores.csv")
+    model = jctr.load(folder, overrides={} if folder.name == "export" else {"mesh.local": 1})
+    want = pd.read_csv(rows).filter(regex="^probability|^prediction").squeeze()
+    np.testing.assert_allclose(model.predict(rows), want, rtol=1e-6 * (want.ndim > 1), atol=1e-6)
 
 
 def test_a_graph_with_two_labels_and_attention_scores_as_it_did():
@@ -39,7 +43,16 @@ def test_a_run_resumes_as_it_did(tmp_path, monkeypatch):
     assert (last["loss"], last["valid"]["logloss"]) == pytest.approx((0.602077, 0.711839), abs=1e-5)
 
 
+def test_a_run_of_two_devices_and_three_labels_resumes_as_it_did(tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(VERSION_2, tmp_path / "copy"))
+    last = jctr.fit("job.yaml", overrides={"train.epochs": 3, "mesh.local": 1}).history[-1]
+    assert (last["step"], last["ids"]["user"]["size"]) == (15, 12)
+    losses = last["loss"], last["valid"]["combined_loss"]
+    assert losses == pytest.approx((1.369970, 1.169928), abs=1e-4)
+
+
 def test_a_hash_table_holds_what_it_did():
+    """Its format is the same in version 2."""
     table, keys = kv.load(VERSION_1 / "table.kv"), np.array([0, -1, 2**40])
     assert (table.capacity, table.strategy, int(kv.size(table))) == (128, "customized", 3)
     np.testing.assert_array_equal(kv.find(table, keys)[0], [[1, 2], [3, 4], [5, 6]])
