@@ -39,8 +39,9 @@ def headlines() -> str:
     job = {name: times["In all"] for name, times in RESULTS["job"]["figures"].items()}
     return (
         "- On an H100, [45M raw rows become a scored model](docs/performance.md#the-whole-job) in "
-        f"{job['The next log']:.0f} s on default\n  settings, or {job['Empty caches']:.0f} s with "
-        f"empty caches. A PyTorch script written for that log takes {job['PyTorch']:.0f} s.\n"
+        f"{job['The next log']:.0f} s with only the\n  label and two epochs set, or "
+        f"{job['Empty caches']:.0f} s with empty caches. "
+        f"A PyTorch script written for that log takes {job['PyTorch']:.0f} s.\n"
         f"- On an H100, [a step of MLPerf's DLRM](docs/performance.md#on-an-h100) with 54M rows "
         f"takes {own:.2f} ms, which is\n  {baseline / own:.1f} times as fast as tuned PyTorch.\n"
         f"- An exported Criteo DeepFM scores one raw row in a median of {row:.2f} ms on two cores,"

@@ -85,7 +85,10 @@ class Config(Settings):
     precision: PrecisionConfig = PrecisionConfig()
     mesh: MeshConfig = MeshConfig()
     output: Annotated[Literal[False] | str | None, pydantic.BeforeValidator(folder_text)] = None
+    """The run's folder. With None, `fit` writes nothing, and `jctr train` makes a folder under
+    `runs/`. False keeps nothing."""
     overwrite: bool = False
+    """Whether to replace a run that `output` holds, and not resume it."""
 
     @pydantic.model_validator(mode="after")
     def _labels_suit_the_rest(self) -> Self:

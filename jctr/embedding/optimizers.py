@@ -55,12 +55,17 @@ class SparseOptimizer(Settings):
     clip_norm: PositiveFloat | None = None
     """The longest that one row's summed gradient may be."""
     momentum: Decay = 0.9
+    """For `momentum` and `nesterov`."""
     initial_accumulator: NonNegativeFloat | None = None
     """None is 1e-4 for Adagrad on embeddings, and otherwise 1e-6."""
     beta1: Decay = 0.9
+    """The decay of Adam's mean."""
     beta2: Decay = 0.999
+    """The decay of Adam's squares."""
     epsilon: PositiveFloat = 1e-8
+    """It is added to the root of the squares."""
     l1: NonNegativeFloat = 0.0
+    """For FTRL."""
     convention: Convention = "standard"
     """`hugectr` adds Adam's epsilon to the second moment's root before its bias is corrected."""
     update: Literal["touched", "all", "lazy"] = "touched"

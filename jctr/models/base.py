@@ -6,7 +6,13 @@ from jctr.models.layers import MLP, Activation, Probability, Widths
 
 
 class Model(nn.Module):
-    """A model whose hidden layers share an activation, a dropout rate and batch norm."""
+    """A model whose hidden layers share an activation, a dropout rate and batch norm.
+
+    Attributes:
+        activation: That of each hidden layer.
+        dropout: The share of a hidden layer's outputs that training drops.
+        batch_norm: Whether hidden layers are normalised over the batch.
+    """
 
     activation: Activation = "relu"
     dropout: Probability = 0.0

@@ -28,12 +28,17 @@ class MeshConfig(Settings):
     """By default every device is used."""
 
     nodes: PositiveInt | None = None
+    """None is the number of machines in the job."""
     local: PositiveInt | None = None
+    """The devices of each node. None is all that there are."""
     route: Literal["auto", Route] = "auto"
+    """The way that keys and rows take between devices. `auto` is the cheapest by estimate."""
     coordinator: str | None = Field(default=None, pattern=ADDRESS)
     """With `processes` and `rank`, joins a job that neither mpirun nor srun started."""
     processes: PositiveInt | None = None
+    """How many the job has."""
     rank: NonNegativeInt | None = None
+    """This one's number among them, from 0."""
 
 
 def check_shape(nodes: int | None, local: int | None) -> None:

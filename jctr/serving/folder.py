@@ -168,6 +168,7 @@ def _read_manifest(folder: Path) -> ExportManifest:
     try:
         if version == 1:
             document["encoding"] = from_version_1(document["encoding"])
+            document["data"] |= {"decimal": "."}
         return ExportManifest.model_validate(document)
     except (KeyError, TypeError):
         raise _damaged(folder, f"encoding is wrong in {_MANIFEST}") from None

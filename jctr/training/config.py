@@ -14,10 +14,13 @@ class TrainConfig(Settings):
     batch_size: Annotated[int, Field(gt=0, le=2**24)] | Literal["auto"] = "auto"
     """`auto` is from 32 to 16,384 by the number of rows, with the tables' steps to match."""
     epochs: PositiveInt = 30
+    """The most passes over the training rows."""
     steps: PositiveInt | None = None
     """If given, this replaces `epochs`."""
     seed: int = Field(default=0, ge=0, lt=2**32)
+    """It decides the first weights, the order of the rows and dropout."""
     shuffle: bool = True
+    """False reads the rows in the order of their files."""
     eval_every: PositiveInt | Annotated[float, Field(gt=0, lt=1)] | Literal["auto"] | None = "auto"
     """Steps, or a share of an epoch. None is each epoch, and so is `auto` but for many rows."""
     monitor: str = "auto"

@@ -23,8 +23,11 @@ class OptimizerConfig(Settings):
     shorthand: ClassVar = "name"
 
     name: str = "adam"
+    """Such as `adam`, `adamw`, `adagrad` or `sgd`."""
     learning_rate: NonNegativeFloat = 0.001
+    """That of the dense weights."""
     schedule: Schedule | None = None
+    """A factor on this rate, and on every table's."""
     weight_decay: NonNegativeFloat | None = None
     """Passed on if the optimizer has that argument. If not, matrices decay as under AdamW."""
     clip_norm: PositiveFloat | None = None

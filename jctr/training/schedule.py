@@ -21,12 +21,17 @@ class Schedule(Settings):
     """A linear warm-up, a constant rate, then a decay to `end_factor` times the rate."""
 
     warmup_steps: NonNegativeInt = 0
+    """Those over which the rate rises from 0."""
     decay: Literal["linear", "cosine", "polynomial", "exponential"] | None = None
+    """Its shape. It needs `decay_steps`."""
     decay_start: NonNegativeInt | None = None
     """None starts where the warm-up ends."""
     decay_steps: PositiveInt | None = None
+    """How many it takes."""
     power: PositiveFloat = 2.0
+    """That of a `polynomial` decay."""
     end_factor: float = Field(default=0.0, ge=0, le=1)
+    """The factor once the decay is over."""
     floor: NonNegativeFloat = 0.0
     """The factor below which a decay doesn't go."""
     plateau: Plateau | None = None

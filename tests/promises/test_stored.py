@@ -24,6 +24,16 @@ def test_a_model_scores_as_it_did(folder):
     np.testing.assert_allclose(model.predict(rows), want, rtol=1e-6 * (want.ndim > 1), atol=1e-6)
 
 
+@pytest.mark.parametrize("name", ["export", "run"])
+def test_version_1_takes_a_point_as_the_decimal_mark(name, tmp_path):
+    rows = pd.read_csv(VERSION_1 / "run_scores.csv", dtype=str).assign(price="3.163")
+    rows.to_csv(tmp_path / "rows.csv", sep=";", index=False)
+    model = jctr.load(VERSION_1 / name, overrides={"mesh.local": 1} if name == "run" else {})
+    np.testing.assert_array_equal(
+        model.predict(tmp_path / "rows.csv"), model.predict(rows.assign(price=3.163))
+    )
+
+
 def test_a_graph_with_two_labels_and_attention_scores_as_it_did():
     """Its export only ever scored the first."""
     rows = VERSION_1 / "two_labels" / "scores.csv"

@@ -251,6 +251,8 @@ class Reshape(Layer):
 
 
 class Concat(Layer):
+    """Matrices side by side."""
+
     inputs: ClassVar = None
 
     type: Literal["Concat"] = "Concat"
@@ -262,6 +264,8 @@ class Concat(Layer):
 
 
 class Slice(Layer):
+    """A top for each range of columns."""
+
     type: Literal["Slice"] = "Slice"
     ranges: tuple[tuple[NonNegativeInt, NonNegativeInt], ...]
 
@@ -285,6 +289,8 @@ class Elementwise(Layer):
 
 
 class ReduceSum(Layer):
+    """The sum along an axis, which keeps a length of 1."""
+
     type: Literal["ReduceSum"] = "ReduceSum"
     axis: NonNegativeInt
 
@@ -294,6 +300,8 @@ class ReduceSum(Layer):
 
 
 class ReLU(Layer):
+    """max(x, 0)."""
+
     type: Literal["ReLU"] = "ReLU"
 
     def apply(self, context: Context, x: Array) -> Array:
@@ -305,6 +313,8 @@ class EluParam(Settings):
 
 
 class ELU(Layer):
+    """x above 0, and otherwise alpha (exp(x) - 1)."""
+
     type: Literal["ELU"] = "ELU"
     elu_param: EluParam
 
@@ -313,6 +323,8 @@ class ELU(Layer):
 
 
 class Dropout(Layer):
+    """In training, drops a share `rate` of its inputs."""
+
     type: Literal["Dropout"] = "Dropout"
     rate: Probability = 0.5
 

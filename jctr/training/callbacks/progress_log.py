@@ -45,7 +45,7 @@ class ProgressLog(LoopCallback):
     ) -> contextlib.AbstractContextManager[object]:
         self._first, self._last = start.progress.step, last_step(self.config, data, start.progress)
         self._latest: tuple[int, Any] | None = None
-        self._batch_size = data.batch_size
+        self._batch_size, self._started = data.batch_size, time.monotonic()
         return progress.showing(self._status)
 
     def on_step(self, step: int, info: Info) -> bool:
@@ -57,7 +57,7 @@ class ProgressLog(LoopCallback):
 
     def _status(self) -> tuple[float, str]:
         if self._latest is None:
-            return self._first / self._last, "compiling"
+            return self._first / self._last, f"Compiling: {time.monotonic() - self._started:.0f} s"
         step, loss = self._latest
         # Until now, and not until that step was reported, as a group's steps are reported at once.
         pace = max(time.monotonic() - self._started, 1e-9) / (step - self._first - 1)

@@ -78,8 +78,8 @@ def read_manifest(checkpoint: Path) -> Manifest:
 
 def _from_version_1(document: dict[str, Any]) -> dict[str, Any]:
     config, progress = document["config"], document["progress"]
-    config["data"]["sort"], config["embedding"]["step_scale"] = "text", 1
-    config["embedding"] |= {"decay": 0, "rate_scale": 1}
+    config["data"] |= {"sort": "text", "decimal": "."}
+    config["embedding"] |= {"step_scale": 1, "decay": 0, "rate_scale": 1}
     label = config["features"]["label"]
     if others := [{"name": name, "soft": True} for name in label.pop("auxiliary")]:
         config["features"]["label"] = [label, *others]
