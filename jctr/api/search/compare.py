@@ -125,7 +125,7 @@ def _changed(shared: Config, changes: Mapping[str, Any]) -> Config:
     ignored = changes.get("features.ignore", ())
     ignored, features = {ignored} if isinstance(ignored, str) else set(ignored), shared.features
     kept: dict[str, Any] = {
-        role: columns and tuple(c for c in columns if not ignored & {c.name, c.source})
+        role: tuple(c for c in columns if not ignored & {c.name, c.source})
         for role in ("dense", "categorical", "times")
         if (columns := getattr(features, role))
     }
@@ -157,8 +157,8 @@ def _measure(spec: Spec, data: Data, split: str, label: str) -> dict[str, dict[s
     total = evaluation.accumulate(best.spec, best.state, data, split)
     scored, found = Labelled.of(data.encoding.schema.labels, total), {}
     for at, target in enumerate(scored.targets):
-        column = scored.column(at)
-        if not column[2].any() or not (target.regression or auc(*column) is not None):
+        _, _, weights = column = scored.column(at)
+        if not weights.any() or (not target.regression and auc(*column) is None):
             raise Error(
                 f"The {split} data has only one class or no rows of {target.name!r}, so models "
                 "can't be compared on it. Give more rows."

@@ -27,7 +27,6 @@ from jctr.training.storage import snapshot
 from jctr.training.storage.progress import Progress
 from jctr.training.storage.snapshot import Snapshot
 
-_LEARNING_RATE = "optimizer.learning_rate"
 _OF_TRAINING = (
     *("optimizer.", "train.", "model.dropout"),
     *("embedding.optimizer", "embedding.l2", "embedding.decay", "embedding.rate_scale"),
@@ -55,44 +54,25 @@ class Search:
     _members: dict[int, Member] = dataclasses.field(default_factory=dict)
 
     def run(self, count: int, after_each: Callable[[], object]) -> None:
-        settings = self.data.config.train
+        monitor, seed = self.data.config.train.monitor, self.data.config.train.seed
         first = space.start(self.space, self.data.config)
         while (number := len(self.trials)) < count:
-            started, score = time.perf_counter(), None
-            proposal = Proposal.after(
-                self.trials, self.space, first, settings.monitor, settings.seed
-            )
-            try:
-                self._members[number] = member = self._trained(number, proposal.drawn, proposal)
-                kept = member.progress.kept
-                score = monitored(settings.monitor, kept.metrics) if kept else None
-                state = "pruned" if proposal.pruned else "complete"
-            except interval.Halt:
-                state = "diverged"
-            own = {
-                "drawn": proposal.drawn,
-                "merits": proposal.merits,
-                "state": state,
-                "score": score,
-            }
-            self.trials.append(Trial(**own, seconds=time.perf_counter() - started))  # type: ignore[arg-type]
+            trial = self._tried(Proposal.after(self.trials, self.space, first, monitor, seed))
+            self.trials.append(trial)
             for left in self._members.keys() - self.best():
                 del self._members[left]
             after_each()
-            tried = space.settings(self.space, proposal.drawn).items()
-            shown = "  ".join(
-                f"{k} {x:.3g}" if isinstance(x, float) else f"{k} {x}" for k, x in tried
-            )
-            measured = "" if score is None else f"  {settings.monitor} {score:.4f}"
-            note(f"trial {number}  {state}{measured}  {shown}")
+            tried = space.settings(self.space, trial.drawn).items()
+            shown = (f"{k} {x:.3g}" if isinstance(x, float) else f"{k} {x}" for k, x in tried)
+            measured = "" if trial.score is None else f"  {monitor} {trial.score:.4f}"
+            note(f"trial {number}  {trial.state}{measured}  {'  '.join(shown)}")
 
     def best(self) -> list[int]:
         """The best trial, and the next best that have its architecture."""
 
         def architecture(number: int) -> dict[str, Any]:
-            return {
-                k: x for k, x in self.trials[number].drawn.items() if not k.startswith(_OF_TRAINING)
-            }
+            drawn = self.trials[number].drawn
+            return {key: x for key, x in drawn.items() if not key.startswith(_OF_TRAINING)}
 
         done = [number for number, trial in enumerate(self.trials) if trial.state == "complete"]
         done.sort(key=lambda number: -self.trials[number].merits[-1])
@@ -107,29 +87,37 @@ class Search:
         spec, data = self._planned(config.model_copy(update={"ensemble": len(best)}))
         spec, state = ensembles.joined(spec, [member.arrays for member in members])
         history = members[0].progress.history
-        return Position(
-            spec, state, Progress(step=int(state.step), history=history, stopped=True)
-        ), data
+        progress = Progress(step=int(state.step), history=history, stopped=True)
+        return Position(spec, state, progress), data
 
     def table(self) -> pa.Table:
         best, rows = self.best(), []
+        # Arrow's columns have one type, and a list of choices needn't.
+        mixed = [key for key, values in self.space.items() if _is_mixed(values)]
         for number, trial in enumerate(self.trials):
             tried = space.settings(self.space, trial.drawn)
-            # Arrow's columns have one type, and a list of choices needn't.
-            mixed = [k for k, own in self.space.items() if len(set(map(type, own)) - {int}) > 1]
+            tried |= {key: str(tried[key]) for key in mixed}
             own = trial.model_dump(include={"state", "score", "seconds"})
-            rows.append(
-                {"trial": number, **own, "member": number in best}
-                | tried
-                | {k: str(tried[k]) for k in mixed}
-            )
+            rows.append({"trial": number, **own, "member": number in best, **tried})
         return pa.Table.from_pylist(rows)
+
+    def _tried(self, proposal: Proposal) -> Trial:
+        number, drawn, started = len(self.trials), proposal.drawn, time.perf_counter()
+        try:
+            self._members[number] = self._trained(number, drawn, proposal)
+        except interval.Halt:
+            state, kept = "diverged", None
+        else:
+            state = "pruned" if proposal.pruned else "complete"
+            kept = self._members[number].progress.kept
+        score = monitored(proposal.monitor, kept.metrics) if kept else None
+        seconds = time.perf_counter() - started
+        return Trial(drawn=drawn, state=state, merits=proposal.merits, score=score, seconds=seconds)
 
     def _config(self, number: int, drawn: Mapping[str, Any]) -> Config:
         seed = (self.data.config.train.seed + number) % 2**32
-        return load_config(
-            self.data.config, {"train.seed": seed} | space.settings(self.space, drawn)
-        )
+        changes = {"train.seed": seed} | space.settings(self.space, drawn)
+        return load_config(self.data.config, changes)
 
     def _planned(self, config: Config) -> tuple[Spec, Data]:
         model = self.model or models.build(config.model)
@@ -140,10 +128,10 @@ class Search:
         config, usual = self._config(number, drawn), self.data.config.optimizer.learning_rate
         factor = config.optimizer.learning_rate / usual if usual else 1
         shared = factor > 0 and usual > 0 and config.embedding.optimizer is not None
+        if shared:
+            config = load_config(config, {"optimizer.learning_rate": usual})
         with verbosity(False):
-            spec, data = self._planned(
-                load_config(config, {_LEARNING_RATE: usual}) if shared else config
-            )
+            spec, data = self._planned(config)
             spec, state = fit.first_state(spec, data)
             if shared and state.pace:
                 pace = state.pace._replace(table_rate=state.pace.table_rate / factor)
@@ -151,3 +139,7 @@ class Search:
             callbacks = [*pruner, *map(user.Adapter, self.callbacks)]
             best = variants.trained(spec, state, data, self.metrics, callbacks)
         return Member(snapshot.take(best.spec, best.state), best.progress)
+
+
+def _is_mixed(values: Sequence[Any]) -> bool:
+    return len({float if type(x) is int else type(x) for x in values if x is not None}) > 1

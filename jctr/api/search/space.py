@@ -16,6 +16,7 @@ Space = Mapping[str, Any]
 _FIXED = (
     *("data", "features", "mesh", "output", "overwrite", "ensemble", "train.monitor"),
     *("train.warm_start", "embedding.ids", "embedding.min_count", "embedding.rows"),
+    "embedding.first_id",
 )
 
 
@@ -28,9 +29,9 @@ def usual(config: Config, *, own_optimizer: bool, own_model: bool) -> Space:
     }
     if rate and not own_optimizer:
         found["optimizer.learning_rate"] = rate / 3, rate * 5
-    return found | (
-        {"model.dropout": [0.0, 0.2]} if config.model.name in BY_NAME and not own_model else {}
-    )
+    if config.model.name in BY_NAME and not own_model:
+        found["model.dropout"] = [0.0, 0.2]
+    return found
 
 
 def distributions(space: Space) -> "dict[str, BaseDistribution]":
@@ -39,15 +40,18 @@ def distributions(space: Space) -> "dict[str, BaseDistribution]":
 
     found: dict[str, BaseDistribution] = {}
     for key, given in space.items():
-        if any(key == fixed or key.startswith(f"{fixed}.") for fixed in _FIXED):
-            raise Error(f"All trials share `{key}`, so it can't be searched. Put it in overrides=.")
+        for fixed in _FIXED:
+            if f"{key}.".startswith(f"{fixed}.") or fixed.startswith(f"{key}."):
+                raise Error(
+                    f"All trials share `{fixed}`, so `{key}` can't be searched. Put it in "
+                    "overrides=, or search other keys."
+                )
         if isinstance(given, list) and given:
             found[key] = kinds.CategoricalDistribution(range(len(given)))
         elif _is_range(given):
             low, high = given
-            kind: Any = (
-                kinds.IntDistribution if type(low) is type(high) is int else kinds.FloatDistribution
-            )
+            whole = type(low) is type(high) is int
+            kind: Any = kinds.IntDistribution if whole else kinds.FloatDistribution
             found[key] = kind(low, high, log=low > 0)
         else:
             raise Error(
@@ -69,7 +73,8 @@ def start(space: Space, config: Config) -> dict[str, Any]:
         for part in key.split("."):
             value = value.get(part) if isinstance(value, dict) else None
         if isinstance(given, list):
-            found |= {key: given.index(value)} if value in given else {}
+            if value in given:
+                found[key] = given.index(value)
         elif isinstance(value, int | float) and given[0] <= value <= given[1]:
             found[key] = value
     return found

@@ -92,7 +92,7 @@ def tune(
             space = spaces.usual(
                 opened.config, own_optimizer=bool(optimizer), own_model=bool(model)
             )
-        _check(opened, space)
+        _check(opened, space, own_model=model is not None)
         spec, data = assemble(opened, fit.chosen_encoding(opened, built, brought), built, **brought)
         manifest = Manifest(
             config=data.config.model_dump(mode="json"),
@@ -108,9 +108,8 @@ def tune(
         search = Search(data, model, brought, own, callbacks, space, ensemble, done)
         search.run(trials, lambda: studies.write(folder, identity, done) if folder else None)
         best, data = search.result()
-        scores = fit.final_scores(
-            best, fit.evaluator(best.spec, data, own), {}, opened.best_possible_auc
-        )
+        evaluate = fit.evaluator(best.spec, data, own)
+        scores = fit.final_scores(best, evaluate, {}, opened.best_possible_auc)
         if folder:
             _save(folder, manifest, best, data, scores)
     run = Run._of(best.spec, data, best.state)
@@ -121,20 +120,31 @@ def tune(
     return tuned
 
 
-def _check(opened: Opened, space: spaces.Space) -> None:
+def _check(opened: Opened, space: spaces.Space, *, own_model: bool) -> None:
     if "valid" not in opened.splits:
         raise Error("Tuning needs validation rows. Pass valid=, or set data.holdout.")
     if jax.process_count() > 1 or opened.config.model.name == "graph" or opened.config.ensemble > 1:
         raise Error("Tuning runs in one process, on one model that is no graph. Use jctr.fit.")
     spaces.distributions(space)
     for key, values in space.items():
+        if own_model and key.partition(".")[0] == "model":
+            raise Error(
+                f"A module passed as model= is used as it is, so `{key}` can't be searched. Name "
+                "its class in the config instead, as in model.name=MODULE:CLASS."
+            )
         for value in values:
-            load_config(opened.config, {key: value})
+            tried = dataclasses.replace(opened, config=load_config(opened.config, {key: value}))
+            if tried.resolved(own_loss=False).config != tried.config:
+                raise Error(
+                    f"The space of {key} has {show(value)}, but `auto` is settled before the "
+                    "search. List the values themselves."
+                )
 
 
 def _identity(manifest: Manifest, space: spaces.Space) -> dict[str, Any]:
     """What all the trials of one search share. Unlike a run, it can't be made longer."""
-    lengths = {key: manifest.config["train"][key] for key in ("epochs", "steps", "patience")}
+    train = manifest.config["train"]
+    lengths = {key: train[key] for key in ("epochs", "steps", "patience", "eval_every")}
     others = manifest.model_dump(include={"fingerprints", "functions"})
     return manifest.config | others | lengths | {"space": repr(dict(space))}
 

@@ -64,6 +64,8 @@ def test_a_search_resumes_to_the_same_end_and_compiles_nothing_more(tmp_path, mo
     np.testing.assert_array_equal(resumed.predict(ROWS["test"]), whole.predict(ROWS["test"]))
     with pytest.raises(jctr.Error, match="different run"):
         jctr.tune(settings, **options | {"train": helpers.clicks(300, seed=9)}, trials=9)
+    with pytest.raises(jctr.Error, match="eval_every was None and is now 2"):
+        jctr.tune(settings, **options, overrides={"train.eval_every": 2}, trials=9)
     with pytest.raises(jctr.Error, match=r"different run:\s+it is jctr\.tune's"):
         jctr.fit(settings, **ROWS)
 
@@ -77,11 +79,25 @@ def test_hopeless_trials_end_early_and_stop_no_other():
 
 
 @pytest.mark.parametrize(
+    ("values", "want"), [([None, 0.5, 3], [None, 0.5, 3]), ([8, [8, 4]], ["8", "[8, 4]"])]
+)
+def test_choices_are_text_in_the_table_only_if_no_type_holds_them(values, want):
+    ended = {"state": "diverged", "merits": [], "score": None, "seconds": 0}
+    trials = [searching.Trial(drawn={"key": at}, **ended) for at in range(len(values))]
+    search = searching.Search(None, None, {}, {}, (), {"key": values}, 1, trials)
+    assert search.table()["key"].to_pylist() == want
+
+
+@pytest.mark.parametrize(
     ("options", "message"),
     [
         ({"trials": 0}, "1 or more"),
         ({"valid": None}, "needs validation rows"),
         ({"space": {"features.dense": [[]]}}, "can't be searched"),
+        ({"space": {"embedding": [{"ids": "hash"}]}}, "share `embedding.ids`"),
+        ({"space": {"embedding.first_id": [0, 1]}}, "can't be searched"),
+        ({"space": {"model.hidden": [[4]]}, "model": jctr.models.DeepFM()}, "used as it is"),
+        ({"space": {"embedding.decay": ["auto", 0]}}, "List the values themselves"),
         ({"space": {"embedding.dim": 8}}, "Give a list of values"),
         ({"space": {"embedding.dimm": [8]}}, "Did you mean 'dim'"),
     ],
