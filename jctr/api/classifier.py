@@ -55,11 +55,7 @@ class Classifier:
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Trains on the rows, some of which it holds out in order to stop at its best."""
         _check_one_label(self.config or {}, y)
-        classes, labels = np.unique(np.ravel(y), return_inverse=True)
-        if len(classes) != 2 or (classes != classes).any():
-            raise Error(
-                f"y must hold two classes and no missing value, not {show(classes.tolist())}."
-            )
+        classes, labels = _classes(y)
         targets, roles = {_LABEL: labels}, {"features.label": _LABEL}
         if sample_weight is not None:
             targets[_WEIGHT], roles["features.weight"] = np.ravel(sample_weight), _WEIGHT
@@ -106,11 +102,10 @@ class Classifier:
         """The model as arrays on the host, free of the devices and of the training rows."""
         if not self.__sklearn_is_fitted__():
             return dict(vars(self))
-        run, kept = self.run_, ("config", "metrics", "history")
+        run = self.run_
         arrays = snapshot.take(snapshot.for_scoring(run.spec), run.state)
-        parts = {name: getattr(run, name) for name in kept} | {
-            "_encoding": dataclasses.replace(run._encoding, sightings={})
-        }
+        parts = {name: getattr(run, name) for name in ("config", "metrics", "history")}
+        parts["_encoding"] = dataclasses.replace(run._encoding, sightings={})
         return vars(self) | {"run_": (parts, run.spec.model, arrays)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -134,6 +129,18 @@ def _check_one_label(config: ConfigLike, y: Any) -> None:
         raise Error("A Classifier has one binary label, which is y. For others, use jctr.fit.")
 
 
+def _classes(y: Any) -> tuple[np.ndarray, np.ndarray]:
+    """The two values of `y`, and which of them each row has."""
+    wanted = "y must hold two classes and no missing value"
+    try:
+        classes, labels = np.unique(np.ravel(y), return_inverse=True)
+    except TypeError:
+        raise Error(f"{wanted}, but has a missing one, or values of several types.") from None
+    if len(classes) != 2 or (classes != classes).any():
+        raise Error(f"{wanted}, not {show(classes.tolist())}.")
+    return classes, labels
+
+
 def _is_table(X: Any) -> bool:
     dicts = isinstance(X, list) and all(isinstance(row, Mapping) for row in X)
     return dicts or isinstance(X, Mapping) or hasattr(X, "columns")
@@ -141,10 +148,8 @@ def _is_table(X: Any) -> bool:
 
 def _columns(X: Any) -> dict[str, Any]:
     if isinstance(X, list) and _is_table(X):
-        return {
-            name: [row.get(name) for row in X]
-            for name in dict.fromkeys(k for row in X for k in row)
-        }
+        names = dict.fromkeys(name for row in X for name in row)
+        return {name: [row.get(name) for row in X] for name in names}
     if _is_table(X):
         return {name: X[name] for name in getattr(X, "column_names", getattr(X, "columns", X))}
     matrix = X.toarray() if scipy.sparse.issparse(X) else np.asarray(X, getattr(X, "dtype", object))

@@ -41,6 +41,8 @@ def test_it_is_cross_validated_in_a_pipeline():
 def test_mistakes_are_named():
     with pytest.raises(jctr.Error, match="two classes"):
         jctr.Classifier().fit(FRAME, FRAME["item"])
+    with pytest.raises(jctr.Error, match="has a missing one"):
+        jctr.Classifier().fit(FRAME[:3], ["yes", None, "no"])
     with pytest.raises(jctr.Error, match="isn't fitted"):
         jctr.Classifier().predict(FRAME)
 
