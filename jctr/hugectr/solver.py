@@ -17,6 +17,7 @@ from jctr.data.loader.dataset import Dataset
 from jctr.hugectr import log, model_files
 from jctr.hugectr.config import Config
 from jctr.metrics.auc import auc
+from jctr.metrics.labelled import Labelled
 from jctr.metrics.scores import Accumulator
 from jctr.training import evaluation, interval, loop
 from jctr.training.callbacks.base import LoopCallback, Position
@@ -28,7 +29,8 @@ from jctr.training.storage.progress import Progress
 
 def first_state(config: Config, spec: Spec, data: Data) -> tuple[Spec, State]:
     """A run's usual first state, with the weights of any model files that the solver names."""
-    (spec, state), solver = fit.first_state(spec, data), config.solver
+    spec, state = fit.first_state(spec, data)
+    solver = config.solver
     if not solver.dense_model_file and not solver.sparse_model_file:
         return spec, state
     arrays = snapshot.without_rows(spec, state)
@@ -78,13 +80,17 @@ class SolverCallback(LoopCallback):
     def on_pause(self, at: Position) -> Position:
         solver, step = self.config.solver, at.progress.step
         saved = _due(step, solver.snapshot)
-        evaluates = _due(step, solver.eval_interval) and solver.eval_batches
-        spec, state, *_ = at = at.settled() if saved or evaluates or at.ending else at
+        evaluates = _due(step, solver.eval_interval) and solver.eval_batches > 0
+        if saved or evaluates or at.ending:
+            at = at.settled()
+        spec, state = at.spec, at.state
         if saved:
             self._save(spec, state, step - 1)
-        reached = bool(evaluates) and self._evaluate(spec, state, step - 1)
-        if step == self.last or (reached and not saved):
-            self._save(spec, state, step if step == self.last else step - 1)
+        reached = evaluates and self._evaluate(spec, state, step - 1)
+        if step == self.last:
+            self._save(spec, state, step)
+        elif reached and not saved:
+            self._save(spec, state, step - 1)
         if step == self.last or reached:
             log.event(self.started, "train_epoch_end", 1)
             log.event(self.started, "run_stop")
@@ -103,7 +109,8 @@ class SolverCallback(LoopCallback):
             total.merge(evaluation.accumulate(spec, state, self.data, "valid", run))
         metrics = []
         if (target := solver.auc_threshold) is not None:
-            area = math.nan if (found := auc(*total.columns())) is None else found
+            found = auc(*Labelled.of(self.data.encoding.schema.labels, total).column(0))
+            area = math.nan if found is None else found
             metrics.append(area)
             log.info(f"Evaluation, AUC: {area:f}")
             log.event(self.started, "eval_accuracy", area, share, iteration)
@@ -114,10 +121,8 @@ class SolverCallback(LoopCallback):
             values, self.losses = [statistics.fmean(self.losses), *metrics], []
             log.line(f"{iteration - solver.eval_interval} " + "".join(f"{v:g} " for v in values))
         if reached := target is not None and area >= target:
-            samples, seconds = (
-                (iteration + 1) * solver.batchsize,
-                time.monotonic() - self.run_started,
-            )
+            samples = (iteration + 1) * solver.batchsize
+            seconds = time.monotonic() - self.run_started
             log.event(self.started, "train_samples", samples)
             log.line(
                 f"Hit target accuracy AUC {target:g} at epoch {share:g} with batchsize: "
@@ -129,14 +134,14 @@ class SolverCallback(LoopCallback):
         log.event(self.started, "eval_stop", share)
         return reached
 
-    def _next_batches(self, evaluation: int) -> list[range]:
+    def _next_batches(self, done: int) -> list[range]:
         """Each evaluation goes on where the last one stopped, but scores no row twice."""
         steps = self.data.steps("valid")
         count = min(self.config.solver.eval_batches, steps)
-        start = evaluation * count % steps
+        start = done * count % steps
         runs = range(start, min(start + count, steps)), range(start + count - steps)
         return [run for run in runs if run]
 
 
-def _due(step: int, interval: int) -> bool:
-    return bool(interval) and step > 1 and (step - 1) % interval == 0
+def _due(step: int, every: int) -> bool:
+    return every > 0 and step > 1 and (step - 1) % every == 0

@@ -163,9 +163,8 @@ def _split_weighted(scores: Values, labels: Values, weights: Values) -> _Split:
 
     def ranks_in(part: int) -> Ranks:
         own = ranks(*rows_in(part))
-        return Ranks(
-            *own[:3], own.clicks_below + before[part, 0], own.others_below + before[part, 1]
-        )
+        clicks, others = before[part]
+        return Ranks(*own[:3], own.clicks_below + clicks, own.others_below + others)
 
     return _Split(before[-1, 0], before[-1, 1], len(parts), ranks_in)
 
@@ -173,9 +172,8 @@ def _split_weighted(scores: Values, labels: Values, weights: Values) -> _Split:
 def _deal(edges: Values, *arrays: Values) -> np.ndarray:
     """Copies scores and two more arrays into the last three, grouped by the ranges between `edges`.
     Gives where each range starts."""
-    bounds, order = _group(
-        arrays[0], np.append(edges, np.full(len(edges) + 1, np.inf, edges.dtype))
-    )
+    padded_edges = np.append(edges, np.full(len(edges) + 1, np.inf, edges.dtype))
+    bounds, order = _group(arrays[0], padded_edges)
     for source, target in zip(arrays[:3], arrays[3:], strict=True):
         target[:] = source[order]
     return bounds

@@ -42,17 +42,13 @@ def auc(logits: Values, labels: Values, weights: Values) -> Measured:
 
 def logloss(logits: Values, labels: Values, weights: Values) -> Measured:
     """The log loss of one seed."""
-    shares, exact = _shares(weights), logits.astype(np.float64)
-    losses = np.logaddexp(0, exact) - labels * exact
-    value = shares @ losses
-    return Measured(np.array([value]), _influence(shares, losses - value))
+    exact = logits.astype(np.float64)
+    return _mean(np.logaddexp(0, exact) - labels * exact, weights)
 
 
 def mse(predictions: Values, labels: Values, weights: Values) -> Measured:
     """The mean squared error of one seed."""
-    shares, losses = _shares(weights), (predictions.astype(np.float64) - labels) ** 2
-    value = shares @ losses
-    return Measured(np.array([value]), _influence(shares, losses - value))
+    return _mean((predictions.astype(np.float64) - labels) ** 2, weights)
 
 
 def measures(*, regression: bool) -> dict[str, Callable[[Values, Values, Values], Measured]]:
@@ -77,6 +73,12 @@ def difference(model: Measured, baseline: Measured, confidence: float) -> Interv
     freedom = total**2 / (variances**2 / [len(by_seed) - 1, len(by_row) - 1]).sum()
     margin = float(special.stdtrit(freedom, (1 + confidence) / 2) * np.sqrt(total))
     return Interval(mean, mean - margin, mean + margin)
+
+
+def _mean(losses: Values, weights: Values) -> Measured:
+    shares = _shares(weights)
+    value = shares @ losses
+    return Measured(np.array([value]), _influence(shares, losses - value))
 
 
 def _shares(weights: Values) -> Values:

@@ -31,7 +31,8 @@ def errors(predictions: Values, labels: Values, weights: Values) -> dict[str, fl
         return dict.fromkeys(("rmse", "mae", "r2", "calibration"))
     shares, predictions, labels = (x.astype(float) for x in (weights, predictions, labels))
     shares, residuals = shares / total, predictions - labels
-    mean, squared, varies = shares @ labels, shares @ residuals**2, np.ptp(labels[weights > 0]) > 0
+    mean, squared = shares @ labels, shares @ residuals**2
+    varies = np.ptp(labels[weights > 0]) > 0
     return {
         "rmse": float(np.sqrt(squared)),
         "mae": float(shares @ np.abs(residuals)),

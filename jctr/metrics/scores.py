@@ -19,7 +19,7 @@ Metric = Callable[[Values, Values, Values], float | None]
 _OWN_KEYS = (
     *("auc", "pr_auc", "logloss", "normalized_entropy", "calibration", "average_loss"),
     *("rows", "unseen", "grouped_auc", "groups", "slices", "best_possible_auc"),
-    *("labels", "combined_loss"),
+    *("rmse", "mae", "r2", "labels", "combined_loss"),
 )
 
 
@@ -66,10 +66,8 @@ class Accumulator:
     def add(self, scores: Scores) -> None:
         weights = pointwise.unsampled(scores.labels[:, 0], scores.weights, self.negatives_kept)
         loss = 0 if scores.losses is None else (scores.losses * scores.weights.astype(float)).sum()
-        weight, columns = (
-            scores.weights.sum(dtype=float),
-            ([scores.logits], [scores.labels], [weights]),
-        )
+        weight = scores.weights.sum(dtype=float)
+        columns = [scores.logits], [scores.labels], [weights]
         self.merge(Accumulator(self.negatives_kept, scores.unseen, loss, weight, columns))
 
     def merge(self, later: "Accumulator") -> None:
@@ -80,7 +78,7 @@ class Accumulator:
         for own, more in zip(self._columns, later._columns, strict=True):
             own += more
 
-    def arrays(self, labels: int = 1) -> tuple[np.ndarray, np.ndarray, Values]:
+    def arrays(self, labels: int) -> tuple[np.ndarray, np.ndarray, Values]:
         """Every row's logits, labels and weight. With no rows, there are so many `labels`."""
         if not self._columns[0]:
             return (nothing := np.zeros((0, labels), np.float32)), nothing, nothing[:, 0]
@@ -88,11 +86,6 @@ class Accumulator:
             parts[:] = [np.concatenate(parts)] if len(parts) > 1 else parts
         (logits,), (values,), (weights,) = self._columns
         return logits, values, weights
-
-    def columns(self, label: int = 0) -> tuple[Values, Values, Values]:
-        """For a binary label, every row's logit, label and weight in a metric."""
-        logits, labels, weights = self.arrays(label + 1)
-        return logits[:, label], labels[:, label], pointwise.counted(labels[:, label], weights)
 
     @property
     def average_loss(self) -> float:
@@ -125,15 +118,17 @@ def by_name(fields: Sequence[str], unseen: Any) -> dict[str, int]:
 
 
 def checked_metrics(own: Mapping[str, Metric] | None) -> Mapping[str, Metric]:
-    if not isinstance(own := {} if own is None else own, Mapping) or not all(
+    if own is None:
+        return {}
+    if not isinstance(own, Mapping) or not all(
         isinstance(name, str) and callable(metric) for name, metric in own.items()
     ):
         raise Error(
             f"metrics is {show(own)}. Give functions by name, as in "
             "{'mine': lambda labels, probabilities, weights: 0.0}."
         )
-    for name in own.keys() & _OWN_KEYS:
-        raise Error(f"jctr has its own metric {name!r}. Give yours another name.")
+    if taken := own.keys() & _OWN_KEYS:
+        raise Error(f"jctr has its own metric {min(taken)!r}. Give yours another name.")
     return own
 
 

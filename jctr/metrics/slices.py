@@ -48,7 +48,7 @@ def by_value(
         for value, rows in zip(values, members, strict=True)
         if len(rows)
     ]
-    return sorted(found, key=lambda metrics_of: metrics_of["rows"] or 0, reverse=True)
+    return sorted(found, key=lambda metrics: metrics["rows"], reverse=True)
 
 
 def _joined(parts: Sequence[cells.Keys]) -> cells.Keys:

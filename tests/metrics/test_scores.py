@@ -51,7 +51,7 @@ def test_a_soft_label_counts_as_part_click_and_part_not(monkeypatch, piece):
 
 
 def test_no_rows_define_nothing():
-    found = summarise(*Accumulator().columns())
+    found = summarise(*(array.ravel() for array in Accumulator().arrays(1)))
     assert (found.pop("rows"), set(found.values())) == (0, {None})
 
 
@@ -65,13 +65,13 @@ def scored(rows, seed):
 def test_merged_accumulators_hold_all_the_rows_in_order(cut):
     parts = [scored(rows, seed) for seed, rows in enumerate([5, 0, 40])]
     total = Accumulator.of(parts[:cut], negatives_kept=0.25)
-    total.columns()  # reading it doesn't close it
+    total.arrays(2)  # reading it doesn't close it
     total.merge(Accumulator.of(parts[cut:], negatives_kept=0.25))
 
     logits, labels, weights, unseen, losses = map(np.concatenate, zip(*parts, strict=True))
     # Rows are dropped by the first label, whichever is measured.
-    counts = weights * np.where(labels[:, 0] == 0, 4, 1) * (labels[:, 1] != -1)
-    np.testing.assert_allclose(total.columns(label=1), [logits[:, 1], labels[:, 1], counts])
+    counts = weights * np.where(labels[:, 0] == 0, 4, 1)
+    np.testing.assert_equal(total.arrays(2), (logits, labels, counts))
     assert total.unseen.tolist() == unseen.reshape(3, 3).sum(axis=0).tolist()
     assert total.average_loss == pytest.approx(np.average(losses, weights=weights))
 

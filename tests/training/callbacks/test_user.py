@@ -123,6 +123,7 @@ def test_without_verbose_only_warnings_are_printed(capsys):
         ({"callbacks": Recording()}, "Give a list"),
         ({"metrics": [len]}, "Give functions by name"),
         ({"metrics": {"auc": len}}, "has its own metric 'auc'"),
+        ({"metrics": {"mae": len}}, "has its own metric 'mae'"),
         ({"train": {"monitor": "mime"}, "metrics": {"mine": len}}, "Did you mean 'mine'"),
         ({"train": {"monitor": "grouped_auc"}}, "train.group=user"),
         ({"train": {"group": "usr"}}, "Did you mean 'user'"),
