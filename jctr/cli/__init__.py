@@ -1,33 +1,23 @@
 """The `jctr` command. Results go to stdout and progress to stderr; a mistake exits with 2."""
 
 import atexit
+import contextlib
 import gc
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from jctr.errors import Error
 
 __all__ = ["main"]
 
 _OBJECTS_BETWEEN_SEARCHES = 100_000
-_SCORING = "evaluate", "predict", "export", "serve"
-"""Outside a job, their devices can start before their arguments are read."""
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Runs a command and exits. Without `arguments`, it is the process's own."""
-    if arguments is None:
-        # Searching all that JAX loads for garbage takes over a second, much of it at the exit.
-        gc.disable()
-        _start_early(sys.argv[1] if sys.argv[1:] and "--help" not in sys.argv else "")
-    from jctr.checkpoint import storage
-    from jctr.cli import app, failure
-
-    if arguments is None:
-        gc.freeze()
-        gc.set_threshold(_OBJECTS_BETWEEN_SEARCHES)
-        gc.enable()
-        atexit.register(gc.freeze)
+    with _starting(sys.argv[1:]) if arguments is None else contextlib.nullcontext():
+        from jctr.checkpoint import storage
+        from jctr.cli import app, failure
     storage.quieten()
     try:
         app.app(arguments, prog_name="jctr")
@@ -35,15 +25,23 @@ def main(arguments: Sequence[str] | None = None) -> None:
         failure.report(error, 2)
 
 
-def _start_early(command: str) -> None:
-    """What a command will wait for goes on while the rest of jctr is imported."""
-    if command in _SCORING:
-        from jctr._util import devices
-        from jctr.routing import launchers
+@contextlib.contextmanager
+def _starting(arguments: Sequence[str]) -> Iterator[None]:
+    """A block for the imports, during which the slow part of the command's start goes on."""
+    gc.disable()  # searching all that JAX loads takes over a second, much of it at the exit
+    match [] if "--help" in arguments else arguments:
+        case ["train" | "tune", *_]:
+            from jctr._util import usual_loops
 
-        if not launchers.launch() and not any(word.startswith("mesh.") for word in sys.argv):
-            devices.start()
-    elif command in ("train", "tune"):
-        from jctr._util import usual_loops
+            usual_loops.start()
+        case ["evaluate" | "predict" | "export" | "serve", *rest]:
+            from jctr._util import devices
+            from jctr.routing import launchers
 
-        usual_loops.start()
+            if not launchers.in_a_job(rest):  # which must be joined before any device starts
+                devices.start()
+    yield
+    gc.freeze()
+    gc.set_threshold(_OBJECTS_BETWEEN_SEARCHES)
+    gc.enable()
+    atexit.register(gc.freeze)

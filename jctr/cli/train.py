@@ -15,10 +15,9 @@ from jctr.api.prepare import join_job
 from jctr.api.run import Run
 from jctr.config import Config
 from jctr.hugectr import training as hugectr
+from jctr.routing.launchers import JOB_KEYS
 from jctr.routing.processes import objects_of_all
 from jctr.training.callbacks.progress_log import describe_metrics
-
-_OF_A_JOB = "mesh.coordinator", "mesh.processes", "mesh.rank"
 
 ConfigName = Annotated[str, typer.Argument(help="A config file, or demo, criteo or avazu.")]
 Overrides = Annotated[
@@ -73,6 +72,6 @@ def with_folder(config: Config) -> Iterator[Config]:
 def joined(overrides: Sequence[str] | None) -> dict[str, Any]:
     """Joins any job that a launcher or the overrides name, and gives the other overrides."""
     parsed = parse_overrides(overrides or ())
-    of_job = {key: parsed.pop(key) for key in _OF_A_JOB if key in parsed}
+    of_job = {key: parsed.pop(key) for key in JOB_KEYS if key in parsed}
     join_job(load_config({"features": {"label": "unread"}}, of_job))
     return parsed

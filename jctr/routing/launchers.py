@@ -1,8 +1,12 @@
 """What mpirun, mpiexec and srun tell a process about its job, and which GPUs that leaves it."""
 
 import os
+from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
+
+JOB_KEYS = "mesh.coordinator", "mesh.processes", "mesh.rank"
+"""The overrides that name a job in place of a launcher."""
 
 
 class Launch(NamedTuple):
@@ -21,6 +25,11 @@ def launch() -> Launch | None:
     """
     found = _open_mpi() or _hydra() or _slurm() or _pmi()
     return found if found and found.processes > 1 else None
+
+
+def in_a_job(arguments: Iterable[str]) -> bool:
+    """Whether a launcher, or an override among a command's arguments, names a job."""
+    return launch() is not None or any(word.partition("=")[0] in JOB_KEYS for word in arguments)
 
 
 def own_gpus(launch: Launch) -> list[int] | None:
@@ -60,7 +69,8 @@ def _hydra() -> Launch | None:
 
 def _slurm() -> Launch | None:
     # Only srun sets the step's variables; a batch script that merely asked for tasks has none.
-    if (tasks := int((env := os.environ).get("SLURM_STEP_NUM_TASKS", 1))) == 1:
+    env = os.environ
+    if (tasks := int(env.get("SLURM_STEP_NUM_TASKS", 1))) == 1:
         return None
     here = -(-tasks // int(env.get("SLURM_STEP_NUM_NODES", 1)))
     return Launch(tasks, int(env["SLURM_PROCID"]), here, int(env.get("SLURM_LOCALID", 0)), "slurm")

@@ -8,6 +8,7 @@ import pytest
 
 import jctr
 from jctr import routing
+from jctr.routing import launchers
 from tests import helpers
 
 
@@ -38,6 +39,14 @@ def test_a_job_started_by_hand_looks_for_no_cluster_and_keeps_to_loopback(initia
     assert arguments == ("127.0.0.1:1234", 2, 1)
     assert options["cluster_detection_method"] == "deactivate"
     assert options["coordinator_bind_address"] == "127.0.0.1:1234"
+
+
+def test_a_command_is_in_a_job_by_its_overrides_or_by_its_launcher(monkeypatch):
+    assert not launchers.in_a_job(["run", "mesh.rank.csv", "mesh.local=1"])
+    assert launchers.in_a_job(["run", "mesh.rank=0"])
+    monkeypatch.setenv("PMI_SIZE", "2")
+    monkeypatch.setenv("PMI_RANK", "0")
+    assert launchers.in_a_job([])
 
 
 def named(prefix, **variables):
