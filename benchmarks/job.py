@@ -100,23 +100,21 @@ def _write_file(path: Path, rows: int, seed: int, in_hex: bool) -> None:
     config = Synthetic(rows=rows, seed=seed, dense=workloads.DENSE, sizes=workloads.KAGGLE)
     tables = (table.drop_columns(synthetic.TRUTH) for table in synthetic.chunks(config))
     if not in_hex:
-        return write_tables(path, tables)
+        write_tables(path, tables)
+        return
     options = pyarrow.csv.WriteOptions(delimiter="\t", quoting_style="none", quoting_header="none")
     path.parent.mkdir(exist_ok=True)
     first = _in_hex(next(tables))
     with pyarrow.csv.CSVWriter(path, first.schema, write_options=options) as writer:
         for table in itertools.chain([first], map(_in_hex, tables)):
             writer.write_table(table)
-    return None
 
 
 def _in_hex(table: pa.Table) -> pa.Table:
     """Each id as the 8 digits of a hash, as Criteo publishes them."""
     for at, name in enumerate(table.column_names):
         if name.startswith("C"):
-            hashes = table[name].fill_null(0).to_numpy().astype(np.uint32) * np.uint32(
-                2_654_435_761
-            )
+            hashes = table[name].fill_null(0).to_numpy().astype(np.uint32) * 2_654_435_761
             digits = np.frombuffer(hashes.tobytes().hex().encode(), "S8")
             column = pa.array(digits, mask=table[name].is_null().to_numpy()).cast(pa.string())
             table = table.set_column(at, name, column)

@@ -78,7 +78,9 @@ def main() -> None:
     for mode, row in figures.items():
         row["Step time over bfloat16's"] = times[mode]["ms"] / times["bfloat16"]["ms"]
     device = times["bfloat16"]["device"]
-    results.report("precision", "Mode", figures, record=arguments.record, device=device)
+    results.report(
+        "precision", "Mode", figures, record=arguments.record and not tiny, device=device
+    )
     means = [row["AUC"] for row in figures.values()]
     if not tiny and max(means) - min(means) > AUC_SPREAD:
         raise SystemExit(f"The AUCs differ by more than {AUC_SPREAD}.")

@@ -62,11 +62,9 @@ def markdown(entry: dict[str, Any]) -> str:
 def _shown(value: float | None, column: str) -> str:
     if value is None:
         return ""
-    return (
-        f"{value:,.0f}"
-        if value >= 100
-        else format(value, ".4f" if "AUC" in column or "log loss" in column else ".3g")
-    )
+    if value >= 100:
+        return f"{value:,.0f}"
+    return format(value, ".4f" if "AUC" in column or "log loss" in column else ".3g")
 
 
 def _machine(device: str) -> str:

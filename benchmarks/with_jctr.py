@@ -83,11 +83,13 @@ class Stepper:
         self.state, info = jctr.train_steps(self.spec, self.state, self.stacked)
         self.infos.append(info)
 
-    def one_batch(self, number: int) -> None:
-        self.state, _ = _step_in_place(self.spec, self.state, self.batches[number])
-
     def milliseconds(self, *, singly: bool = False) -> float:
-        step = self.one_batch if singly else lambda number: number or self.all_batches()
+        def step(number: int) -> None:
+            if singly:
+                self.state, _ = _step_in_place(self.spec, self.state, self.batches[number])
+            elif number == 0:
+                self.all_batches()
+
         return workloads.milliseconds(self.workload, step, self.wait)
 
     def wait(self) -> None:
@@ -109,11 +111,7 @@ def step(workload: Workload, scratch: Path, *, profile: bool = False) -> dict[st
             stepper.wait()
         gpu_time.show(spent, workloads.BATCHES)
     held = sum(array.nbytes for array in jax.tree.leaves(stepper.state.tables)) / 2**30
-    return {
-        "jctr": taken,
-        "tables_gib": held,
-        "peak_gib": _peak_gib(),
-    }
+    return {"jctr": taken, "tables_gib": held, "peak_gib": _peak_gib()}
 
 
 def device() -> dict[str, str]:

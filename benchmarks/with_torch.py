@@ -64,10 +64,8 @@ class Model:
                 bottom = self.mlp("bottom", x)
                 x = x0 = torch.cat([vectors.flatten(1).to(bottom.dtype), bottom], 1)
                 for layer in range(self.workload.model["cross_layers"]):
-                    x = (
-                        x0 * self.linear(f"cross_{layer}/up", self.linear(f"cross_{layer}/down", x))
-                        + x
-                    )
+                    low_rank = self.linear(f"cross_{layer}/down", x)
+                    x = x0 * self.linear(f"cross_{layer}/up", low_rank) + x
                 x = self.mlp("deep", x)
             logits = self.linear("logit", x)[:, 0].float() + extra
         return F.binary_cross_entropy_with_logits(logits, labels)

@@ -76,24 +76,19 @@ def run(workload: Workload, scratch: Path) -> dict[str, float]:
     dtype = jnp.bfloat16 if jax.default_backend() == "gpu" else jnp.float32
     slot_of_id = np.repeat(np.arange(len(workload.sizes)), workload.ids_per_slot)
     pooled = max(workload.ids_per_slot) > 1
-    options = (
-        {"initial_accumulator_value": workloads.ADAGRAD_START}
-        if workload.optimizer == "adagrad"
-        else {}
-    )
+    adagrad = workload.optimizer == "adagrad"
+    options = {"initial_accumulator_value": workloads.ADAGRAD_START} if adagrad else {}
     optimizer = getattr(optax, workload.optimizer)(workload.learning_rate, **options)
 
     @jax.jit
     def make_tables(rows: Array, vectors: Array) -> list[list[Array]]:
-        shape, slots = (
-            (sum(workload.sizes), workload.dim),
-            ["sgd", "adagrad", "adam"].index(workload.optimizer),
-        )
+        shape = sum(workload.sizes), workload.dim
+        slots = {"sgd": 0, "adagrad": 1, "adam": 2}[workload.optimizer]
         noise = 0.01 * jnp.sin(jnp.arange(shape[0])[:, None] * 0.7 + jnp.arange(shape[1]) ** 2)
         tables = [[noise.at[rows].set(vectors), *[jnp.zeros(shape)] * slots]]
-        return tables + [[jnp.zeros((shape[0], 1))] * (slots + 1)] * (
-            workload.model["name"] == "deepfm"
-        )
+        if workload.model["name"] == "deepfm":
+            tables.append([jnp.zeros((shape[0], 1))] * (slots + 1))
+        return tables
 
     def step(state: Any, ids: Array, x: Array, labels: Array) -> tuple[Any, Array]:
         count, dense, dense_state, tables = state
