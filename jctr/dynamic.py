@@ -99,20 +99,19 @@ def export(
     for name in _tables(run, table):
         chosen = choice.of(arrays, name)
         keys, scores, steps, _ = snapshot.keys_of(arrays, name).only(chosen)
-        vectors, weights = (
-            None if rows is None else np.asarray(rows.only(chosen), np.float32)
-            for rows in (_rows(arrays, name, role) for role in ("embedding", "first_order"))
-        )
-        embeddings = pa.nulls(len(keys))
-        if vectors is not None:
+        embeddings, weights = pa.nulls(len(keys)), pa.nulls(len(keys), pa.float32())
+        if (rows := _rows(arrays, name, "embedding")) is not None:
+            vectors = np.asarray(rows.only(chosen), np.float32)
             embeddings = pa.FixedSizeListArray.from_arrays(vectors.ravel(), vectors.shape[1])
+        if (rows := _rows(arrays, name, "first_order")) is not None:
+            weights = np.asarray(rows.only(chosen), np.float32)[:, 0]
         columns = {
             "table": pa.repeat(name, len(keys)),
             "key": keys,
             "score": scores,
             "step": steps,
             "embedding": embeddings.cast(pa.large_list(pa.float32())),
-            "first_order": pa.nulls(len(keys), pa.float32()) if weights is None else weights[:, 0],
+            "first_order": weights,
         }
         parts.append(pa.table(columns))
     return pa.concat_tables(parts)

@@ -227,14 +227,16 @@ def _mistake(problem: str, mark: Any) -> yaml.MarkedYAMLError:
 def _describe(error: pydantic.ValidationError) -> str:
     first = error.errors()[0]
     # Pydantic also puts the members of a union in the path; they aren't identifiers.
-    path = "".join(
-        f"[{part}]" if isinstance(part, int) else f".{part}"
-        for part in first["loc"]
-        if isinstance(part, int) or part.isidentifier()
-    ).lstrip(".")
+    path = dotted(part for part in first["loc"] if isinstance(part, int) or part.isidentifier())
     if first["type"] == "missing":
         return f"{path} is required. Add it, or pass {path}=... on the command line."
     return wrong_value(path, first)
+
+
+def dotted(path: Iterable[str | int]) -> str:
+    """A place in a config as its key, such as `features.dense[2].name`."""
+    parts = (f"[{part}]" if isinstance(part, int) else f".{part}" for part in path)
+    return "".join(parts).lstrip(".")
 
 
 def wrong_value(key: str, found: Mapping[str, Any]) -> str:

@@ -28,7 +28,8 @@ _OF_THE_DAY = (
     "embedding.decay",
     "embedding.rate_scale",
 )
-_ROLES = "dense", "categorical", "times", "ignore", "weight", "label"
+_INPUTS = "dense", "categorical", "times"
+_ROLES = *_INPUTS, "ignore", "weight", "label"
 
 
 def settled(
@@ -98,7 +99,7 @@ def _remove(tree: Tree, key: str) -> None:
 def _merged(stored: Any, given: Any, path: str, *, resumed: bool) -> Any:
     if resumed and isinstance(given, str) and given == "auto" and _is_resolved(path):
         return stored
-    if path in [f"features.{role}" for role in _ROLES[:3]] and stored and given is not None:
+    if path in [f"features.{role}" for role in _INPUTS] and stored and given is not None:
         earlier = {column["name"]: column for column in stored}
         columns = (spelt_out(column, "") for column in _listed(given))
         return [earlier.get(_name(c), {}) | c if isinstance(c, dict) else c for c in columns]
@@ -129,7 +130,7 @@ def _without_columns(stored: Tree, given: Tree) -> Tree:
     taken = {_name(column) for role in _ROLES for column in _listed(given.get(role) or ())}
     return stored | {
         role: [column for column in stored[role] if _name(column) not in taken]
-        for role in _ROLES[:4]
+        for role in (*_INPUTS, "ignore")
         if stored.get(role) and role not in given
     }
 
@@ -139,4 +140,5 @@ def _listed(given: Any) -> Any:
 
 
 def _name(column: Any) -> str:
-    return str(column.get("name") if isinstance(column := spelt_out(column, ""), dict) else None)
+    column = spelt_out(column, "")
+    return str(column.get("name") if isinstance(column, dict) else None)

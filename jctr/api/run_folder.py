@@ -80,10 +80,8 @@ def fingerprints(splits: Mapping[str, Source]) -> dict[str, str]:
         if name == "valid" and splits[name].files == splits["train"].files:
             found[name] = found["train"]
         else:
-            found |= {
-                name: splits[name].fingerprint(),
-                f"{name}, whole": splits[name].whole_digest(),
-            }
+            found[name] = splits[name].fingerprint()
+            found[f"{name}, whole"] = splits[name].whole_digest()
     return found
 
 

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import typer
 
 from jctr import dynamic
-from jctr._util.console import note, printable
+from jctr._util.console import note
 from jctr._util.paths import user_path
 from jctr.api.config_files import parse_overrides
 from jctr.api.run import Run, load_run
@@ -40,7 +40,7 @@ def count(
     """Count the ids that meet every condition."""
     model = _load(run, overrides)
     counts = dynamic.count(model, **_conditions(model, table, stale, since, max_norm))
-    print(printable(aligned(list(counts.items()), labels=1)))
+    print(aligned(counts.items(), labels=1))
 
 
 @app.command()

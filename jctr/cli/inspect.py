@@ -22,7 +22,8 @@ def inspect(config: ConfigName, overrides: Overrides = None) -> None:
     """Show a config's tables, arithmetic, memory and traffic, on any mesh, allocating nothing."""
     settings = inheritance.settled(config, parse_overrides(overrides or ()))
     present = _provide_devices(settings.mesh)
-    spec, data = prepare(settings, overrides={"mesh": {}} | _shape(settings.mesh))
+    without_a_job = settings.mesh.model_dump(include={"nodes", "local", "route"})
+    spec, data = prepare(settings, overrides={"mesh": without_a_job})
     layout, needs = spec.layout, memory.needs(spec, data.batch_size)
     print(summary(spec, data, needs))
     print("\nTables:", aligned(_table_rows(layout), labels=4), sep="\n")
@@ -55,11 +56,6 @@ def _provide_devices(mesh: MeshConfig) -> bool:
     jax.config.update("jax_platforms", "cpu")
     jax.config.update("jax_num_cpu_devices", wanted)
     return False
-
-
-def _shape(mesh: MeshConfig) -> dict[str, object]:
-    """The mesh's settings but for those that would join a job."""
-    return {f"mesh.{key}": getattr(mesh, key) for key in ("nodes", "local", "route")}
 
 
 def _table_rows(layout: Layout) -> Iterator[tuple[str | int, ...]]:

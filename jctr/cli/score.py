@@ -1,7 +1,7 @@
 """`jctr evaluate` and `jctr predict`."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -32,9 +32,10 @@ def evaluate(
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
 ) -> None:
     """Score labelled rows with a run's best model, or with an export."""
-    model = _opened(run, overrides)
-    metrics = model and model.evaluate(file, by=by, group=group)
-    if not (metrics and is_primary()):
+    if (model := _opened(run, overrides)) is None:
+        return
+    metrics = model.evaluate(file, by=by, group=group)
+    if not is_primary():
         return
     if metrics["unseen"]:
         note(describe_unseen(metrics["unseen"]))
@@ -48,13 +49,12 @@ def evaluate(
         print(f"{describe_metrics(overall)}  rows {metrics['rows']:,}")
         if "groups" in metrics:
             print(f"grouped AUC {number(metrics['grouped_auc'])}  groups {metrics['groups']:,}")
-    for name in metrics.get("labels", [None]) if by is not None else ():
-        slices = metrics["slices"]
-        if name is not None:
-            print(f"\n{printable(name)}:")
-            slices = [own | own["labels"][name] for own in slices]
-        keys = [key for key in _OF_SLICES if key in metrics.get("labels", {}).get(name, metrics)]
-        print(aligned(_slice_rows(str(by), slices, keys), labels=1))
+    if by is not None and "labels" in metrics:
+        for name, own in metrics["labels"].items():
+            slices = [each | each["labels"][name] for each in metrics["slices"]]
+            print(f"\n{printable(name)}:", _slice_table(by, slices, own), sep="\n")
+    elif by is not None:
+        print(_slice_table(by, metrics["slices"], metrics))
 
 
 def predict(
@@ -83,10 +83,10 @@ def _opened(folder: Path, overrides: Sequence[str] | None) -> Scorer | None:
     return None if alone and not is_primary() else load(folder, overrides=changes)
 
 
-def _slice_rows(
-    by: str, slices: Sequence[Mapping[str, Any]], keys: Sequence[str]
-) -> Iterator[tuple[str | int, ...]]:
-    yield by, "rows", *(_OF_SLICES[key] for key in keys)
+def _slice_table(by: str, slices: Sequence[Mapping[str, Any]], overall: Mapping[str, Any]) -> str:
+    keys = [key for key in _OF_SLICES if key in overall]
+    rows = [(by, "rows", *(_OF_SLICES[key] for key in keys))]
     for found in slices:
         value = "(missing)" if found["value"] is None else found["value"]
-        yield value, found["rows"], *(number(found[key]) for key in keys)
+        rows.append((value, found["rows"], *(number(found[key]) for key in keys)))
+    return aligned(rows, labels=1)

@@ -171,10 +171,9 @@ class Data(Settings):
             raise ValueError("Raw data needs num_samples. Add it.")
         if self.format == "Raw" and self.eval_source and self.eval_num_samples is None:
             raise ValueError("Raw data needs eval_num_samples. Add it.")
-        slots = sum(sparse.slot_num for sparse in self.sparse)
-        if self.slot_size_array and len(self.slot_size_array) != slots:
+        if self.slot_size_array and len(self.slot_size_array) != self.slot_num:
             raise ValueError(
-                f"slot_size_array has {len(self.slot_size_array)} sizes for {slots} slots. "
+                f"slot_size_array has {len(self.slot_size_array)} sizes for {self.slot_num} slots. "
                 "Give one for each."
             )
         if len({sparse.top for sparse in self.sparse}) < len(self.sparse):
@@ -182,10 +181,13 @@ class Data(Settings):
         return self
 
     @property
+    def slot_num(self) -> int:
+        return sum(sparse.slot_num for sparse in self.sparse)
+
+    @property
     def columns(self) -> Columns:
         """The names under which jctr's readers offer the parts of a sample."""
-        slots = sum(sparse.slot_num for sparse in self.sparse)
-        return Columns.numbered(self.label.label_dim, self.dense.dense_dim, slots)
+        return Columns.numbered(self.label.label_dim, self.dense.dense_dim, self.slot_num)
 
     @property
     def slots(self) -> dict[str, tuple[str, ...]]:
@@ -297,7 +299,8 @@ class Config(Settings):
 
     def data_config(self) -> DataConfig:
         """The settings under which jctr's readers give the keys that HugeCTR's would."""
-        data, (labels, dense, slots) = self.data, map(len, self.data.columns)
+        data = self.data
+        labels, dense, slots = map(len, data.columns)
         samples = RawSamples(train=data.num_samples, valid=data.eval_num_samples)
         sizes: dict[str, Any] = {"labels": labels, "dense": dense, "slots": slots}
         return DataConfig(

@@ -5,7 +5,6 @@ are held in memory; the rows are read once to count, once for crosses, and once 
 """
 
 import dataclasses
-import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Self
 
@@ -60,10 +59,9 @@ class Ranks:
 
     def samples(self, source: Source, *, normalize: bool, local_keys: bool) -> Iterator[Samples]:
         """The encoded rows. Keys count from 1 across all slots, or from 0 in each."""
-        encode = functools.partial(self._encode, normalize, local_keys)
-        return source.map(lambda _, block: encode(block), COLUMNS.names)
+        return source.map(lambda _, rows: self._encode(rows, normalize, local_keys), COLUMNS.names)
 
-    def _encode(self, normalize: bool, local_keys: bool, block: Block) -> Samples:
+    def _encode(self, block: Block, normalize: bool, local_keys: bool) -> Samples:
         clicks = block.read(COLUMNS.labels[0], labels.labels, None)[:, None]
         dense = np.stack([self._ranks(block, name) for name in COLUMNS.dense], axis=1)
         highest = np.array([max(len(self.values[name]) - 1, 1) for name in COLUMNS.dense])

@@ -34,7 +34,7 @@ def write_norm(
 ) -> None:
     """Slot k of S holds 1 to `max_nnz` keys, each below `vocabulary_size` and k modulo S."""
     data, key_type = config.data, config.solver.input_key_type
-    slots = len(data.columns.slots)
+    slots = data.slot_num
     for sparse in data.sparse:
         if sparse.slot_num * max_nnz > sparse.max_feature_num_per_sample:
             raise Error(

@@ -47,7 +47,13 @@ def read_sparse(config: Config, embedding: Embedding, path: Path, fresh: Arrays)
     """The arrays that a file changes, of a `fresh` snapshot without rows."""
     rows = sparse_file.read(path, RecordLayout.of(config, embedding))
     keys, first = np.unique(rows.keys.astype(np.int64), return_index=True)
-    _refuse_repeats(path, rows, first, record := rows.keys.strides[0])
+    record = rows.keys.strides[0]
+    if len(keys) < len(rows.keys):
+        again = np.setdiff1d(np.arange(len(rows.keys)), first)[0]
+        raise Error(
+            f"{path}, offset {again * record}: the key {rows.keys[again]} comes a second time. An "
+            "embedding has one row for a key, whatever its slot, so give each slot its own keys."
+        )
     if not embedding.slot_sizes:
         if len(keys) > (capacity := config.capacity(embedding)):
             raise Error(
@@ -55,7 +61,8 @@ def read_sparse(config: Config, embedding: Embedding, path: Path, fresh: Arrays)
                 f"{capacity:,}. Raise its max_vocabulary_size_per_gpu."
             )
         return _into_dynamic(embedding.top, keys, first, rows, fresh)
-    if (stray := (keys < 0) | (keys >= (total := sum(embedding.slot_sizes)))).any():
+    total = sum(embedding.slot_sizes)
+    if (stray := (keys < 0) | (keys >= total)).any():
         raise Error(
             f"{path}, offset {first[stray][0] * record}: the key is {keys[stray][0]}, but the "
             f"slot_size_array of {embedding.top!r} ends at {total:,}. Use the config that "
@@ -64,25 +71,14 @@ def read_sparse(config: Config, embedding: Embedding, path: Path, fresh: Arrays)
     starts, changes = translation.first_keys(embedding), Snapshot()
     bounds = np.searchsorted(keys, [*starts, total])
     for slot, field in enumerate(config.fields(embedding)):
-        own, place = (
-            slice(bounds[slot], bounds[slot + 1]),
-            ("tables", "embedding", field, "weights"),
-        )
+        own = slice(bounds[slot], bounds[slot + 1])
+        place = "tables", "embedding", field, "weights"
         changes[place] = _with_records(fresh[place], keys[own] - starts[slot], rows, first[own])
     return changes
 
 
 def _with_records(table: Rows, numbers: np.ndarray, rows: Records, places: np.ndarray) -> Rows:
     return table.with_rows(numbers, lambda cut: rows.values[places[cut]])
-
-
-def _refuse_repeats(path: Path, rows: Records, first: np.ndarray, record: int) -> None:
-    if len(first) < len(rows.keys):
-        again = np.setdiff1d(np.arange(len(rows.keys)), first)[0]
-        raise Error(
-            f"{path}, offset {again * record}: the key {rows.keys[again]} comes a second time. An "
-            "embedding has one row for a key, whatever its slot, so give each slot its own keys."
-        )
 
 
 def _into_dynamic(
@@ -106,7 +102,8 @@ def _records(config: Config, embedding: Embedding, arrays: Arrays) -> Iterator[R
     def chunks(table: str, low: int, high: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Of the rows in that range, numbered from its start."""
         for chunk in arrays["tables", "embedding", table, "weights"].chunks:
-            within = ((numbers := listed(chunk.numbers)) >= low) & (numbers < high)
+            numbers = listed(chunk.numbers)
+            within = (numbers >= low) & (numbers < high)
             yield numbers[within] - low, chunk.read()[within]
 
     if not embedding.slot_sizes:
@@ -115,12 +112,7 @@ def _records(config: Config, embedding: Embedding, arrays: Arrays) -> Iterator[R
         for own, values in chunks(embedding.top, total - len(keyed.keys), total):
             yield Records(keyed.keys[own], keyed.origins[own], values)
         return
-    slots = zip(
-        config.fields(embedding),
-        translation.first_keys(embedding),
-        embedding.slot_sizes,
-        strict=True,
-    )
-    for slot, (field, start, size) in enumerate(slots):
-        for own, values in chunks(field, 0, size):
-            yield Records(start + own, np.full(len(own), slot), values)
+    starts = translation.first_keys(embedding)
+    for slot, field in enumerate(config.fields(embedding)):
+        for own, values in chunks(field, 0, embedding.slot_sizes[slot]):
+            yield Records(starts[slot] + own, np.full(len(own), slot), values)

@@ -10,7 +10,7 @@ import pydantic
 
 from jctr._util.overrides import Path, apply
 from jctr._util.settings import Settings
-from jctr.api.config_files import check_size, read_json, wrong_value
+from jctr.api.config_files import check_size, dotted, read_json, wrong_value
 from jctr.data.features.config import MAX_COLUMNS
 from jctr.errors import Error, show, suggest
 from jctr.hugectr import spellings
@@ -136,9 +136,10 @@ def _known(kind: type[Settings], tree: Any, path: Path, unknown: dict[Path, str]
 
 def _classes(annotation: Any) -> Iterator[type[Settings]]:
     """The settings classes within a type."""
-    if not typing.get_args(annotation) and isinstance(annotation, type):
-        yield from [annotation] if issubclass(annotation, Settings) else []
-    for argument in typing.get_args(annotation):
+    arguments = typing.get_args(annotation)
+    if not arguments and isinstance(annotation, type) and issubclass(annotation, Settings):
+        yield annotation
+    for argument in arguments:
         yield from _classes(argument)
 
 
@@ -148,13 +149,12 @@ def _hint(key: str, known: tuple[str, ...]) -> str:
 
 
 def _shown(path: Path) -> str:
-    parts = (f"[{part}]" if isinstance(part, int) else f".{part}" for part in path)
-    return "".join(parts).lstrip(".").replace(".strength", ".lambda")
+    return dotted(path).replace(".strength", ".lambda")
 
 
 def _check_references(config: Config) -> None:
     data = config.data
-    columns = data.label.label_dim + data.dense.dense_dim + sum(s.slot_num for s in data.sparse)
+    columns = data.label.label_dim + data.dense.dense_dim + data.slot_num
     if columns > MAX_COLUMNS:
         raise Error(
             f"layers[0] describes {columns:,} columns, and the limit is {MAX_COLUMNS:,}. Check "

@@ -83,9 +83,8 @@ def _as_stored(config: Config, latest: Path | None) -> Config:
     """Format version 1 held a Hash embedding that has a `slot_size_array` as a OneHot one."""
     if latest is None:
         return config
-    ranged = {
-        t.name for t in checkpoints.read_manifest(latest).encoding.tables if t.ids == "identity"
-    }
+    tables = checkpoints.read_manifest(latest).encoding.tables
+    ranged = {table.name for table in tables if table.ids == "identity"}
     embeddings = tuple(
         each.model_copy(update={"type": "LocalizedSlotSparseEmbeddingOneHot"})
         if each.stated_sizes and ranged >= config.fields(each).keys()
@@ -117,6 +116,5 @@ def _with_lists(opened: Opened, config: Config) -> Opened:
     blocks = [source.first_block(slots) for source in opened.splits.values()]
     lists = {name for block in blocks for name in slots if cells.is_list(block.column(name).type)}
     features = FeaturesConfig.model_validate(translation.features(config, lists=lists))
-    return dataclasses.replace(
-        opened, config=opened.config.model_copy(update={"features": features})
-    )
+    settings = opened.config.model_copy(update={"features": features})
+    return dataclasses.replace(opened, config=settings)

@@ -62,13 +62,14 @@ def _slots(config: Config, at: int, lists: Collection[str]) -> Iterator[dict[str
     embedding = config.embeddings[at]
     rate = config.optimizer.hparam.learning_rate
     pooling = "mean" if embedding.sparse_embedding_hparam.combiner else "sum"
+    starts, capacity = first_keys(embedding), config.capacity(embedding)
     for slot, (field, column) in enumerate(config.fields(embedding).items()):
         if embedding.slot_sizes:
             size = max(embedding.slot_sizes[slot], 1)
-            table = {"ids": "identity", "rows": size, "first_id": first_keys(embedding)[slot]}
+            table = {"ids": "identity", "rows": size, "first_id": starts[slot]}
             scale = math.sqrt(1 / size)
         else:
-            table = {"ids": "dynamic", "table": embedding.top, "rows": config.capacity(embedding)}
+            table = {"ids": "dynamic", "table": embedding.top, "rows": capacity}
             table |= {"min_count": 1, "eviction": "never"}
             sizes = embedding.stated_sizes
             scale = math.sqrt(len(sizes) / max(sum(sizes), len(sizes))) if sizes else 0.05

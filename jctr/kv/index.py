@@ -99,9 +99,8 @@ def locate(
     index: Index, keys: Words, buckets: Int32[Array, " n"], *, capability: Capability
 ) -> Int32[Array, " n"]:
     """Each key's slot, or -1."""
-    return probe(index.keys, index.digests, keys, digest_of(keys), buckets, capability=capability)[
-        0
-    ]
+    digests = digest_of(keys)
+    return probe(index.keys, index.digests, keys, digests, buckets, capability=capability)[0]
 
 
 def fetch(

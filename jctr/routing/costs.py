@@ -105,43 +105,31 @@ def traffic(
     return Traffic(tuple(hop for hop in count(nodes, local, block_bytes, relayed) if hop.messages))
 
 
-def hop_seconds(hop: Hop, links: Links = ASSUMED_LINKS) -> float:
-    """The model: a hop lasts until its busiest device has sent its messages, one after another."""
-    direct = links.rail if hop.network else links.local
-    return (hop.peers - hop.cross_rail_peers) * direct.seconds(hop.message_bytes) + (
-        hop.cross_rail_peers * links.cross_rail.seconds(hop.message_bytes)
-    )
-
-
 def seconds(sent: Traffic, links: Links = ASSUMED_LINKS) -> float:
     """The modelled time of an exchange, whose hops are taken not to overlap.
 
     >>> round(1e6 * routing.costs.seconds(routing.costs.traffic("rail", 16, 8, 32_768)))
     252
     """
-    return sum(hop_seconds(hop, links) for hop in sent.hops)
+    return sum(_hop_seconds(hop, links) for hop in sent.hops)
 
 
-def fastest_route(
-    nodes: int,
-    local: int,
-    block_bytes: int,
-    relay_block_bytes: int | None = None,
-    *,
-    links: Links = ASSUMED_LINKS,
-) -> Route:
+def fastest_route(nodes: int, local: int, block_bytes: int) -> Route:
     """The route with the least modelled time, and of equals the simplest."""
-
-    def time(route: Route) -> float:
-        return seconds(traffic(route, nodes, local, block_bytes, relay_block_bytes), links)
-
-    return min(ROUTES, key=time)
+    return min(ROUTES, key=lambda route: seconds(traffic(route, nodes, local, block_bytes)))
 
 
 def typical_block_bytes(nodes: int, local: int) -> int:
     """A device's batch is cut among all owners, so blocks shrink as the mesh grows."""
     check_shape(nodes, local)
     return -(-TYPICAL_BYTES_SENT // (nodes * local))
+
+
+def _hop_seconds(hop: Hop, links: Links) -> float:
+    """The model: a hop lasts until its busiest device has sent its messages, one after another."""
+    direct = (links.rail if hop.network else links.local).seconds(hop.message_bytes)
+    crossing = links.cross_rail.seconds(hop.message_bytes)
+    return (hop.peers - hop.cross_rail_peers) * direct + hop.cross_rail_peers * crossing
 
 
 def _flat(nodes: int, local: int, block: int, _: int) -> list[Hop]:

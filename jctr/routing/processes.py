@@ -61,6 +61,7 @@ def _join(coordinator: str | None, processes: int | None, rank: int | None) -> N
         )
     if coordinator is not None and not re.fullmatch(ADDRESS, coordinator):
         raise Error(f"mesh.coordinator is {show(coordinator)}. Give host:port, as in node0:1234.")
+    on_loopback = coordinator is not None and coordinator.startswith(_LOOPBACK)
     try:
         jax.distributed.initialize(
             coordinator,
@@ -68,9 +69,7 @@ def _join(coordinator: str | None, processes: int | None, rank: int | None) -> N
             rank,
             local_device_ids=launch and launchers.own_gpus(launch),
             cluster_detection_method=detection,
-            coordinator_bind_address=coordinator
-            if str(coordinator).startswith(_LOOPBACK)
-            else None,
+            coordinator_bind_address=coordinator if on_loopback else None,
             heartbeat_timeout_seconds=HEARTBEAT_SECONDS,
         )
     except RuntimeError as error:

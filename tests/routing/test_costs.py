@@ -50,8 +50,9 @@ def test_three_hop_pays_only_with_many_nodes_and_small_blocks(nodes, block, want
 
 def test_if_crossing_rails_is_free_huge_blocks_repay_a_relay_only_by_merging():
     links = costs.ASSUMED_LINKS._replace(cross_rail=costs.ASSUMED_LINKS.rail)
-    assert costs.fastest_route(16, 8, 16 << 20, links=links) == "flat"
-    assert costs.fastest_route(16, 8, 16 << 20, 96 << 20, links=links) == "rail"
+    for relayed, want in (None, "flat"), (96 << 20, "rail"):
+        sent = {route: costs.traffic(route, 16, 8, 16 << 20, relayed) for route in ROUTES}
+        assert min(ROUTES, key=lambda route: costs.seconds(sent[route], links)) == want
 
 
 def test_auto_is_flat_where_there_is_nothing_to_relay():
