@@ -60,9 +60,12 @@ def settled(
 
     found, before = merged(), _listed(stored["features"]["label"])
     tasks = [label.get("task", "binary") for label in before]
-    if own or tasks == [label.task for label in found.features.labels]:
+    if own:
         return found
-    _remove(stored, "train.monitor")  # it was chosen for other labels
+    if tasks != [label.task for label in found.features.labels]:
+        _remove(stored, "train.monitor")  # it was chosen for other labels
+    if found.train.batch_size == "auto":
+        _remove(stored, "embedding.accumulator_scale")  # which goes with the batch size
     return merged()
 
 

@@ -115,6 +115,7 @@ def _with_lists(opened: Opened, config: Config) -> Opened:
     slots = config.data.columns.slots
     blocks = [source.first_block(slots) for source in opened.splits.values()]
     lists = {name for block in blocks for name in slots if cells.is_list(block.column(name).type)}
-    features = FeaturesConfig.model_validate(translation.features(config, lists=lists))
+    missing = opened.config.features.missing  # a resumed run has its own
+    features = FeaturesConfig(**translation.features(config, lists=lists), missing=missing)
     settings = opened.config.model_copy(update={"features": features})
     return dataclasses.replace(opened, config=settings)

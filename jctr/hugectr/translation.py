@@ -18,7 +18,7 @@ def native(config: Config, *, seed: int) -> dict[str, Any]:
     solver = config.solver
     graph = config.graph().clone(device_batch=solver.batchsize / solver.gpus)
     return {
-        "data": config.data_config().model_dump() | {"holdout": 0},
+        "data": config.data_config().model_dump(exclude_unset=True) | {"holdout": 0},
         "features": features(config, lists=()),
         "model": models.describe(graph).model_dump(),
         "optimizer": _dense_optimizer(config.optimizer),

@@ -49,6 +49,11 @@ def test_what_is_stated_wins_with_all_that_hangs_on_it(stored):
     assert len(later(stored, features={"ignore": "item"}).features.categorical) == 1
 
 
+def test_a_batch_size_that_is_chosen_again_has_its_scale_chosen_too(stored):
+    assert later(stored).embedding.accumulator_scale
+    assert later(stored, {"train.batch_size": "auto"}).embedding.accumulator_scale is None
+
+
 def test_overwriting_inherits_nothing(stored):
     settings = {"features": {"label": "click"}, "output": stored.folder, "overwrite": True}
     assert settled(settings, resuming=True).data.negative_sampling == 1

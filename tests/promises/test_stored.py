@@ -53,6 +53,13 @@ def test_a_run_resumes_as_it_did(tmp_path, monkeypatch):
     assert (last["loss"], last["valid"]["logloss"]) == pytest.approx((0.602077, 0.711839), abs=1e-5)
 
 
+def test_a_hugectr_run_resumes_as_it_did(tmp_path, monkeypatch, command):
+    monkeypatch.chdir(shutil.copytree(VERSION_1 / "hugectr", tmp_path / "copy"))
+    assert command("train", "job.json", "output=run", "solver.max_iter=14")[0] == 0
+    last = pd.read_json("run/history.jsonl", lines=True).iloc[-1]
+    assert (last["loss"], last["valid"]["logloss"]) == pytest.approx((0.724857, 0.793297), abs=1e-5)
+
+
 def test_a_run_of_two_devices_and_three_labels_resumes_as_it_did(tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(VERSION_2, tmp_path / "copy"))
     last = jctr.fit("job.yaml", overrides={"train.epochs": 3, "mesh.local": 1}).history[-1]
