@@ -61,6 +61,11 @@ def _hash_records(data: np.ndarray, size: int) -> np.ndarray:
     return hashes
 
 
+def of_keys(keys: np.ndarray) -> np.ndarray:
+    """The XXH64 of each key as a little-endian word."""
+    return _hash_records(np.array(keys, "<i8").view(np.uint8), 8)
+
+
 def cross_keys(keys: np.ndarray, missing: np.ndarray) -> np.ndarray:
     """The XXH64 of each row's keys as little-endian words. A missing part is the hash of ''."""
     words = np.where(missing, uint64(0xEF46DB3751D8E999).view(np.int64), keys)

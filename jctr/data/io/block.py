@@ -6,7 +6,6 @@ from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from jctr._util import buffers
 from jctr.data.io import cells
@@ -47,8 +46,7 @@ class Block:
 
     def column(self, name: str) -> pa.Array:
         column = self.table[name]
-        column = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
-        return column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
+        return cells.decoded(column.chunk(0) if column.num_chunks == 1 else column.combine_chunks())
 
     def numerals(self, name: str) -> pa.Array:
         """A column that is to be read as numbers, without its file's own marks in them."""
@@ -139,15 +137,22 @@ class Block:
     def error(self, row: int, name: str, problem: str) -> Error:
         """An error that gives a cell's place and value, followed by `problem`."""
         column = self.column(name)[row : row + 1]
-        if column.type == cells.MIXED:
-            column = max(column.flatten(), key=lambda part: -part.null_count)
-        if cells.is_list(column.type):  # of any length, and only its start is shown
-            column = pc.list_slice(column, 0, 80, return_fixed_size_list=False)
+        # A list may be of any length, and only its start is shown.
+        items = column[0].values if cells.is_list(column.type) else None
         try:
-            value = column[0].as_py()
+            value = _as_text(column[0].as_py() if items is None else items[:80].to_pylist())
         except (OverflowError, ValueError):  # a date or time zone that Python doesn't have
             value = str(column.type)
-        if isinstance(value, bytes):
-            value = value.decode(errors="replace")
         shown = "a missing value" if value in (None, "") else show(value)
         return Error(f"{self.locate(row)}, column {name!r}: {shown} {problem}")
+
+
+def _as_text(value: Any) -> Any:
+    """A cell as it was given, with text in place of the bytes that readers hold."""
+    if isinstance(value, list | tuple):
+        return type(value)(map(_as_text, value))
+    if isinstance(value, dict) and list(value) == cells.MIXED.names:
+        return _as_text(value["many"] if value["one"] is None else value["one"])
+    if isinstance(value, dict):
+        return {key: _as_text(own) for key, own in value.items()}
+    return value.decode(errors="replace") if isinstance(value, bytes) else value

@@ -36,7 +36,7 @@ class _FewRows(Block):
     def column(self, name: str) -> pa.Array:
         column = to_arrow(self.table[name])
         column = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
-        return column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
+        return cells.decoded(column)
 
     def take(self, rows: np.ndarray) -> Self:
         table = {name: self.column(name).take(rows) for name in self.table}
@@ -90,7 +90,7 @@ def open_table(data: Any, name: str) -> base.File:
         places = base.find_columns(name, columns, names)
         with converting:  # or every thread would convert the same whole column
             if count == rows <= _FEW_ROWS:
-                own = (v if type(v := named[at][1]) is list else arrow(at) for at in places)
+                own = (named[at][1] if type(named[at][1]) is list else arrow(at) for at in places)
                 return _FewRows(dict(zip(names, own, strict=True)), locate, rows)
             whole = list(map(arrow, places))
         return Block(pa.table([c.slice(start, count) for c in whole], names=names), locate)
@@ -123,8 +123,7 @@ def _value(row: Any, key: Any) -> Any:
 
 def _contents(column: pa.Array) -> Iterator[Any]:
     """Bytes that depend on a column's values, and not on how Arrow happens to hold them."""
-    if pa.types.is_dictionary(column.type):
-        column = column.dictionary_decode()
+    column = column.storage if column.type == cells.WITH_DICTS else cells.decoded(column)
     yield column.is_null().to_numpy(zero_copy_only=False).tobytes()
     kind = (column := column.drop_null()).type
     if cells.is_list(kind):
@@ -157,5 +156,6 @@ def _plain_type(values: Any) -> type | None:
 
 
 def to_arrow(values: Any) -> pa.Array | pa.ChunkedArray:
-    plain = base.without_views(kind := (column := objects.to_arrow(values)).type)
+    column = objects.to_arrow(values)
+    plain = base.without_views(kind := column.type)
     return column if plain is kind else column.cast(plain)

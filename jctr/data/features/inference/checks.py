@@ -83,7 +83,7 @@ def _bag_keys(column: pa.Array, rule: Column) -> np.ndarray:
     """One key for each list, the same for lists of the same ids."""
     keys, _, rows = cells.key_lists(column, rule)
     sums = np.zeros(len(column), np.int64)
-    np.add.at(sums, rows, hashing.cross_keys(keys[:, None], np.zeros((len(keys), 1), bool)))
+    np.add.at(sums, rows, hashing.of_keys(keys))
     return sums
 
 
@@ -123,9 +123,7 @@ def _unique(present: np.ndarray) -> str | None:
 
 
 def _rounded(values: Words | None) -> str | None:
-    if not values or not len(
-        found := values.words.filter(cells.matching(values.words, _ROUNDED_ID))
-    ):
+    if not values or not len(found := values.matching(_ROUNDED_ID)):
         return None
     return (
         f"holds {show(found[0].as_py())}, which looks like an id that a spreadsheet has rounded. "

@@ -83,19 +83,15 @@ def _roles(
     # An empty column may turn out to hold anything, and only ids can be anything.
     if not values or not len((values := values.without(missing)).words) or values.are(types.TRUTH):
         return [Categorical(name=name)]
-    if (
-        (like_id and values.are(cells.INTEGER))
-        or values.share(_DIGITS_OF_A_CODE) > 0.05
-        or named(name, _VERSION)
-    ):
+    is_code = values.share(_DIGITS_OF_A_CODE) > 0.05 or named(name, _VERSION)
+    if is_code or (like_id and values.are(cells.INTEGER)):
         return [Categorical(name=name)]
     if time_formats.are_times(name, values):
         return [Time(name=name)]
     if (numbers := sample.numbers(name, missing)) is None:
-        mark = structure.separator(values)
-        return (
-            _of_lists(sample, name, missing, separator=mark) if mark else [Categorical(name=name)]
-        )
+        if mark := structure.separator(values):
+            return _of_lists(sample, name, missing, separator=mark)
+        return [Categorical(name=name)]
     present = ~np.isnan(numbers)
     if (numbers != np.round(numbers))[present].any():
         return [Dense(name=name)]
@@ -112,10 +108,9 @@ def _of_lists(sample: Sample, name: str, missing: tuple[str, ...], **own: Any) -
     found = structure.lists(sample, cells.Column(name, missing=missing, **own))
     if found and found.are_vectors:
         return [Dense(name=name, **own)]
-    # Measurements of varying number are neither a vector nor ids.
-    return (
-        [] if found and found.fractional and not found.weighted else [Categorical(name=name, **own)]
-    )
+    if found and found.fractional and not found.weighted:
+        return []  # measurements of varying number are neither a vector nor ids
+    return [Categorical(name=name, **own)]
 
 
 def _act_as_ids(values: np.ndarray, clicked: np.ndarray | None) -> bool:
@@ -165,9 +160,8 @@ def _likeness(a: Words, b: Words) -> float:
     keys = [cells.keys(values.words).values for values in (a, b)]
     _, in_a, in_b = np.intersect1d(keys[0], keys[1], return_indices=True)
     if not a.are(cells.INTEGER):
-        return min(
-            a.counts[in_a].sum() / max(a.counts.sum(), 1), 2 * len(in_b) / max(len(b.words), 1)
-        )
+        covered = a.counts[in_a].sum() / max(a.counts.sum(), 1)
+        return min(covered, 2 * len(in_b) / max(len(b.words), 1))
     if len(in_a) < _BUCKETS or not 0.9 < (keys[0].max() + 1.0) / max(keys[1].max(), 1) < 1.1:
         return 0
     pairs = [values.counts @ (values.counts - 1.0) + 1 for values in (a, b)]

@@ -1,7 +1,6 @@
 """Rows from all over the training files, since they may be sorted."""
 
 import contextlib
-import dataclasses
 import functools
 import itertools
 import re
@@ -46,50 +45,53 @@ class Words(NamedTuple):
         found = [part if part.type in _COUNTABLE else cells.text(part) for part in parts]
         values, each = zip(*(part.value_counts().flatten() for part in found), strict=True)
         words, counts = pa.concat_arrays(list(map(cells.text, values))), np.concatenate(each)
-        absent = np.concatenate([own.is_null(nan_is_null=True) for own in values]) | cells.nulls(
-            words
-        )
+        nans = np.concatenate([own.is_null(nan_is_null=True) for own in values])
+        absent = nans | cells.nulls(words)
         coded = words.filter(~absent).dictionary_encode()
         sums = np.bincount(coded.indices.to_numpy(), counts[~absent]).astype(int)
         order = np.argsort(-sums, kind="stable")
         return cls._of(coded.dictionary.take(order), sums[order], int(counts[absent].sum()))
 
     @classmethod
+    def none(cls) -> Self:
+        return cls.of([pa.nulls(0)])
+
+    @classmethod
     def _of(cls, words: pa.Array, counts: np.ndarray, nulls: int) -> Self:
         if len(words) <= _FEW:
-            return cls(
-                words, counts, nulls, dict(zip(words.to_pylist(), counts.tolist(), strict=True))
-            )
+            every = dict(zip(words.to_pylist(), counts.tolist(), strict=True))
+            return cls(words, counts, nulls, every)
         rows = np.arange(_FEW) * counts.sum() // _FEW
         picked = words.take(np.cumsum(counts).searchsorted(rows, "right"))
         return cls(words, counts, nulls, Counter(picked.to_pylist()))
 
     def without(self, missing: Sequence[str]) -> Self:
-        if not (absent := pc.is_in(self.words, pa.array(missing, self.words.type))).true_count:
+        kept = ~self._are_among(missing)
+        if kept.all():
             return self
-        return self._of(
-            self.words.filter(kept := ~np.asarray(absent)), self.counts[kept], self.nulls
-        )
+        return self._of(self.words.filter(kept), self.counts[kept], self.nulls)
 
     def among(self, spellings: Sequence[str]) -> list[str]:
-        return self.words.filter(
-            pc.is_in(self.words, pa.array(spellings, self.words.type))
-        ).to_pylist()
+        return self.words.filter(self._are_among(spellings)).to_pylist()
+
+    def _are_among(self, spellings: Sequence[str]) -> np.ndarray:
+        return np.asarray(pc.is_in(self.words, pa.array(spellings, self.words.type)))
+
+    def matching(self, pattern: str) -> pa.Array:
+        return self.words.filter(cells.matching(self.words, pattern))
 
     def are(self, pattern: str) -> bool:
         """Whether there are some, and all match."""
-        if not (
-            self.some and all(map(re.compile(pattern, re.DOTALL | re.ASCII).fullmatch, self.some))
-        ):
+        matches = map(re.compile(pattern, re.DOTALL | re.ASCII).fullmatch, self.some)
+        if not (self.some and all(matches)):
             return False
         return len(self.words) <= _FEW or bool(cells.matching(self.words, pattern).all())
 
     def share(self, pattern: str) -> float:
         """About how many of the rows that hold a value match."""
         matches = map(re.compile(pattern, re.DOTALL).fullmatch, self.some)
-        return sum(itertools.compress(self.some.values(), matches)) / max(
-            sum(self.some.values()), 1
-        )
+        rows = self.some.values()
+        return sum(itertools.compress(rows, matches)) / max(sum(rows), 1)
 
 
 def _once(method: Method) -> Method:
@@ -116,9 +118,7 @@ class Sample:
         if not (new := [name for name in dict.fromkeys(names) if name not in self._blocks]):
             return
         rows = min(_ROWS, _CELLS // len(self.source.files[0].columns))
-        filled = tuple(chunk for chunk in self.source.chunks if chunk.rows)
-        some = dataclasses.replace(self.source, chunks=filled)
-        some = some.spread(max(_CHUNKS, len(filled) * rows // some.rows))
+        some = self.source.spread(max(_CHUNKS, len(self.source.chunks) * rows // self.source.rows))
         share = rows / some.rows
 
         def chosen(number: int, block: Block) -> Block:

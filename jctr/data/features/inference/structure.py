@@ -119,7 +119,8 @@ def _leaves(name: str, objects: list[Any]) -> Iterator[str]:
         weights = sparse and not listed and all(type(value) in (int, float) for value in values)
     if weights or not seen:
         yield name
-    for key in () if weights else (key for key in seen if "." not in str(key)):
+        return
+    for key in (key for key in seen if "." not in str(key)):
         yield from _leaves(f"{name}.{key}", [each.get(key) for each in dicts])
 
 

@@ -64,10 +64,9 @@ def _are_counts(name: str, values: Words) -> bool:
 
 def settled(time: Time, values: Words | None, missing: Sequence[str]) -> Time:
     """With its format and its parts."""
-    values = (values or Words.of([pa.nulls(0)])).without([*missing, *time.missing, *NEVER])
-    form = (
-        time.format or _format(time.source, values) or (cells.EPOCH if values.are(_COUNT) else None)
-    )
+    values = (values or Words.none()).without([*missing, *time.missing, *NEVER])
+    counted = cells.EPOCH if values.are(_COUNT) else None
+    form = time.format or _format(time.source, values) or counted
     parts: tuple[Part, ...] = "hour", "weekday", "place"
     if values.are(_CLOCK):
         parts = parts[:1]

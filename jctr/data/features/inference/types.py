@@ -25,7 +25,7 @@ from jctr.data.io import cells, derived
 from jctr.data.io.cells import Column
 from jctr.errors import Error, show, suggest
 
-NAMES = "NA", "None"
+_NAMES = "NA", "None"
 """Spellings of a null that are often a region or a choice."""
 TRUTH = "(?i:true|false)"
 _DECIMAL = r"-?(?:0|[1-9]\d*)(?:\.\d+)?(?:[eE][-+]\d+)?"
@@ -73,9 +73,8 @@ def order(sample: Sample, features: FeaturesConfig, name: str) -> Column:
     time = next((time for time in features.times if time.source == name), None)
     if time is None and sample.numbers(name, missing) is not None:
         return Column(name, "number", missing)
-    return _of_time(
-        time or time_formats.settled(Time(name=name), sample.words(name), missing), missing
-    )
+    time = time or time_formats.settled(Time(name=name), sample.words(name), missing)
+    return _of_time(time, missing)
 
 
 def note_padding(features: FeaturesConfig, found: Mapping[str, Column]) -> None:
@@ -92,7 +91,7 @@ def missing_in(features: FeaturesConfig) -> tuple[str, ...]:
 
 def missing_elsewhere(features: FeaturesConfig) -> tuple[str, ...]:
     """What is missing in a column that the model doesn't read, and whose type isn't known."""
-    return tuple(w for w in missing_in(features) if features.missing or w not in NAMES)
+    return tuple(w for w in missing_in(features) if features.missing or w not in _NAMES)
 
 
 def _check_field(sample: Sample, name: str) -> None:
@@ -105,6 +104,11 @@ def _check_field(sample: Sample, name: str) -> None:
 
 
 def _check_fill(rule: Column) -> None:
+    if rule.fill and (rule.listed or rule.width):
+        raise Error(
+            f"Column {rule.name!r} holds lists or vectors, which are empty where a row lacks them. "
+            f"Give it `serve_as: ''` in place of {show(rule.fill)}."
+        )
     try:
         if rule.optional:
             (cells.numbers if rule.type == "number" else cells.keys)(pa.nulls(1), rule)
@@ -112,12 +116,24 @@ def _check_fill(rule: Column) -> None:
         raise Error(f"The `serve_as` of column {rule.name!r}, {show(rule.fill)}, {bad}") from None
 
 
+def _check_separator(sample: Sample, rule: Column) -> None:
+    values = sample.words(rule.name)
+    if rule.separator or not values or structure.is_listed(sample, rule.name, rule.missing):
+        return
+    bare = values.without([*rule.missing, *values.matching(cells.BRACKETED).to_pylist()])
+    for mark in filter(None, (structure.separator(bare), *"|^;,")):
+        if mark != rule.weight_separator and len(joined := bare.matching(rf".*\{mark}.*")):
+            raise Error(
+                f"Column {rule.name!r} is read as lists, but has no `separator`, so "
+                f"{show(joined[0].as_py())} would be one id. Give it `separator: {mark!r}`, or if "
+                "each cell is one id, remove its `pooling`."
+            )
+
+
 def _stated(config: Input, missing: tuple[str, ...], **own: Any) -> Column:
-    lacking: dict[str, Any] = {
-        "optional": config.serve_as is not None,
-        "fill": config.serve_as or None,
-    }
-    return Column(config.source, missing=(*missing, *config.missing), **lacking, **own)
+    optional, missing = config.serve_as is not None, (*missing, *config.missing)
+    fill = config.serve_as or None
+    return Column(config.source, missing=missing, fill=fill, optional=optional, **own)
 
 
 def _of_time(time: Time, missing: tuple[str, ...]) -> Column:
@@ -138,13 +154,11 @@ def _of_ids(sample: Sample, config: Categorical, features: FeaturesConfig) -> Co
     missing, values = missing_in(features), sample.words(config.source)
     rule = _stated(config, missing, separator=config.separator)
     aligned = config.along or config.name in features.leaders
-    listed = config.separator or config.pooling or config.weight_separator or aligned
-    if (
-        listed
-        or (not config.type and structure.is_listed(sample, rule.name, missing))
-        or not values
-    ):
-        rule, values = _of_lists(sample, config, rule, is_listed=bool(listed))
+    stated = bool(config.separator or config.pooling or config.weight_separator or aligned)
+    shown = not (config.type and values) and structure.is_listed(sample, rule.name, missing)
+    if stated or shown:
+        rule, values = _of_lists(sample, config, rule)
+    values = values or Words.none()
     kind = config.type or _type_of(values.without(rule.missing))
     rule = dataclasses.replace(rule, type=kind)
     if kind != "text" or features.missing is not None:
@@ -153,26 +167,23 @@ def _of_ids(sample: Sample, config: Categorical, features: FeaturesConfig) -> Co
     # commonest may be how the file spells one.
     words = [word for word in values.among(USUAL_MISSING) if word not in config.missing]
     if words and not (values.nulls or rule.fill):
-        if words[0] in NAMES and not _spells_null(sample, features, words[0]):
+        if words[0] in _NAMES and not _spells_null(sample, features, words[0]):
             rule = dataclasses.replace(rule, fill=words[0])
         else:
             del words[0]
     return dataclasses.replace(rule, missing=tuple(w for w in rule.missing if w not in words))
 
 
-def _of_lists(
-    sample: Sample, config: Categorical, rule: Column, *, is_listed: bool
-) -> tuple[Column, Words]:
+def _of_lists(sample: Sample, config: Categorical, rule: Column) -> tuple[Column, Words | None]:
     """The rule but for its type, and the items. A value that can't be read is met in fitting."""
-    listed = is_listed or structure.is_listed(sample, rule.name, rule.missing)
-    rule = dataclasses.replace(
-        rule, listed=listed, weight_separator=config.weight_separator or None
-    )
-    found = structure.lists(sample, rule) if listed else None
+    mark = config.weight_separator or None
+    rule = dataclasses.replace(rule, listed=True, weight_separator=mark)
+    _check_separator(sample, rule)
+    found = structure.lists(sample, rule)
     if found and config.weight_separator is None and (mark := found.weight_separator):
         found = structure.lists(sample, rule := dataclasses.replace(rule, weight_separator=mark))
     if found is None:
-        return rule, Words.of([pa.nulls(0)])
+        return rule, None
     padding = () if config.missing or not found.padding else (found.padding,)
     weighted = found.weighted or bool(rule.weight_separator)
     rule = dataclasses.replace(rule, weighted=weighted, missing=(*rule.missing, *padding))
@@ -188,11 +199,10 @@ def _type_of(values: Words) -> IdType:
         if values.are(cells.ISO):
             cells.times(values.words, Column(type="time"))
             return "time"
-        # Versions such as 1.1 and 1.10 are one number, but two ids.
-        if values.are(_DECIMAL) and len(np.unique(cells.numbers(values.words))) == len(
-            values.words
-        ):
-            return "number"
+        if values.are(_DECIMAL):
+            # Versions such as 1.1 and 1.10 are one number, but two ids.
+            distinct = np.unique(cells.numbers(values.words))
+            return "number" if len(distinct) == len(values.words) else "text"
     return "text"
 
 

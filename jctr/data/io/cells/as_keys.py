@@ -8,7 +8,16 @@ from numpy import uint64
 
 from jctr._util.loops import compiled, inlined, read_only, word_at
 from jctr.data.hashing import xxh64
-from jctr.data.io.cells.as_text import matching, nulls, plain_number, refuse, respelt, text
+from jctr.data.io.cells.as_text import (
+    NAME_A_FIELD,
+    WITH_DICTS,
+    matching,
+    nulls,
+    plain_number,
+    refuse,
+    respelt,
+    text,
+)
 from jctr.data.io.cells.as_times import times
 from jctr.data.io.cells.column import Column, Type
 
@@ -36,6 +45,8 @@ class Keys(NamedTuple):
 
 def keys(column: pa.Array, rule: Column = _TEXT) -> Keys:
     """An integer is itself, a time is its microseconds, and any other text is its XXH64."""
+    if column.type == WITH_DICTS:
+        refuse(matching(column.storage, r"\{.*\}"), NAME_A_FIELD)
     if rule.type == "time":
         found = times(column, rule)
         return Keys(np.nan_to_num(found).astype(np.int64), np.isnan(found))

@@ -20,6 +20,7 @@ from jctr.data.io.cells.as_text import (
     MIXED,
     NUMBER,
     BadCell,
+    decoded,
     is_list,
     is_number,
     matching,
@@ -39,6 +40,7 @@ _OF_STRINGS = rf"\[{_SIMPLE_STRING}(?:, ?{_SIMPLE_STRING})*\]"
 _UNWEIGHTED = "+1"
 """A weight of 1 as no list spells it."""
 _NO_PAIR = "holds an item that is neither an id, nor an id with its weight. Correct it."
+_TOO_LONG = f"holds more than {MAX_LIST_IDS:,} ids. Shorten the list."
 _CUT_SHORT = "was cut short when it was printed. Write the column as lists, or as Parquet."
 
 
@@ -81,8 +83,7 @@ def entries(column: pa.Array, rule: Column) -> Entries:
         if weights is None:
             weights = np.ones(len(rows), np.float32)
         else:
-            problem = "has a weight beyond 2^31. Correct it."
-            refuse(np.abs(weights) > MAX_MAGNITUDE, problem)
+            refuse(np.abs(weights) > MAX_MAGNITUDE, "has a weight beyond 2^31. Correct it.")
             absent = absent | np.isnan(weights)
     return Entries(found, weights.astype(np.float32), rows, absent)
 
@@ -124,31 +125,27 @@ def items(column: pa.Array, rule: Column) -> Items:
 def field(column: pa.Array, path: Sequence[str]) -> pa.Array:
     """A field of each struct or dict, or of each in a list. Where it is absent, it is null."""
     if not path:
-        return column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
+        return decoded(column)
     pairs = is_list(column.type) and is_list(column.type.value_type)  # a map, as pandas has it
     if is_list(column.type) and not pairs:
         values, _, rows = _flattened(column)
         offsets = np.searchsorted(rows, np.arange(len(column) + 1))
         return pa.LargeListArray.from_arrays(offsets, field(values, path))
     if pa.types.is_map(column.type):
-        return field(
-            pc.map_lookup(column, pa.scalar(path[0]).cast(column.type.key_type), "first"), path[1:]
-        )
+        key = pa.scalar(path[0]).cast(column.type.key_type)
+        return field(pc.map_lookup(column, key, "first"), path[1:])
     if pa.types.is_struct(column.type) and column.type != MIXED:
-        absent = column.type.get_field_index(path[0]) < 0
-        return (
-            pa.nulls(len(column)) if absent else field(pc.struct_field(column, path[0]), path[1:])
-        )
+        if column.type.get_field_index(path[0]) < 0:
+            return pa.nulls(len(column))
+        return field(pc.struct_field(column, path[0]), path[1:])
 
     def inside(row: int, value: Any, path: Sequence[str]) -> Any:
         if value is None or not path:
             return value
-        if isinstance(value, list) and all(
-            isinstance(own, list) and len(own) == 2 for own in value
-        ):
-            value = dict(value)
         if isinstance(value, list):
-            return [inside(row, own, path) for own in value]
+            if not all(isinstance(own, list) and len(own) == 2 for own in value):
+                return [inside(row, own, path) for own in value]
+            value = dict(value)
         if not isinstance(value, dict):
             raise BadCell(row, f"has no fields, so it has no {path[0]!r}. Give a struct or a dict.")
         return inside(row, value.get(path[0]), path[1:])
@@ -163,10 +160,8 @@ def _object(word: str | None) -> Any:
 
 def _flattened(column: pa.Array) -> Items:
     lengths = pc.list_value_length(column).fill_null(0).to_numpy()
-    refuse(lengths > MAX_LIST_IDS, f"holds more than {MAX_LIST_IDS:,} ids. Shorten the list.")
-    values = pc.list_flatten(column)
-    values = values.dictionary_decode() if pa.types.is_dictionary(values.type) else values
-    return Items(values, None, np.repeat(np.arange(len(column)), lengths))
+    refuse(lengths > MAX_LIST_IDS, _TOO_LONG)
+    return Items(decoded(pc.list_flatten(column)), None, np.repeat(np.arange(len(column)), lengths))
 
 
 def _of_text(column: pa.Array, rule: Column) -> Items:
@@ -207,18 +202,16 @@ def _parsed(word: str, rule: Column) -> Any:
     if (found := literals.parse(word)) is not None:
         return found
     unquoted = re.fullmatch(r"\[[^[]*\]|\{[^{:]*\}", word)  # as Spark and Postgres print
-    return (
-        next(csv.reader([" ".join(word[1:-1].splitlines())]))
-        if unquoted and rule.separator in (None, ",")
-        else None
-    )
+    if not unquoted or rule.separator not in (None, ","):
+        return None
+    return next(csv.reader([" ".join(word[1:-1].splitlines())]))
 
 
 def _of_objects(lists: dict[int, Any]) -> Items:
     triples = []
     for row, found in lists.items():
         if len(found) > MAX_LIST_IDS:
-            raise BadCell(row, f"holds more than {MAX_LIST_IDS:,} ids. Shorten the list.")
+            raise BadCell(row, _TOO_LONG)
         for item in found.items() if isinstance(found, dict) else found:
             if item is ...:
                 raise BadCell(row, _CUT_SHORT)

@@ -60,6 +60,5 @@ def _seconds(word: str) -> str:
     if not (found := re.fullmatch(_DURATION, word)) or not re.search(r"\d", word):
         return word
     sign, *parts = found.groups()[:5] if found[3] else found.groups()[5:]
-    return str(
-        np.dot([float(part or 0) for part in parts], [86_400, 3600, 60, 1]) * float(f"{sign}1")
-    )
+    seconds = np.dot([float(part or 0) for part in parts], [86_400, 3600, 60, 1])
+    return str(-seconds if sign else seconds)

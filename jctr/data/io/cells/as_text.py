@@ -10,7 +10,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 MIXED = pa.struct([("one", pa.large_binary()), ("many", pa.large_list(pa.large_binary()))])
-"""A column of Python objects of which some are lists. Each row has one field or the other."""
+"""A column of Python objects of which some are lists. Only those have `many`. A list of pairs is
+written in `one` as JSON, and leaves `many` empty."""
+WITH_DICTS = pa.json_(pa.large_string())
+"""One of which some are dicts, as text. Those are written as JSON."""
+NAME_A_FIELD = "is not a single value. Name one of its fields, as in `geo.city`."
 NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d{1,3})?"
 TRUTHS = {"true": "1", "yes": "1", "false": "0", "no": "0"}
 
@@ -39,6 +43,10 @@ def is_number(kind: pa.DataType) -> bool:
 
 def nulls(column: pa.Array) -> np.ndarray:
     return column.is_null().to_numpy(zero_copy_only=False)
+
+
+def decoded(column: pa.Array) -> pa.Array:
+    return column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
 
 
 def matching(words: pa.Array, pattern: str) -> np.ndarray:
@@ -116,12 +124,8 @@ def cast(column: pa.Array, kind: pa.DataType, problem: str) -> pa.Array:
 
 def _single_values(column: pa.Array) -> pa.Array:
     single, several = column.flatten() if column.type == MIXED else (pa.nulls(len(column)), column)
-    remedy = (
-        "Name one of its fields, as in `geo.city`."
-        if pa.types.is_struct(several.type)
-        else "Give one, or train with lists in this column."
-    )
-    refuse(~nulls(several), f"is not a single value. {remedy}")
+    no_list = "is not a single value. Give one, or train with lists in this column."
+    refuse(~nulls(several), NAME_A_FIELD if pa.types.is_struct(several.type) else no_list)
     return single
 
 

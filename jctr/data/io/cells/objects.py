@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from jctr.data.io.cells.as_text import MIXED
+from jctr.data.io.cells.as_text import MIXED, WITH_DICTS
 from jctr.errors import Error
 
 _MOST_KEYS = 64
@@ -30,8 +30,13 @@ def to_arrow(values: Any) -> pa.Array | pa.ChunkedArray:
     kind = getattr(values, "dtype", "object")
     if str(getattr(getattr(kind, "categories", None), "dtype", kind)).startswith("interval"):
         return _as_text(values)
-    untyped = str(kind) == "object"
-    return _of_objects(list(values)) if untyped else _converted(values)
+    if str(kind) != "object":
+        return _converted(values)
+    column = _of_objects(values := list(values))
+    if column.type == pa.large_binary() and any(isinstance(value, dict) for value in values):
+        with contextlib.suppress(pa.ArrowInvalid):  # what isn't UTF-8 is refused where it is read
+            return WITH_DICTS.wrap_array(column.cast(pa.large_string()))
+    return column
 
 
 def _of_objects(values: list[Any]) -> pa.Array:
@@ -41,18 +46,14 @@ def _of_objects(values: list[Any]) -> pa.Array:
         kinds = set(map(type, values)) - {type(None)}
     if not any(listed := [issubclass(kind, _LISTS) for kind in kinds]):
         return _converted(values) if _are_alike(values, kinds) else _as_text(values)
-    lists: list[Any] = [value if isinstance(value, _LISTS) else () for value in values]
-    offsets = np.cumsum([0, *map(len, lists)])
-    absent = pa.array([not isinstance(value, _LISTS) for value in values])
-    items = itertools.chain.from_iterable(lists)
     if not all(listed):
-        one = _as_text([None if isinstance(value, _LISTS) else value for value in values])
-        many = pa.LargeListArray.from_arrays(offsets, _as_text(items), mask=absent)
-        return pa.StructArray.from_arrays([one, many], fields=list(MIXED))
-    arrays = {(v.dtype, v.shape[1:]) for v in lists if len(v)} if kinds == {np.ndarray} else set()
+        return _mixed(values)
+    lists: list[Any] = [value if isinstance(value, _LISTS) else None for value in values]
+    present = [own for own in lists if own is not None and len(own)]
+    arrays = {(own.dtype, own.shape[1:]) for own in present} if kinds == {np.ndarray} else set()
     if len(arrays) == 1 and arrays.pop()[0] != np.dtype(object):
-        flat = to_arrow(np.concatenate([own for own in lists if len(own)]))
-    elif len(flat := list(items)) and all(isinstance(item, dict) for item in flat):
+        flat = to_arrow(np.concatenate(present))
+    elif (flat := list(itertools.chain(*present))) and all(isinstance(item, dict) for item in flat):
         names = list(dict.fromkeys(name for item in flat for name in item))
         if len(names) > _MOST_KEYS:  # each becomes a field of every item
             raise Error(
@@ -63,7 +64,27 @@ def _of_objects(values: list[Any]) -> pa.Array:
         flat = pa.StructArray.from_arrays(fields, list(map(str, names)))
     else:
         flat = _of_objects(flat)
-    return pa.LargeListArray.from_arrays(offsets, flat, mask=absent)
+    return _cut(flat, lists)
+
+
+def _mixed(values: list[Any]) -> pa.Array:
+    ones, lists = list[Any](), list[Any]()
+    for value in values:
+        listed = isinstance(value, _LISTS)
+        if listed and any(isinstance(item, (*_LISTS, dict)) for item in value):
+            ones.append(json.dumps(list(value), default=_for_json))
+            lists.append(())
+        else:
+            ones.append(None if listed else value)
+            lists.append(value if listed else None)
+    items = _as_text(item for own in lists if own is not None for item in own)
+    return pa.StructArray.from_arrays([_as_text(ones), _cut(items, lists)], fields=list(MIXED))
+
+
+def _cut(items: pa.Array, lists: list[Any]) -> pa.Array:
+    offsets = np.cumsum([0, *(0 if own is None else len(own) for own in lists)])
+    absent = pa.array([own is None for own in lists])
+    return pa.LargeListArray.from_arrays(offsets, items, mask=absent)
 
 
 def _are_alike(values: list[Any], kinds: set[type]) -> bool:
@@ -91,8 +112,10 @@ def _as_text(values: Any) -> pa.Array:
     """Python objects, such as 7 beside "a7", as the bytes of their text, like a CSV's."""
 
     def text(value: Any) -> bytes | None:
-        if _is_absent(value) or isinstance(value, bytes):
-            return value if isinstance(value, bytes) else None
+        if _is_absent(value):
+            return None
+        if isinstance(value, bytes):
+            return value
         if isinstance(value, dict):
             value = json.dumps({str(key): own for key, own in value.items()}, default=_for_json)
         return str(value).encode(errors="surrogatepass")  # refused where the cell is read
@@ -101,4 +124,6 @@ def _as_text(values: Any) -> pa.Array:
 
 
 def _for_json(value: Any) -> Any:
-    return value.tolist() if hasattr(value, "tolist") else None if _is_absent(value) else str(value)
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    return None if _is_absent(value) else str(value)

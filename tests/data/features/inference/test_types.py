@@ -1,5 +1,6 @@
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 
 from tests.data.helpers import bags, encode, fitted, key, refusal, source
@@ -114,6 +115,57 @@ def test_a_later_time_takes_the_last_place():
     np.testing.assert_allclose(batch.dense[:, 0], [-1, 1, 1])
 
 
+@pytest.mark.parametrize("pooling", ["mean", "gru"])
+@pytest.mark.parametrize("mark", "|^;, ")
+def test_lists_without_their_separator_are_refused(mark, pooling):
+    lists = [mark.join(ids) for ids in ("abc", "ab", "bc", "a", "cab", "abc")]
+    problem = refusal(encoding_of, lists, pooling=pooling)
+    assert f"{lists[0]!r} would be one id. Give it `separator: {mark!r}`" in problem
+
+
+def test_one_list_among_single_ids_needs_the_separator_too():
+    assert "'a|b' would be" in refusal(encoding_of, [*"abcdefghijklm", "a|b"], pooling="gru")
+
+
+@pytest.mark.parametrize("values", [["New York", "Oslo"], ["[1, 2]", "3"], ["[a, b]", "[c]"]])
+def test_brackets_and_single_ids_need_no_separator(values):
+    assert encoding_of(values, pooling="mean").schema.inputs["x"].listed
+
+
+@pytest.mark.parametrize("others", [0, 1, 300])
+@pytest.mark.parametrize(
+    ("value", "shown"),
+    [({"a": 1}, """'{"a": 1}'"""), (["é", 2], "['é', '2']")],
+)
+def test_a_dict_or_a_list_is_no_single_id(value, shown, others):
+    problem = refusal(table_rows, encoding_of(["a", "b"]), ["a"] * others + [value])
+    assert f"row {others + 1}, column 'x': {shown} is not a single value" in problem
+
+
+def test_a_list_of_uuids_is_named_in_an_error():
+    column = pa.ListArray.from_arrays([0, 1], pa.array([bytes(16)], pa.uuid()))
+    assert "row 1, column 'x': [UUID(" in refusal(table_rows, encoding_of(["a", "b"]), column)
+
+
+def test_a_list_within_a_list_is_shown_as_it_was_given():
+    assert "'x': ['a', ['b']] is not" in refusal(
+        table_rows, encoding_of(["a", "b"]), [["a", ["b"]]]
+    )
+
+
+@pytest.mark.parametrize("pair", [("b", 0.5), {"id": "b", "weight": 0.5}], ids=str)
+def test_a_single_id_in_another_row_leaves_pairs_as_they_are(pair):
+    encoding = encoding_of([[("a", 1.5)], [("b", 2.0)]])
+    a, b = (encoding.vocabularies["x"].tolist().index(key(word)) for word in "ab")
+    batch = encode({"x": [[pair], "a", None, ["b"]]}, encoding, labelled=False)
+    assert bags(batch) == [[[(b, 0.5)]], [[(a, 1)]], [[]], [[(b, 1)]]]
+
+
+def test_text_that_looks_like_a_dict_is_an_id():
+    values = ['{"a": 1}', '{"a": 2}']
+    assert sorted(table_rows(encoding_of(values, type="text"), values)) == [0, 1]
+
+
 def test_large_integers_are_bucketed_exactly():
     hours = rows(x=2024010100 + np.arange(2400) % 24)
     assert len(np.unique(encode(hours, dense={"name": "x", "transform": "bucket"}).keys)) == 24
@@ -124,6 +176,7 @@ def test_large_integers_are_bucketed_exactly():
     [
         ({"categorical": "geo.cty"}, "has no field 'geo.cty'. Did you mean 'geo.city'"),
         ({"dense": {"name": "n", "serve_as": "top"}}, "`serve_as` of column 'n', 'top', is not a"),
+        ({"categorical": {"name": "n", "pooling": "sum", "serve_as": 1}}, "`serve_as: ''`"),
     ],
 )
 def test_a_setting_that_cannot_be_meant_is_refused(features, problem):
