@@ -27,9 +27,8 @@ def stated(opened: Opened, encoding: Encoding, earlier: Encoding | None) -> Enco
         same &= {field.name for field in schema.fields_of("id")}
         if all(same.issuperset(group) for group in old.groups):
             schema = schema.model_copy(update={"counted": old})
-            return encoding.changed(
-                schema=schema, counts=counts.added_to(earlier.counts, train, schema)
-            )
+            sums = counts.added_to(earlier.counts, train, schema)
+            return encoding.changed(schema=schema, counts=sums)
     if setting == "auto":
         return encoding
     groups = counts.groups(schema)

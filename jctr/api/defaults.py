@@ -33,17 +33,18 @@ def resolved(
             changes["embedding.accumulator_scale"] = (_USUAL_BATCH / batch) ** 2
     features, embedding = config.features, config.embedding
     numbers = [column for column in features.dense or () if column.bucketed]
-    fields = len(
-        [*(features.categorical or ()), *numbers, *features.crosses, *features.time_fields]
-    )
+    ids = *(features.categorical or ()), *features.crosses, *features.time_fields
+    fields = len(ids) + len(numbers)
     if embedding.step_scale == "auto":
         changes["embedding.step_scale"] = _FEW_FIELDS / max(fields, _FEW_FIELDS)
     # A warm start would forget, each day, what the days before it had learned.
     fresh = not config.train.warm_start and config.model.name != "graph"
     usual = embedding.decay == "auto" and _has_usual_rates(config)
     decay = min(max(_DECAYING_FIELDS / max(fields, 1), 1), 3) if sparse and fresh and usual else 0
-    for key, value in {"decay": decay, "rate_scale": decay or 1}.items():
-        changes |= {f"embedding.{key}": value} if getattr(embedding, key) == "auto" else {}
+    if embedding.decay == "auto":
+        changes["embedding.decay"] = decay
+    if embedding.rate_scale == "auto":
+        changes["embedding.rate_scale"] = decay or 1
     if config.train.eval_every == "auto":
         often = rows["train"] >= _OFTEN_TRAIN_ROWS and rows.get("valid", 0) >= _OFTEN_VALID_ROWS
         changes["train.eval_every"] = 0.25 if often else None

@@ -57,7 +57,7 @@ def rehearse(later: Later, opened: Opened, model: nn.Module, **own: Any) -> None
 
 def load(later: Later, spec: Spec, data: Data, needs: Needs, steps: int) -> Data:
     """Encodes every split, so that a bad cell is met now, when no training can be lost to it."""
-    if not (cached := bool(spec.layout.on_host)):  # or the host turns each batch's ids into slots
+    if not (cached := spec.layout.on_host):  # or the host turns each batch's ids into slots
         later(lambda: precompile.programs(spec, data, steps))
     train, mesh, loaded = data.splits["train"], spec.layout.mesh, {}
     for other in {source.parsed for source in data.splits.values()} - {train.parsed}:
@@ -68,9 +68,8 @@ def load(later: Later, spec: Spec, data: Data, needs: Needs, steps: int) -> Data
     elif data.mixes("train") or not train.files[0].features:
         data.keep("train", shared=True)
     else:  # in file order, a format that states its features is as quick to read again
-        data.encoding.encode(
-            train.first_block(data.encoding.schema.columns(labelled=True)), labelled=True
-        )
+        first = train.first_block(data.encoding.schema.columns(labelled=True))
+        data.encoding.encode(first, labelled=True)
     for split in ("valid", "test"):
         if split in data.splits and split not in loaded:
             data.keep(split, shared=True)

@@ -19,6 +19,7 @@ from jctr.api.config_files import to_yaml
 from jctr.config import Config, FeaturesConfig
 from jctr.data import holdout, overlap, synthetic
 from jctr.data.config import DataConfig, Synthetic
+from jctr.data.features.config import Input
 from jctr.data.features.encoding import Encoding, Observer
 from jctr.data.features.inference import checks, roles, types
 from jctr.data.features.inference.sample import Sample
@@ -61,9 +62,8 @@ class Opened:
 
     def resolved(self, *, own_loss: bool) -> "Opened":
         rows = {name: source.rows for name, source in self.splits.items()}
-        return dataclasses.replace(
-            self, config=defaults.resolved(self.config, rows, sparse=self.sparse, own_loss=own_loss)
-        )
+        config = defaults.resolved(self.config, rows, sparse=self.sparse, own_loss=own_loss)
+        return dataclasses.replace(self, config=config)
 
 
 def open_splits(config: Config, given: Mapping[str, Any], *, overlapping: bool = False) -> Opened:
@@ -158,9 +158,8 @@ def spool(config: DataConfig) -> Spool:
 def _generate(config: Synthetic, label: str, stream: int) -> tuple[pa.Table, float | None]:
     """One split of synthetic data, and the AUC of its true probabilities."""
     rows = config.rows if stream == 0 else max(config.rows // 10, 1)
-    table = pa.concat_tables(
-        synthetic.chunks(config.model_copy(update={"rows": rows}), label, stream=stream)
-    )
+    sized = config.model_copy(update={"rows": rows})
+    table = pa.concat_tables(synthetic.chunks(sized, label, stream=stream))
     best = auc(table[synthetic.TRUTH].to_numpy(), table[label].to_numpy(), np.ones(rows))
     return table.drop_columns(synthetic.TRUTH), best
 
@@ -171,14 +170,10 @@ def _with_roles(features: FeaturesConfig, sample: Sample) -> FeaturesConfig:
             note(f"Columns not listed under features, and so unused: {', '.join(unused)}")
         return features
     guess = roles.guess(sample, features)
-    found = guess.dense, guess.categorical, (*features.times, *guess.times)
-    stated = {
-        role: [
-            c.name if len(own := c.model_dump(exclude_defaults=True)) == 1 else own for c in each
-        ]
-        for role, each in zip(("dense", "categorical", "times"), found, strict=True)
-        if each or role != "times"
-    }
+    found: dict[str, Sequence[Input]] = {"dense": guess.dense, "categorical": guess.categorical}
+    if times := (*features.times, *guess.times):
+        found["times"] = times
+    stated = {role: list(map(_as_written, own)) for role, own in found.items()}
     # YAML would leave a bare ^ or ; unquoted, where it is easy to miss.
     shown = re.sub(r"separator: ([\^;])", r"separator: '\1'", to_yaml({"features": stated}))
     note(f"Guessed the columns' roles. To change one, paste this into the config:\n{shown}")
@@ -192,3 +187,8 @@ def _with_roles(features: FeaturesConfig, sample: Sample) -> FeaturesConfig:
     if unused := roles.unused_columns(sample.source, features):
         note(f"Columns of fractions in lists of varying length, and so unused: {', '.join(unused)}")
     return features
+
+
+def _as_written(column: Input) -> str | dict[str, Any]:
+    stated = column.model_dump(exclude_defaults=True)
+    return stated if len(stated) > 1 else column.name

@@ -97,21 +97,17 @@ def join(sources: Mapping[int, Batch | Shuffled], runs: Runs, size: int) -> Batc
     if like.lists is None:
         return joined
     parts = [_some_lists(ready[n].batch.lists, start, stop) for n, start, stop in runs.tolist()]
-    return joined._replace(
-        lists=_join_lists(parts or [_some_lists(like.lists, 0, 0)], size - filled)
-    )
+    lists = _join_lists(parts or [_some_lists(like.lists, 0, 0)], size - filled)
+    return joined._replace(lists=lists)
 
 
 def concatenated(batches: Iterable[Batch]) -> Batch:
     """Unpadded batches, end to end."""
-    first, *others = batches
-    if not others:
-        return first
-    fields = zip(*(batch._replace(lists=None) for batch in (first, *others)), strict=True)
-    joined = Batch._make(None if each[0] is None else np.concatenate(each) for each in fields)
-    return joined._replace(
-        lists=first.lists and _join_lists([b.lists for b in (first, *others)], 0)
-    )
+    parts = list(batches)
+    if len(parts) == 1:
+        return parts[0]
+    joined = Batch(*_end_to_end(batch._replace(lists=None) for batch in parts))
+    return joined._replace(lists=parts[0].lists and _join_lists([b.lists for b in parts], 0))
 
 
 def sliced(batch: Batch, start: int, stop: int) -> Batch:
@@ -216,8 +212,11 @@ def _join_lists(given: Sequence[Any], padding: int) -> Lists:
         total += len(part.ids)
     ends = np.full((padding, part.offsets.shape[1]), total, np.int32)
     parts.append(part.map_ids(lambda items: items[:0])._replace(offsets=ends))
-    fields = zip(*parts, strict=True)
-    return Lists._make(None if each[0] is None else np.concatenate(each) for each in fields)
+    return Lists(*_end_to_end(parts))
+
+
+def _end_to_end(parts: Iterable[Sequence[Array]]) -> list[Array]:
+    return [None if each[0] is None else np.concatenate(each) for each in zip(*parts, strict=True)]
 
 
 def _map(change: Callable[[Array], Array], *arrays: Array) -> list[Array]:

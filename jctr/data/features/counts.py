@@ -66,16 +66,15 @@ def fit(
 ) -> tuple[Counted | None, dict[str, np.ndarray]]:
     """None if no group is of use."""
     keys, folds, sums = _read(source, schema, wanted)
-    arrays, rate = (
-        _added(keys, folds, sums, {}),
-        np.clip(sums[:, 1].sum() / sums[:, 0].sum(), 1e-6, 1 - 1e-6),
-    )
+    arrays = _added(keys, folds, sums, {})
+    rate = np.clip(sums[:, 1].sum() / sums[:, 0].sum(), 1e-6, 1 - 1e-6)
     seen, clicks = np.moveaxis(_others(arrays, keys, folds), -1, 0)
     # Where others' clicks speak against a row's, they are its rivals in one impression. That
     # can't be known when it is scored.
     agreement = (clicks - rate * seen) / (seen + PRIOR_ROWS) * (sums[:, 1:] - rate * sums[:, :1])
     kept = agreement.sum(axis=0) > -np.linalg.norm(agreement, axis=0)
-    if not (kept := kept & seen.any(axis=0)).any():
+    kept &= seen.any(axis=0)
+    if not kept.any():
         return None, {}
     shifts = np.log1p(seen[:, kept]).mean(axis=0).tolist()
     counted = Counted(groups=tuple(itertools.compress(wanted, kept)), rate=rate, shifts=shifts)

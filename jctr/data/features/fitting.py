@@ -9,14 +9,11 @@ import numpy as np
 from jctr._util import threads
 from jctr.data.features import id_spaces, inputs, pretrained
 from jctr.data.features.columns import labels, lists, numeric, vectors
-from jctr.data.features.config import (
-    FeaturesConfig,
-    IdSettings,
-)
+from jctr.data.features.config import FeaturesConfig, IdSettings
 from jctr.data.features.encoding import Encoding
 from jctr.data.features.inference import types
 from jctr.data.features.inputs import Inputs, draft
-from jctr.data.features.schema import Field, Moments, Number, Schema
+from jctr.data.features.schema import Field, Moments, Number, Schema, Totals
 from jctr.data.io.block import Block
 from jctr.data.io.cells import Column
 from jctr.data.io.source import Source
@@ -67,12 +64,8 @@ def fit_encoding(
 
     numbers = tuple(threads.map_parallel(fit_number, range(len(given.numbers))))
     counted |= id_spaces.count(source, late, numbers, rules, earlier)
-    drafts = [
-        *given.singles,
-        *_buckets(numbers),
-        *given.crosses,
-        *(many := lists.fit(given.many, given.listed, sample.lengths.max(axis=0).tolist())),
-    ]
+    many = lists.fit(given.many, given.listed, sample.lengths.max(axis=0).tolist())
+    drafts = [*given.singles, *_buckets(numbers), *given.crosses, *many]
     edges = {number.name: number.edges for number in numbers if number.edges is not None}
     rules = {**rules, **{n: IdSettings(ids="identity", rows=len(e) + 1) for n, e in edges.items()}}
     fields, tables, chosen = id_spaces.fit(
@@ -103,21 +96,22 @@ def provisional(
 ) -> Encoding:
     """An encoding of the right shape for columns of single values, made without reading a row."""
     given = Inputs.of(features, columns)
-    numbers = [numeric.fit(*column, np.zeros(0)) for column in given.numbers]
+    numbers = tuple(numeric.fit(*column, np.zeros(0)) for column in given.numbers)
     drafts = [*given.singles, *_buckets(numbers), *given.crosses]
-    fields, tables = id_spaces.lay_out(
-        drafts, rules, dict.fromkeys(rules, id_spaces.DEFAULT_HASH_ROWS)
-    )
+    sizes = dict.fromkeys(rules, id_spaces.DEFAULT_HASH_ROWS)
+    fields, tables = id_spaces.lay_out(drafts, rules, sizes)
+    targets = tuple(map(labels.draft, features.labels))
     nothing = Moments(asked=1, known=1, total=0, squares=0)
-    named: dict[str, Any] = {
-        "labels": list(map(labels.draft, features.labels)),
-        "weight": None,
-        "missing": (),
-        "totals": {"rows": 1, "weight": 1, "labels": [nothing] * len(features.labels)},
-    }
-    return Encoding(
-        Schema.model_validate(named | {"numbers": numbers, "fields": fields, "tables": tables}), {}
+    schema = Schema(
+        labels=targets,
+        weight=None,
+        missing=(),
+        numbers=numbers,
+        fields=fields,
+        tables=tables,
+        totals=Totals(rows=1, weight=1, labels=(nothing,) * len(targets)),
     )
+    return Encoding(schema, {})
 
 
 def _buckets(numbers: Sequence[Number]) -> list[Field]:

@@ -11,11 +11,7 @@ from jctr._util import progress
 from jctr._util.console import note
 from jctr.data.features import pretrained, vocabulary_counts
 from jctr.data.features.columns import ids
-from jctr.data.features.config import (
-    MAX_TABLE_ROWS,
-    USUAL_MIN_COUNT,
-    IdSettings,
-)
+from jctr.data.features.config import MAX_TABLE_ROWS, USUAL_MIN_COUNT, IdSettings
 from jctr.data.features.encoding import Encoding
 from jctr.data.features.schema import Field, IdSpace, Number
 from jctr.data.features.vocabulary_choice import Vocabulary
@@ -62,9 +58,8 @@ def count(
         assert isinstance(block, Parsed)
         if also:
             also(number, block)
-        spans = dict(
-            zip(block.wanted.ids, itertools.pairwise(block.ids.bounds.tolist()), strict=True)
-        )
+        bounds = itertools.pairwise(block.ids.bounds.tolist())
+        spans = dict(zip(block.wanted.ids, bounds, strict=True))
         plain = [(f.table, *spans[f.columns[0]]) for f in fields if f.kind == "id"]
         others = (
             Chunk.of(field.table, _present(block, field, numbers)[0])
@@ -93,16 +88,13 @@ def fit(
     """`files` has those of the pretrained tables."""
     before = {table.name: table for table in earlier.schema.tables} if earlier else {}
     chosen = {name: own for name, own in counted.items() if rules[name].ids == "vocabulary"}
-    _note_min_counts(
-        {n: own.min_count for n, own in chosen.items() if rules[n].min_count == "auto"}
-    )
+    _note_min_counts({name: chosen[name] for name in chosen if rules[name].min_count == "auto"})
     starts = {}
     for name, path in files.items():
         field = next(field for field in drafts if field.table == name)
         chosen[name], starts[name] = pretrained.fit(path, field, chosen[name])
-        if (old := before[name].pretrained if name in before else None) and old.width == starts[
-            name
-        ].width:
+        old = before[name].pretrained if name in before else None
+        if old and old.width == starts[name].width:
             starts[name] = old  # the scale at which its projection was learned
     unsized = [f for f in drafts if rules[f.table].ids == "identity" and not rules[f.table].rows]
     needed = _identity_rows(source.whole(), unsized, rules)  # held-out rows must be scored too
@@ -116,9 +108,7 @@ def fit(
         **{name: 0 for name, rule in rules.items() if rule.ids == "dynamic"},
     }
     fields, tables = lay_out(drafts, rules, id_rows)
-    tables = tuple(
-        table.model_copy(update={"pretrained": starts.get(table.name)}) for table in tables
-    )
+    tables = tuple(own.model_copy(update={"pretrained": starts.get(own.name)}) for own in tables)
     return Spaces(fields, tables, chosen)
 
 
@@ -168,8 +158,8 @@ def _earlier_vocabularies(
     }
 
 
-def _note_min_counts(chosen: Mapping[str, int]) -> None:
-    if lower := [f"{name} {least}" for name, least in chosen.items() if least < USUAL_MIN_COUNT]:
+def _note_min_counts(chosen: Mapping[str, Vocabulary]) -> None:
+    if lower := [f"{n} {v.min_count}" for n, v in chosen.items() if v.min_count < USUAL_MIN_COUNT]:
         note(f"Few ids are seen {USUAL_MIN_COUNT} times, so min_count is lower: {', '.join(lower)}")
 
 
@@ -194,10 +184,8 @@ def _identity_rows(
         return int(keys.max(initial=0))
 
     sizes: dict[str, int] = defaultdict(int)
-    for found in source.map(
-        lambda _, block: [largest(block, field) for field in fields],
-        list({field.columns[0].name: 0 for field in fields}),
-    ):
+    names = list(dict.fromkeys(field.columns[0].name for field in fields))
+    for found in source.map(lambda _, block: [largest(block, field) for field in fields], names):
         for field, key in zip(fields, found, strict=True):
             sizes[field.table] = max(sizes[field.table], key + 1)
     return sizes

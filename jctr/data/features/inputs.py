@@ -3,11 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from jctr.data.features.config import (
-    Categorical,
-    Dense,
-    FeaturesConfig,
-)
+from jctr.data.features.config import Categorical, Dense, FeaturesConfig
 from jctr.data.features.schema import Field
 from jctr.data.io import derived
 from jctr.data.io.base import find_columns
@@ -93,7 +89,8 @@ def _check_label_is_no_input(source: Source, features: FeaturesConfig) -> None:
                 f"{name!r} is the label of {file.name}, so it can't be a feature too. Remove it "
                 "from features."
             )
-        labels |= {place} if name in names else set()
+        if name in names:
+            labels.add(place)
 
 
 def _check_crosses(features: FeaturesConfig, columns: Mapping[str, Column]) -> None:

@@ -29,10 +29,7 @@ def paths(features: FeaturesConfig) -> dict[str, str]:
     """By table."""
     found: dict[str, str] = {}
     for column in features.categorical or ():
-        if (
-            column.pretrained
-            and found.setdefault(column.table_name, column.pretrained) != column.pretrained
-        ):
+        if (path := column.pretrained) and found.setdefault(column.table_name, path) != path:
             raise Error(
                 f"The columns that share table {column.table_name!r} disagree on `pretrained`. "
                 "Give it once."

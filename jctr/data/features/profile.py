@@ -54,7 +54,7 @@ class Meter:
         sizes = self._sizes(batch)
         missing = [*self._missing(batch), (sizes == 0).sum(axis=0), len(block) - present]
         beyond = values < marks[0], (values > 0) & (values < marks[1]), values > marks[2]
-        familiar = [bits[places(block, rule)] for rule, bits in self._filters]
+        familiar = [bits[_places(block, rule)] for rule, bits in self._filters]
         counted = (each.sum(axis=0) for each in (*beyond, sizes > _LONG))
         hits = *missing, *counted, [own.sum() for own in familiar]
         rows = [len(block)] * sum(map(len, missing))
@@ -102,16 +102,14 @@ class Meter:
         ]
 
 
-def places(block: Block, rule: cells.Column) -> np.ndarray:
+def _places(block: Block, rule: cells.Column) -> np.ndarray:
     """That of each id in a filter. It doesn't follow the id's bucket, as all may be in use."""
     if rule.listed:
         keys = block.read(rule.name, cells.key_lists, rule).keys
     else:
         keys, absent = block.keys([rule])
         keys = keys[~absent]
-    return (
-        hashing.cross_keys(keys[:, None].astype(np.int64), np.zeros((len(keys), 1), bool)) % _BITS
-    )
+    return hashing.of_keys(keys) % _BITS
 
 
 def fit(encoding: Encoding, source: Source) -> Profile:
@@ -131,7 +129,7 @@ def fit(encoding: Encoding, source: Source) -> Profile:
         for number, each in zip(schema.numbers, values.T, strict=True)
         if len(own := each[np.isfinite(each)])
     }
-    filters = {name: _filter([places(b, rule) for b in first]) for name, rule in rules.items()}
+    filters = {name: _filter([_places(b, rule) for b in first]) for name, rule in rules.items()}
     meter, counts = Meter(schema, marks, filters), list[Counts]()
     for block in second:
         encoding.encode(block, labelled=False, observe=lambda *s: counts.append(meter.count(*s)))

@@ -15,8 +15,8 @@ from jctr.data.io.block import Distinct
 
 _AHEAD = 8
 """How many keys early a slot is fetched, since most of a large table isn't in any cache."""
-_KINDS = _VOCABULARY, _HASH, _IDENTITY, _DYNAMIC = range(4)
-_KIND_OF = dict(zip(("vocabulary", "hash", "identity", "dynamic"), _KINDS, strict=True))
+_VOCABULARY, _HASH, _IDENTITY, _DYNAMIC = range(4)
+_KIND_OF = {"vocabulary": _VOCABULARY, "hash": _HASH, "identity": _IDENTITY, "dynamic": _DYNAMIC}
 
 
 def all_of(keys: np.ndarray) -> np.ndarray:
@@ -43,10 +43,8 @@ class RowFinder(NamedTuple):
         slots, names = np.zeros((start, 2), np.int64), list(vocabularies)
 
         def fill(at: int) -> None:
-            (_, _, start, size), keys = (
-                rules[names[at]],
-                np.array(vocabularies[names[at]], np.int64),
-            )
+            *_, start, size = rules[names[at]]
+            keys = np.array(vocabularies[names[at]], np.int64)
             add(slots[start : start + size], keys, np.arange(1, len(keys) + 1), all_of(keys))
 
         list(threads.map_parallel(fill, range(len(names))))

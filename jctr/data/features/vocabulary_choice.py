@@ -46,7 +46,7 @@ NONE = Vocabulary(np.zeros(0, np.int64), np.zeros((2, 0), np.int64))
 
 
 def choose(
-    ranges: Callable[[], Iterable[Counts]], rule: IdSettings, earlier: Vocabulary = NONE
+    ranges: Callable[[], Iterable[Counts]], rule: IdSettings, earlier: Vocabulary
 ) -> Vocabulary:
     """`ranges` gives every key of this run once, in parts of a size that memory holds."""
     past = _Past.of(earlier)
@@ -88,10 +88,8 @@ class _Past(NamedTuple):
             places = self.seen.keys.searchsorted(keys).clip(max=len(absent) - 1)
             known = self.seen.keys[places] == keys
             absent[places[known]] = False
-            yield (
-                Counts(keys, counts + known * self.seen.counts[places]),
-                known & self.had_row[places],
-            )
+            counts = counts + known * self.seen.counts[places]
+            yield Counts(keys, counts), known & self.had_row[places]
         # One that waits loses a sighting for each run that it misses, or the list would clog.
         left = Counts(self.seen.keys, self.seen.counts - ~self.had_row)
         absent &= self.had_row | (left.counts > 0)

@@ -92,8 +92,10 @@ def vocabularies(
             names = list(held)
 
             def chosen(at: int) -> Vocabulary:
-                counts, own = held.pop(name := names[at]).counts(), runs[names[at]]
-                own += [_write(file, counts)] if own else []
+                name = names[at]
+                counts, own = held.pop(name).counts(), runs[name]
+                if own:
+                    own.append(_write(file, counts))
                 past = (earlier or {}).get(name, NONE)
                 return choose(lambda: _totals(file, own) if own else [counts], rules[name], past)
 

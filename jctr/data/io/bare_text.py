@@ -29,16 +29,13 @@ _EACH_BYTE = uint64(0x0101010101010101)
 
 
 @dataclasses.dataclass(frozen=True)
-class _Cells(Block):
+class Cells(Block):
     """Its table has the number of each row's first cell."""
 
     data: np.ndarray
     starts: np.ndarray
     """Where each cell starts, and then the size of the data. A separator follows every cell."""
     positions: dict[str, int]
-
-    def _select(self, rows: np.ndarray) -> np.ndarray:
-        return self.table[rows]
 
     def column(self, name: str) -> pa.Array:
         parts = _copy_out(self.data, self.starts, self.table + uint32(self.positions[name]))
@@ -64,9 +61,8 @@ class _Cells(Block):
         words = _read_keys(*self._cells([column.name for column in columns]), *marks, *found)
         for at, column in enumerate(columns):
             if not column.plain or (words[at] and column.type in cells.NUMERIC):
-                found.values[:, at], found.missing[:, at] = self.read(
-                    column.name, cells.keys, column
-                )
+                exact = self.read(column.name, cells.keys, column)
+                found.values[:, at], found.missing[:, at] = exact
         return found
 
     def _cells(self, names: Sequence[str]) -> tuple[np.ndarray, ...]:
@@ -86,7 +82,7 @@ def parse(
     if not _split(data, separator, columns, starts):
         return None
     firsts = np.arange(0, rows * columns, columns, dtype=uint32)
-    return _Cells(firsts, chunk.locate, data, starts, positions)
+    return Cells(firsts, chunk.locate, data, starts, positions)
 
 
 @functools.lru_cache(maxsize=16)

@@ -159,7 +159,7 @@ def changed(path: str) -> Error:
     return Error(f"{path} changed while it was being read. Run again on a finished file.")
 
 
-def _spans(path: str, skip_lines: int, syntax: Syntax = PLAIN) -> Iterator[_Span]:
+def _spans(path: str, skip_lines: int, syntax: Syntax) -> Iterator[_Span]:
     """The spans of `_scan`, found on all cores if the file can be read from anywhere."""
     scanned = (span for _, span in _scan(path, skip_lines, syntax))
     if (first := next(scanned, None)) is None:

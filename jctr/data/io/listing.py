@@ -16,7 +16,7 @@ from jctr.data.io.folders.partitions import Placed
 from jctr.errors import Error
 
 
-def find(pattern: str, sort: str = "natural") -> list[Placed]:
+def find(pattern: str, sort: str) -> list[Placed]:
     """The files that hold the rows behind one name, with the values that their folders give."""
     sizes = _sizes(pattern := local_text(pattern), sort)
     if pattern in sizes:

@@ -8,7 +8,7 @@ import dataclasses
 import functools
 import pickle
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -33,7 +33,7 @@ class Wanted(NamedTuple):
     others: tuple[str, ...]
     flags: tuple[str, ...]
     """Those of the others that will be asked for their `zeros_and_ones` first."""
-    numerals: tuple[str, ...] = ()
+    numerals: tuple[str, ...]
     """Those of the others that will be read as numbers."""
 
     @property
@@ -61,26 +61,16 @@ class Parsed(Block):
     others: dict[str, Any]
     """Arrow columns, or what `zeros_and_ones` made of them."""
     raw: Callable[[], Block]
-    whole: bool = True
-    """Whether it has every row, in order."""
-
-    def _select(self, rows: np.ndarray) -> np.ndarray:
-        return rows if self.whole else self.table[rows]
-
-    def take(self, rows: np.ndarray) -> Self:
-        return dataclasses.replace(super().take(rows), whole=False)
 
     def column(self, name: str) -> pa.Array:
         column = self.others.get(name)
-        return (column if isinstance(column, pa.Array) else self.raw().column(name)).take(
-            self.table
-        )
+        whole = column if isinstance(column, pa.Array) else self.raw().column(name)
+        return whole.take(self.table)
 
     def zeros_and_ones(self, name: str) -> np.ndarray | None:
-        column = self.others.get(name)
-        return (
-            column.take(self.table).astype(np.float32) if isinstance(column, np.ndarray) else None
-        )
+        if isinstance(column := self.others.get(name), np.ndarray):
+            return column.take(self.table).astype(np.float32)
+        return None
 
     def distinct_numbers(self, columns: Sequence[Column]) -> Distinct:
         found = self._distinct(self.floats, self.wanted.numbers, columns)
@@ -128,8 +118,8 @@ class Parsed(Block):
 class ParsedChunks:
     """The chunks of some files that have been parsed so far, as far as there is room."""
 
-    def __init__(self, spool: Spool | None = None) -> None:
-        self.spool = spool or Spool(0)
+    def __init__(self) -> None:
+        self.spool = Spool(0)
         self.keep(None)
 
     def keep(self, wanted: Wanted | None) -> None:

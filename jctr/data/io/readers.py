@@ -68,11 +68,9 @@ def open_files(
             return []
 
     # A compressed file is read through on one core, and any other on all.
-    together = threads.cores() if groups[0][1][0].endswith(lines.COMPRESSED) else 4
+    cores = threads.cores() if groups[0][1][0].endswith(lines.COMPRESSED) else 4
     tasks = [functools.partial(open_group, form, paths) for form, paths, _ in groups]
-    opened = (
-        threads.run_ahead(tasks, threads=together, ahead=together) if tasks[1:] else [tasks[0]()]
-    )
+    opened = threads.run_ahead(tasks, threads=cores, ahead=cores) if tasks[1:] else [tasks[0]()]
     files = [
         (form, file, at) for (form, _, at), own in zip(groups, opened, strict=True) for file in own
     ]

@@ -72,9 +72,13 @@ class Source:
         chunks = [Chunk(part, *chunk) for part in parts for chunk in enumerate(part.rows)]
         return cls(tuple(files), tuple(chunks))
 
+    @property
+    def sizes(self) -> list[int]:
+        return [chunk.rows for chunk in self.chunks]
+
     @functools.cached_property
     def rows(self) -> int:
-        return sum(chunk.rows for chunk in self.chunks)
+        return sum(self.sizes)
 
     def require(self, names: Sequence[str]) -> None:
         """Raises now, not hours into a run, if any file lacks one of these columns."""
@@ -146,10 +150,10 @@ class Source:
             again = functools.partial(chunk.read, read)
             if parse is None:
                 block: Block = parsed.get(chunk.key, again)
+            elif keeping and not last_use:
+                block = parsed.add(chunk.key, parse(), again)
             else:
-                block = (
-                    parsed.add(chunk.key, parse(), again) if keeping and not last_use else parse()
-                )
+                block = parse()
             if last_use:
                 parsed.forget(chunk.key)
             return work(number, chunk.select(block))
@@ -186,10 +190,6 @@ class Source:
             lambda own: self.map(work, names, only=own, last_use=last_use), numbers
         )
         return (then(*pair) for pair in zip(numbers, found, strict=True))
-
-    @property
-    def sizes(self) -> list[int]:
-        return [chunk.rows for chunk in self.chunks]
 
 
 @compiled

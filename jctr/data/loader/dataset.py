@@ -153,9 +153,8 @@ class Dataset:
 
         def tasks() -> Iterator[Callable[[], T]]:
             for later in range(epochs):
-                yield from self._tasks(
-                    finish, split, epoch + later, 0 if later else start, together
-                )
+                first = 0 if later else start
+                yield from self._tasks(finish, split, epoch + later, first, together)
 
         return threads.run_ahead(tasks(), threads=workers, ahead=2 * workers)
 
@@ -222,9 +221,8 @@ class Dataset:
             plan = EpochPlan.of(windows.sizes, self.batch_size, mixed=True)
             return plan, windows.read(plan.first_chunk(start))
         plan = EpochPlan.of([len(rows.weights) for rows in shards], self.batch_size, mixed=False)
-        return plan, (
-            sliced(rows, 0, len(rows.weights)) for rows in shards[plan.first_chunk(start) :]
-        )
+        left = shards[plan.first_chunk(start) :]
+        return plan, (sliced(rows, 0, len(rows.weights)) for rows in left)
 
     def _key(self, split: str) -> tuple[object, ...]:
         in_shards = self.mixes(split) and self.is_large(split)
@@ -234,7 +232,8 @@ class Dataset:
         self, split: str, first: int = 0, *, last_use: bool = False, shared: bool = False
     ) -> Generator[Batch, None, None]:
         """Rows that are held out are encoded with their neighbours, and set aside."""
-        source, _ = self.splits[split], self.encoding.finder  # built once, not by every thread
+        _ = self.encoding.finder  # built once, not by every thread
+        source = self.splits[split]
         numbers, aside = range(first, len(source.chunks)), self.set_aside
         usage = self._usage if split == "train" else None
         peers = source.peers if shared else Peers()
@@ -260,9 +259,8 @@ class Dataset:
 
         if split == "train":
             valid = self.splits.get("valid")
-            waiting = (
-                valid and valid.parsed is source.parsed and self._key("valid") not in self.kept
-            )
+            held_out = valid and valid.parsed is source.parsed
+            waiting = held_out and self._key("valid") not in self.kept
             yield from each(source.with_held_out() if waiting else source, numbers)
             return
         ready = {n: aside.pop(key) for n in numbers if (key := source.chunks[n].key) in aside}
@@ -272,9 +270,8 @@ class Dataset:
             next(others, None)  # so that processes end their pass together
 
     def _no_room(self, split: str) -> Error:
-        disk = (
-            f"a disk with more room than {self.spool.folder}" if self.spool.folder else "a folder"
-        )
+        folder = self.spool.folder
+        disk = f"a disk with more room than {folder}" if folder else "a folder"
         return Error(
             f"To be shuffled, the training data is kept encoded, in about "
             f"{self.encoded_bytes(split) / 2**30:,.1f} GiB, and there is no room for that. Raise "

@@ -34,9 +34,8 @@ class EpochPlan:
         batch, first_full = first_batch, int(self.shortfall > 0)
         while batch < len(self):
             rows = self._first_row(batch + size) - self._first_row(batch)
-            count = (
-                size if (batch - first_full) % size == 0 and rows == size * self.batch_size else 1
-            )
+            starts_a_group = (batch - first_full) % size == 0
+            count = size if starts_a_group and rows == size * self.batch_size else 1
             yield range(batch, batch + count)
             batch += count
 

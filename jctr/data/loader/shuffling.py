@@ -46,9 +46,8 @@ class Windows:
         self._rows = np.array([len(shard.weights) for shard in shards])
         self._count = -(-int(self._rows.sum()) // WINDOW_ROWS)
         # Each epoch pairs other parts of the shards.
-        self._turns = np.random.default_rng([*self._seed, 0]).integers(
-            self._count, size=len(shards)
-        )
+        rng = np.random.default_rng([*self._seed, 0])
+        self._turns = rng.integers(self._count, size=len(shards))
         self.sizes = [int(np.diff(self._parts(number)).sum()) for number in range(self._count)]
 
     def read(self, first: int) -> Generator[Shuffled, None, None]:

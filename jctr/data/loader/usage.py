@@ -29,7 +29,7 @@ class Usage:
     """Threads may add chunks in any order, and again."""
 
     def __init__(self, schema: Schema, chunks: int) -> None:
-        self.schema, self._share = schema, -(-TYPICAL_ROWS // max(chunks, 1))
+        self.schema, self._share = schema, -(-TYPICAL_ROWS // chunks)
         self.typical: dict[int, np.ndarray] = {}
         """By chunk, some rows of each field, or -1."""
         # A vocabulary's ids, and a number's buckets, have rows only because they were seen.
@@ -48,9 +48,6 @@ class Usage:
 
     def add(self, chunk: int, batch: Batch) -> None:
         singles, rng = batch.keys.shape[1], np.random.default_rng(chunk)
-        if not len(batch.keys):
-            self.typical[chunk] = np.zeros((len(self.schema.slots), 0), np.int32)
-            return
         _mark(batch.keys, *self._places[:, :singles].copy(), self._read)
         typical = batch.keys[rng.integers(len(batch.keys), size=self._share)].T.tolist()
         for slot, ids in enumerate(slot_ids(batch.lists) if batch.lists else (), singles):

@@ -56,7 +56,7 @@ def test_counting_lines_on_all_cores_finds_what_one_pass_does(
     monkeypatch.setattr(lines, "CHUNK_BYTES", chunk)
     path = str(write("a.csv", "".join(pieces)))
     want = [span for _, span in lines._scan(path, skipped) if span.rows]
-    assert [span for span in lines._spans(path, skipped) if span.rows] == want
+    assert [span for span in lines._spans(path, skipped, lines.PLAIN) if span.rows] == want
 
 
 @quick
@@ -73,7 +73,7 @@ def test_any_header_gives_labelled_rows_or_an_error(write, head):
 
 @quick
 @given(joined(b"1", b"2\n", b"a.data\n", b"a.data", b"\n", b"\r", b" ", b"\x0c", b"\0", b"\xff"))
-def test_any_file_list_gives_the_files_it_counts_or_an_error(write, recwarn, text):
+def test_any_file_list_gives_the_files_it_counts_or_an_error(write, text):
     write("a.data", norm(draw(3)))
     try:
         rows = source(path := write("list.txt", text), format="norm").rows

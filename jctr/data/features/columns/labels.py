@@ -126,8 +126,10 @@ class RunningTotals:
             asked = each * np.where(columns[0] == 0, 1 / self._negatives_kept, 1) if at else each
             asked = asked if target.given is None else asked * (by_name[target.given] == 1)
             own, values = asked * known[at], np.where(known[at], values, 0)
-            squares = own * values.astype(float) ** 2
-            sums += [x.sum(dtype=float) for x in (asked, own, own * values, squares)]
+            total = squares = (own * values).sum(dtype=float)
+            if target.regression or target.soft:
+                squares = (own * values.astype(float) ** 2).sum()
+            sums += [asked.sum(dtype=float), own.sum(dtype=float), total, squares]
         self._sums[number] = sums
 
     def of(self, source: Source) -> Totals:

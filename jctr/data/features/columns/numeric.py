@@ -81,9 +81,8 @@ def edges_of(values: np.ndarray, buckets: int) -> tuple[float, ...]:
     frequent = frequent[counts[frequent] >= _FREQUENT]
     counts[frequent] = 0
     cuts = min(buckets, max(counts.sum() // _FREQUENT, 1))
-    quantiles = np.searchsorted(
-        np.cumsum(counts), counts.sum() * np.arange(1, cuts) / cuts, "right"
-    )
+    ranks = counts.sum() * np.arange(1, cuts) / cuts
+    quantiles = np.cumsum(counts).searchsorted(ranks, "right")
     at = np.unique(np.concatenate([frequent, frequent + 1, quantiles]))
     return tuple(distinct[at[(at > 0) & (at < len(distinct))]].tolist())
 

@@ -3,10 +3,10 @@
 import codecs
 import posixpath
 import re
-import warnings
 
 import pyarrow.fs
 
+from jctr._util.console import warn
 from jctr.data.io import base, lines
 from jctr.errors import Error
 
@@ -31,8 +31,7 @@ def read(path: str) -> list[str]:
             "A list needs at least one, and as many as it counts."
         )
     if count < len(named):
-        message = f"{path} counts {count:,} of its {len(named):,} paths, so the rest aren't read."
-        warnings.warn(message, stacklevel=2)
+        warn(f"{path} counts {count:,} of its {len(named):,} paths, so the rest aren't read.")
     return [
         _find(path, number, name[:_MAX_PATH_BYTES].decode(errors="replace"))
         for number, name in named[:count]

@@ -34,9 +34,6 @@ class _Records(Block):
             return pa.array(self.table.dense[:, at].copy())
         return self.table.slot(at - dense, as_list=self.lists[at - dense])
 
-    def _select(self, rows: np.ndarray) -> Samples:
-        return self.table.take(rows)
-
     def numbers(self, columns: Sequence[Column]) -> np.ndarray:
         labels, dense, _ = self.table.sizes
         if (at := self._among(columns, labels, dense)) is None:

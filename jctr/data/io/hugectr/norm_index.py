@@ -168,9 +168,8 @@ def _walk(path: str, file: pa.NativeFile, header: Header, key_type: str) -> Inde
             more = decoded.stop == Stop.OUT_OF_BYTES and len(data) == step
             sound = more or decoded.stop == Stop.DONE
         if not sound:
-            return _Fault(
-                (row + rows, decoded.stop == Stop.BAD_SUM), error(path, decoded, offset, row)
-            )
+            progress = row + rows, decoded.stop == Stop.BAD_SUM
+            return _Fault(progress, error(path, decoded, offset, row))
         if plain and rows and not lists.any():
             return Index(path, header, key_type, (whole,), lists)
         row, offset = row + rows, offset + decoded.size

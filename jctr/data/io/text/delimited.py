@@ -36,7 +36,7 @@ class _Written(Block):
 
 
 @dataclasses.dataclass(frozen=True)
-class _Bare(_Written, bare_text._Cells):
+class _Bare(_Written, bare_text.Cells):
     def numbers(self, columns: Sequence[cells.Column]) -> np.ndarray:
         """The quick loop knows only plain numbers."""
         return super().numbers(columns) if self.marks.are_plain else Block.numbers(self, columns)

@@ -40,9 +40,7 @@ def open_json_lines(path: str, skip_lines: int) -> base.File:
     tasks: Iterator[Any] = (task for p in parts for task in p.read(range(len(p.rows)), ()))
     for line, kinds in threads.run_ahead(tasks, threads=threads.cores(), ahead=threads.cores()):
         by_chunk[line] = kinds
-        of_file |= {
-            key: kind for key, kind in kinds.items() if of_file.get(key) in (None, pa.null())
-        }
+        of_file |= {key: own for key, own in kinds.items() if of_file.get(key) in (None, pa.null())}
         base.check_width(path, len(of_file))
     columns = tuple(of_file)
     return base.File(path, columns, parts, *base.digests(path))

@@ -118,9 +118,8 @@ def _entries(chunk: lines.Lines, with_fields: bool) -> _Entries:
         )
     tails = pc.list_slice(words, 1)
     entries, parents = pc.list_flatten(tails), pc.list_parent_indices(tails).to_numpy()
-    parts = pc.extract_regex(
-        entries, r"^(?P<field>\d{1,3}):" + _ENTRY if with_fields else "^" + _ENTRY
-    )
+    start = r"^(?P<field>\d{1,3}):" if with_fields else "^"
+    parts = pc.extract_regex(entries, start + _ENTRY)
     weights = pc.cast(pc.struct_field(parts, "value"), pa.float32())
     if (bad := ~(np.abs(weights.to_numpy(zero_copy_only=False)) <= MAX_MAGNITUDE)).any():
         at = int(bad.argmax())

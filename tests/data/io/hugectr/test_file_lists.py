@@ -41,10 +41,10 @@ def test_a_list_of_files_with_any_name_needs_the_format(write):
     assert read_back(path, format="norm") == samples
 
 
-def test_paths_beyond_the_count_are_left_out_with_a_warning(write):
+def test_paths_beyond_the_count_are_left_out_with_a_warning(write, capsys):
     path = write("list.txt", f"1\n{write('a.data', norm(samples := draw(2)))}\nb.data\n")
-    with pytest.warns(UserWarning, match="counts 1 of its 2 paths"):
-        assert read_back(path) == samples
+    assert read_back(path) == samples
+    assert f"warning: {path} counts 1 of its 2 paths" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(
