@@ -5,11 +5,12 @@ import functools
 import os
 import queue
 import threading
-from collections.abc import Callable, Collection, Generator, Iterable, Iterator
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
 T = TypeVar("T")
+U = TypeVar("U")
 
 SLICE_ROWS = 1 << 18
 """About as many rows as a core's cache holds."""
@@ -83,7 +84,7 @@ def in_any_order(items: Iterable[T], wanted: Collection[int]) -> Callable[[int],
     return take
 
 
-def map_parallel(work: Callable[[int], T], items: range) -> Iterator[T]:
+def map_parallel(work: Callable[[U], T], items: Sequence[U]) -> Iterator[T]:
     """`map` on all cores."""
     if len(items) <= 1:
         return map(work, items)

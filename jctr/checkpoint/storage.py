@@ -195,12 +195,11 @@ def quieten() -> None:
 
 def _checksums(arrays: Arrays) -> dict[str, int]:
     """Orbax checks none of an array's bytes, so a changed bit would load."""
-    listed = list(arrays.values())
 
-    def checksum(at: int) -> int:
-        return zlib.crc32(np.ascontiguousarray(listed[at]).reshape(-1).view(np.uint8).data)
+    def checksum(array: np.ndarray) -> int:
+        return zlib.crc32(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
 
-    found = threads.map_parallel(checksum, range(len(listed)))
+    found = threads.map_parallel(checksum, list(arrays.values()))
     return dict(zip(map("/".join, arrays), found, strict=True))
 
 

@@ -17,7 +17,9 @@ class Holdout(Settings):
     shorthand: ClassVar = "share"
 
     share: float = Field(default=0.1, ge=0, lt=1)
+    """Of the training rows. 0 holds out none."""
     by: Literal["random", "last"] = "random"
+    """`last` takes the latest rows."""
     column: str | None = None
     """A time or a number by which rows are last, in place of the order of the files."""
 
@@ -43,9 +45,13 @@ class RawLayout(Settings):
     """The record of a HugeCTR Raw file, which has no header to say so itself."""
 
     labels: PositiveInt = 1
+    """How many each record has."""
     dense: NonNegativeInt = 13
+    """Likewise."""
     slots: NonNegativeInt = 26
+    """Likewise."""
     floats: bool = False
+    """Whether labels and dense values are float32, and not integers."""
     samples: RawSamples = RawSamples()
 
 
@@ -82,17 +88,23 @@ class Synthetic(Settings):
     """Generated clicks, which stand in for the files that aren't given."""
 
     rows: PositiveInt = 600_000
+    """For training. Validation and test each have a tenth as many."""
     seed: NonNegativeInt = 0
     dense: NonNegativeInt = 3
+    """How many columns of numbers."""
     sizes: Several[PositiveInt] = (2000, 1000, 300, 100, 24, 8)
+    """How many ids each categorical column has."""
 
 
 class DataConfig(Settings):
     """Where the rows are, and how their files are laid out."""
 
     train: Paths | None = None
+    """Files, folders or globs."""
     valid: Paths | None = None
+    """Likewise. These choose the best model. With None, `holdout` gives them."""
     test: Paths | None = None
+    """Likewise. These are scored once, at the end."""
     sort: Literal["natural", "text"] = "natural"
     """The order of the files of a folder or a glob. `natural` puts day_9 before day_10."""
     holdout: Holdout = Holdout()
@@ -110,6 +122,7 @@ class DataConfig(Settings):
     decimal: Literal[".", ","] | None = None
     """The decimal mark of delimited text. None is the one that each file's numbers show."""
     skip_lines: NonNegativeInt = 0
+    """How many lines to pass over at the start of each text file."""
     libsvm: Literal["auto"] | LibsvmLayout | None = "auto"
     """`auto` is that of the training rows. None takes each file's entries as they are written."""
     norm: NormLayout = NormLayout()

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from jctr.data.features.schema import Target
-from jctr.data.io import readers
+from jctr.data.io import cells, readers
 from jctr.data.io.block import Block
 from jctr.data.io.source import Source
 from jctr.data.io.writers import write_tables
@@ -76,7 +76,8 @@ def _types(source: Source, keep: Sequence[str], as_text: bool) -> list[pa.DataTy
         return [pa.large_string()] * len(keep)
     first = source.first_block(keep)
     found = (first.column(name).type for name in keep)
-    return [pa.large_string() if t in (pa.large_binary(), pa.null()) else t for t in found]
+    texts = pa.large_binary(), pa.null(), cells.WITH_DICTS
+    return [pa.large_string() if kind in texts else kind for kind in found]
 
 
 def _kept(

@@ -41,6 +41,8 @@ class IdSettings(Settings):
     """How keys become the rows of a table."""
 
     ids: Ids = "vocabulary"
+    """An id reads a row of its own in a `vocabulary` or a `dynamic` table, a bucket by its `hash`,
+    or by `identity` the row of its number."""
     min_count: PositiveInt | Literal["auto"] = "auto"
     """With `vocabulary` or `dynamic` ids, the sightings that earn an id its own row. `auto` is 5,
     or down to 2 in a vocabulary most of whose repeated ids would otherwise have none."""
@@ -125,7 +127,9 @@ class Dense(Input):
     """A column of numbers, or of vectors. `auto` gives a number's standardised log and bucket."""
 
     transform: Literal["auto", "log", "standard", "bucket", "none"] = "auto"
+    """`log` and `standard` change the value, and `bucket` gives it a vector by its rank instead."""
     buckets: int = Field(default=32, ge=2, le=2**16)
+    """The most that it is cut into."""
     separator: str | None = Field(default=None, min_length=1)
     """What parts the numbers of a vector that is written without brackets."""
 
@@ -140,10 +144,13 @@ class Categorical(Input, IdSettings):
     type: IdType | None = None
     """What every value is converted to. None takes it from the training data."""
     separator: str | None = Field(default=None, min_length=1)
+    """What parts the ids of a list that is written as text."""
     weight_separator: Annotated[str, Field(min_length=1)] | Literal[False] | None = None
     """What parts an id from its weight. None is `:` if the items are like `a:0.5`."""
     pooling: Pooling | None = None
+    """How a list's vectors become one. None is their mean, or with weights their sum."""
     table: str | None = None
+    """Columns that name the same one share its rows. None is the column's name."""
     candidate: str | None = None
     """The column of single ids whose table this list shares, and to which attention compares it."""
     along: Several[str] = ()
@@ -216,7 +223,9 @@ class FeaturesConfig(Settings):
     label: Labels
     """The column to predict, or a list of them."""
     weight: str | None = None
+    """The column of each row's weight."""
     ignore: Several[str] = ()
+    """Columns to leave out where roles are guessed."""
     dense: Several[Dense] | None = None
     categorical: Several[Categorical] | None = None
     times: Several[Time] = ()

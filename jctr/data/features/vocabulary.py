@@ -40,14 +40,14 @@ class RowFinder(NamedTuple):
             first = start if size else table.first_id
             rules[table.name] = _KIND_OF[table.ids], table.id_rows, first, size
             start += size
-        slots, names = np.zeros((start, 2), np.int64), list(vocabularies)
+        slots = np.zeros((start, 2), np.int64)
 
-        def fill(at: int) -> None:
-            *_, start, size = rules[names[at]]
-            keys = np.array(vocabularies[names[at]], np.int64)
+        def fill(name: str) -> None:
+            *_, start, size = rules[name]
+            keys = np.array(vocabularies[name], np.int64)
             add(slots[start : start + size], keys, np.arange(1, len(keys) + 1), all_of(keys))
 
-        list(threads.map_parallel(fill, range(len(names))))
+        list(threads.map_parallel(fill, list(vocabularies)))
         return cls(rules, slots)
 
     @property

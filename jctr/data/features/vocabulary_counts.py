@@ -91,8 +91,7 @@ def vocabularies(
             held, runs = _gather(chunks, file, max(HELD_IDS, memory / _MOST_BYTES_AN_ID))
             names = list(held)
 
-            def chosen(at: int) -> Vocabulary:
-                name = names[at]
+            def chosen(name: str) -> Vocabulary:
                 counts, own = held.pop(name).counts(), runs[name]
                 if own:
                     own.append(_write(file, counts))
@@ -100,7 +99,7 @@ def vocabularies(
                 return choose(lambda: _totals(file, own) if own else [counts], rules[name], past)
 
             each = map if any(runs.values()) else threads.map_parallel  # the file has one position
-            return dict(zip(names, each(chosen, range(len(names))), strict=True))
+            return dict(zip(names, each(chosen, names), strict=True))
     except OSError as error:
         raise Error(
             f"The counts of the ids can't be kept in a temporary file: {error.strerror}. Set "

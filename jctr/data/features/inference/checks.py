@@ -34,8 +34,8 @@ def findings(
     rules = list({rule.name: rule for rule in inputs if not rule.width}.values())
     clicked = [own for own in map(sample.clicked, features.labels) if own is not None]
 
-    def finding(at: int) -> str | None:
-        rule, problem = rules[at], None
+    def finding(rule: cells.Column) -> str | None:
+        problem = None
         with contextlib.suppress(cells.BadCell):
             if rule.name not in numbers:
                 problem = _of_ids(sample, rule, clicked)
@@ -43,7 +43,7 @@ def findings(
                 problem = _of_numbers(values, clicked)
         return problem and f"column {show(rule.name)} {problem}"
 
-    return filter(None, threads.map_parallel(finding, range(len(rules))))
+    return filter(None, threads.map_parallel(finding, rules))
 
 
 def is_sparse(sample: Sample, columns: Mapping[str, Column]) -> bool:

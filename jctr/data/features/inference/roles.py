@@ -46,15 +46,12 @@ def guess(sample: Sample, features: FeaturesConfig) -> Guess:
     taken = set(map(plain, [*_INDEX_NAMES, *features.roles, *(t.source for t in features.times)]))
     names = [name for name in sample.source.files[0].columns if plain(name) not in taken]
     sample.load([(first := features.labels[0]).name, *names])
-    leaves = threads.map_parallel(lambda at: structure.leaves(sample, names[at]), range(len(names)))
+    leaves = threads.map_parallel(lambda name: structure.leaves(sample, name), names)
     names = [leaf for name, own in zip(names, leaves, strict=True) for leaf in own or [name]]
     sample.load(names := [name for name in names if plain(name) not in taken])
     missing, clicked = types.missing_in(features), sample.clicked(first)
-
-    def roles(at: int) -> list[Input]:
-        return _roles(sample, names[at], missing, clicked)
-
-    found = [role for own in threads.map_parallel(roles, range(len(names))) for role in own]
+    each = threads.map_parallel(lambda name: _roles(sample, name, missing, clicked), names)
+    found = [role for own in each for role in own]
     ids = [role for role in found if isinstance(role, Categorical)]
     odd = {c.name: _odd_number(sample.words(c.name), missing) for c in ids if not c.separator}
     return Guess(

@@ -49,12 +49,12 @@ def columns(sample: Sample, features: FeaturesConfig) -> dict[str, Column]:
         *crossed,
     ]
 
-    def settled(at: int) -> Column:
-        if isinstance(config := inputs[at], Dense):
+    def settled(config: Dense | Categorical) -> Column:
+        if isinstance(config, Dense):
             return _of_numbers(sample, config, features)
         return _of_ids(sample, config, features)
 
-    rules = threads.map_parallel(settled, range(len(inputs)))
+    rules = threads.map_parallel(settled, inputs)
     found = dict(zip((config.name for config in inputs), rules, strict=True))
     for time in features.times:
         rule = _of_time(time, missing_in(features))
