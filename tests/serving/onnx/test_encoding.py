@@ -68,7 +68,7 @@ def converted(encoding, train, folder):
     refused = sum(g.reduce("ReduceSum", g.cast(mask, "f4"), [1]) for mask in batch.refused)
     refused = g.expand(np.float32([0]), (g.ROWS,)) + refused
     result = g.concatenate([g.cast(batch.keys, "f4"), batch.dense, g.unsqueeze(refused)], 1)
-    file.write(folder, Model("batch", declared, result, [], None, {}))
+    file.write(folder, Model("batch", declared, result, [], None, {}), {})
     return runtime.open_model(folder)
 
 
@@ -200,7 +200,7 @@ def test_search_counts_edges_at_any_depth(tmp_path):
     model = Model(
         "search", {"x": own}, g.cast(g.search(own.value, edges), "f4"), [], None, {"x": x}
     )
-    file.write(tmp_path, model)
+    file.write(tmp_path, model, {})
     want = [np.searchsorted(*each, "right") for each in zip(edges, x.T, strict=True)]
     np.testing.assert_array_equal(file.predict(tmp_path, model).T, want)
 

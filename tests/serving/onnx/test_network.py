@@ -19,7 +19,7 @@ TABLE = jnp.asarray(X[:, 0, :3])
 def converted(function, folder):
     own = Input("x", FLOAT, (ROWS, *X.shape[1:]), optional=False)
     result = network.convert(jax.vmap(function), own.value, name="Mine")
-    file.write(folder, model := Model("Mine", {"x": own}, result, [], None, {"x": X}))
+    file.write(folder, model := Model("Mine", {"x": own}, result, [], None, {"x": X}), {})
     onnx.checker.check_model(folder / "model.onnx", full_check=True)
     return file.predict(folder, model)
 
