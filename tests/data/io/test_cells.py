@@ -1,5 +1,6 @@
 import datetime
 import decimal
+import itertools
 import re
 import unicodedata
 import uuid
@@ -12,6 +13,7 @@ from hypothesis import strategies as st
 
 from jctr.data.io import cells
 from jctr.data.io.cells import Column
+from jctr.data.io.cells.objects import to_arrow
 from tests.data.helpers import key, signed
 
 PINNED_KEYS = {
@@ -213,6 +215,18 @@ def test_lists_as_programs_write_them(cell, want):
         key(str(k)): w for k, w in want.items()
     }
     assert set(found.rows) <= {1}
+
+
+def test_a_python_list_reads_the_same_whatever_its_neighbours_hold():
+    pair, entry = ("b", 2), {"id": "b", "weight": 2}
+    weighted = [[pair], [entry], [pair, None], [entry, None], [None, entry, float("nan")]]
+    cases = [(row, {"b": 2}) for row in weighted] + [(["a"], {"a": 1}), ([], {})]
+    cases += [([item, "a"], {"b": 2, "a": 1}) for item in (pair, entry)]
+    for (first, want), (second, _) in itertools.product(cases, repeat=2):
+        found = cells.key_lists(to_arrow([first, second]), Column(listed=True))
+        keys, weights = (own[found.rows == 0].tolist() for own in found[:2])
+        assert (keys, weights) == (list(map(key, want)), list(want.values())), (first, second)
+    assert not len(cells.key_lists(to_arrow([[{}]]), Column(listed=True)).keys)
 
 
 def test_a_list_that_numpy_cut_short_is_refused():

@@ -244,7 +244,7 @@ def _with_weights(found: Items, rule: Column) -> Items:
         ids, weights = (pc.struct_field(values, name) for name in _weight_last(kind.names))
         return Items(ids, numbers(weights), found.rows)
     if is_list(kind):
-        refuse(pc.list_value_length(values).to_numpy(zero_copy_only=False) != 2, _NO_PAIR)
+        refuse(pc.list_value_length(values).fill_null(2).to_numpy() != 2, _NO_PAIR)
         return Items(pc.list_element(values, 0), numbers(pc.list_element(values, 1)), found.rows)
     if not rule.weight_separator or is_number(kind):
         return found

@@ -40,8 +40,7 @@ def to_arrow(values: Any) -> pa.Array | pa.ChunkedArray:
 
 
 def _of_objects(values: list[Any]) -> pa.Array:
-    kinds = {kind for kind in set(map(type, values)) if kind.__name__ not in _ABSENT}
-    if len(kinds) > 1:  # NaN is pandas' null
+    if len(kinds := _kinds(values)) > 1:  # NaN is pandas' null
         values = [None if _is_absent(value) else value for value in values]
         kinds = set(map(type, values)) - {type(None)}
     if not any(listed := [issubclass(kind, _LISTS) for kind in kinds]):
@@ -52,19 +51,30 @@ def _of_objects(values: list[Any]) -> pa.Array:
     present = [own for own in lists if own is not None and len(own)]
     arrays = {(own.dtype, own.shape[1:]) for own in present} if kinds == {np.ndarray} else set()
     if len(arrays) == 1 and arrays.pop()[0] != np.dtype(object):
-        flat = to_arrow(np.concatenate(present))
-    elif (flat := list(itertools.chain(*present))) and all(isinstance(item, dict) for item in flat):
-        names = list(dict.fromkeys(name for item in flat for name in item))
-        if len(names) > _MOST_KEYS:  # each becomes a field of every item
-            raise Error(
-                f"The dicts in a column of lists have over {_MOST_KEYS} different keys. Give each "
-                "item the same few, such as `id` and `weight`."
-            )
-        fields = [_of_objects([item.get(name) for item in flat]) for name in names]
-        flat = pa.StructArray.from_arrays(fields, list(map(str, names)))
-    else:
-        flat = _of_objects(flat)
-    return _cut(flat, lists)
+        return _cut(to_arrow(np.concatenate(present)), lists)
+    items = list(itertools.chain(*present))
+    forms = {"dict" if issubclass(own, dict) else issubclass(own, _LISTS) for own in _kinds(items)}
+    if len(forms) > 1:  # bare ids beside weighted ones
+        return _mixed(values)
+    return _cut(_struct(items) if "dict" in forms else _of_objects(items), lists)
+
+
+def _kinds(values: list[Any]) -> set[type]:
+    return {kind for kind in set(map(type, values)) if kind.__name__ not in _ABSENT}
+
+
+def _struct(items: list[Any]) -> pa.Array:
+    dicts = [item if isinstance(item, dict) else {} for item in items]
+    names = list(dict.fromkeys(itertools.chain(*dicts)))
+    if len(names) > _MOST_KEYS:  # each becomes a field of every item
+        raise Error(
+            f"The dicts in a column of lists have over {_MOST_KEYS} different keys. Give each "
+            "item the same few, such as `id` and `weight`."
+        )
+    fields = [_of_objects([item.get(name) for item in dicts]) for name in names]
+    if not fields:
+        return pa.nulls(len(items))
+    return pa.StructArray.from_arrays(fields, list(map(str, names)))
 
 
 def _mixed(values: list[Any]) -> pa.Array:
