@@ -1,7 +1,7 @@
 """jctr behind scikit-learn's interface. It needs no scikit-learn of its own."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sized
 from typing import Any, Self
 
 import numpy as np
@@ -60,6 +60,9 @@ class Classifier:
         if sample_weight is not None:
             targets[_WEIGHT], roles["features.weight"] = np.ravel(sample_weight), _WEIGHT
         rows, self.classes_ = _columns(X), classes
+        for name, own in zip(("y", "sample_weight"), targets.values(), strict=False):
+            if other := {len(c) for c in rows.values() if isinstance(c, Sized)} - {len(own)}:
+                raise Error(f"X has {other.pop():,} rows, and {name} has {len(own):,}.")
         self.run_ = fit(self.config or {}, train=rows | targets, overrides=roles, verbose=False)
         self.n_features_in_ = len(rows)
         return self

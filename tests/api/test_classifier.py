@@ -43,6 +43,10 @@ def test_mistakes_are_named():
         jctr.Classifier().fit(FRAME, FRAME["item"])
     with pytest.raises(jctr.Error, match="has a missing one"):
         jctr.Classifier().fit(FRAME[:3], ["yes", None, "no"])
+    with pytest.raises(jctr.Error, match="X has 900 rows, and y has 899"):
+        jctr.Classifier().fit(FRAME, Y[1:])
+    with pytest.raises(jctr.Error, match="and sample_weight has 2"):
+        jctr.Classifier().fit(FRAME, Y, sample_weight=[1, 2])
     with pytest.raises(jctr.Error, match="isn't fitted"):
         jctr.Classifier().predict(FRAME)
 
