@@ -37,8 +37,11 @@ class RawSamples(Settings):
     """How many records to use from the start of each file of a split. None takes them all."""
 
     train: PositiveInt | None = None
+    """Of each training file."""
     valid: PositiveInt | None = None
+    """Of each validation file."""
     test: PositiveInt | None = None
+    """Of each test file."""
 
 
 class RawLayout(Settings):
@@ -59,10 +62,15 @@ class NormLayout(Settings):
     """What HugeCTR Norm files must be like. Whatever is None is taken from the files."""
 
     check: Literal["Sum", "None"] | None = None
+    """Whether each record has a checksum."""
     key_type: Literal["I32", "I64"] | None = None
+    """The width of a key."""
     labels: PositiveInt | None = None
+    """How many each record has."""
     dense: NonNegativeInt | None = None
+    """Likewise."""
     slots: NonNegativeInt | None = None
+    """Likewise."""
 
 
 class LibsvmLayout(Settings):
@@ -90,6 +98,7 @@ class Synthetic(Settings):
     rows: PositiveInt = 600_000
     """For training. Validation and test each have a tenth as many."""
     seed: NonNegativeInt = 0
+    """Each draws its own sample of one population."""
     dense: NonNegativeInt = 3
     """How many columns of numbers."""
     sizes: Several[PositiveInt] = (2000, 1000, 300, 100, 24, 8)

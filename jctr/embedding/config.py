@@ -34,4 +34,6 @@ class FirstOrder(Settings):
     """The tables of width 1 behind a model's linear term. None follows each field's own table."""
 
     l2: NonNegativeFloat | None = None
+    """As `embedding.l2`."""
     optimizer: SparseOptimizer | None = None
+    """As `embedding.optimizer`."""

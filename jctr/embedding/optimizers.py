@@ -50,6 +50,7 @@ class SparseOptimizer(Settings):
     name: Literal["sgd", "momentum", "nesterov", "adagrad", "rowwise_adagrad", "adam", "ftrl"] = (
         "adagrad"
     )
+    """The rule by which a row is updated."""
     learning_rate: NonNegativeFloat | None = None
     """None is 0.001 for Adam, 0.1 for Adagrad on embeddings, and otherwise 0.02."""
     clip_norm: PositiveFloat | None = None

@@ -30,6 +30,7 @@ class ModelConfig(Settings):
     shorthand: ClassVar = "name"
 
     name: str = "deepfm"
+    """The architecture."""
 
     @pydantic.field_validator("name")
     @classmethod

@@ -14,7 +14,9 @@ class Plateau(Settings):
     """Multiplies the rate by `factor` after every `patience` evaluations without a better score."""
 
     factor: float = Field(default=0.3, gt=0, lt=1)
+    """By which the rate falls each time."""
     patience: PositiveInt = 1
+    """How many evaluations it waits."""
 
 
 class Schedule(Settings):

@@ -33,6 +33,11 @@ def test_the_references_have_every_key_and_public_name(site):
     assert names - set(re.findall(r'id="(jctr[\w.]*)"', page)) == set()
 
 
+def test_each_key_has_a_meaning_or_leads_to_its_section():
+    page = (examples.ROOT / "docs/keys.md").read_text(encoding="utf-8")
+    assert [row for row in page.splitlines() if row.endswith("|  |") and "](#" not in row] == []
+
+
 def test_the_generated_parts_are_up_to_date():
     pytest.importorskip("griffe", reason="needs the packages of docs/requirements.txt")
     command = sys.executable, "docs/generate.py", "--check"

@@ -62,6 +62,7 @@ class Label(Settings):
     shorthand: ClassVar = "name"
 
     name: str
+    """The column that holds it."""
     task: Task = "binary"
     """`regression` predicts the mean of a number."""
     weight: float = Field(default=1.0, ge=0, le=MAX_MAGNITUDE)
@@ -111,6 +112,7 @@ class Input(Settings):
     shorthand: ClassVar = "name"
 
     name: str
+    """The field's name, and by default its column's."""
     column: str | None = None
     """The column to read, if it isn't `name`. This lets one column feed several fields."""
     missing: Several[Value] = ()
@@ -211,6 +213,7 @@ class Cross(IdSettings):
     shorthand: ClassVar = "columns"
 
     columns: tuple[str, ...] = Field(min_length=2)
+    """Those whose values are combined."""
 
     @property
     def name(self) -> str:
@@ -227,9 +230,13 @@ class FeaturesConfig(Settings):
     ignore: Several[str] = ()
     """Columns to leave out where roles are guessed."""
     dense: Several[Dense] | None = None
+    """Columns of numbers, or of vectors."""
     categorical: Several[Categorical] | None = None
+    """Columns of ids, or of lists of them."""
     times: Several[Time] = ()
+    """Columns of dates and times."""
     crosses: tuple[Cross, ...] = ()
+    """Fields made of several columns."""
     counts: bool | Literal["auto"] = "auto"
     """Whether the ids' counts and click rates are inputs. With `auto`, validation decides."""
     missing: Several[Value] | None = None

@@ -46,9 +46,13 @@ class Node(Settings):
     """Anything that reads the tensors named by `bottom` and makes those named by `top`."""
 
     type: str
+    """HugeCTR's name for it."""
     name: str | None = None
+    """For messages. None is its `top`."""
     bottom: Several[str]
+    """The tensors that it reads."""
     top: Several[str]
+    """The tensors that it makes."""
 
     @property
     def title(self) -> str:
@@ -81,8 +85,11 @@ def _filled_width(x: Array) -> int:
 
 class FcParam(Settings):
     num_output: PositiveInt
+    """The width of the result."""
     weight_init: init.Name = "XavierNorm"
+    """How W is drawn."""
     bias_init: init.Name | None = None
+    """How c is drawn. None is a truncated normal, scaled by `num_output` ^ -0.5."""
 
 
 class InnerProduct(Layer):
@@ -111,8 +118,11 @@ class InnerProduct(Layer):
 
 class McParam(Settings):
     num_layers: PositiveInt
+    """How many cross layers."""
     weight_init: init.Name | None = None
+    """Any but `Zero` is `XavierUniform`."""
     bias_init: init.Name | None = None
+    """It has no effect: c starts at 0."""
 
 
 class MultiCross(Layer):
@@ -141,7 +151,9 @@ class Multiply(Layer):
 
     type: Literal["Multiply"] = "Multiply"
     weight_dims: tuple[PositiveInt, PositiveInt]
+    """How many columns, and the width of each one's vector."""
     weight_init: init.Name = "XavierUniform"
+    """How the vectors are drawn."""
 
     def apply(self, context: Context, x: Array) -> Array:
         slots, dim = self.weight_dims
@@ -157,9 +169,13 @@ class Multiply(Layer):
 
 class BnParam(Settings):
     factor: float = Field(ge=0, le=1)
+    """The share of a batch in the running mean and variance."""
     eps: PositiveFloat
+    """Added to the variance."""
     gamma_init: init.Name | None = None
+    """The scale starts at 1, unless this is `Zero`."""
     beta_init: init.Name | None = None
+    """It has no effect: the shift starts at 0."""
 
 
 class BatchNorm(Layer):
@@ -220,6 +236,7 @@ class FmOrder2(Layer):
 
     type: Literal["FmOrder2"] = "FmOrder2"
     out_dim: PositiveInt
+    """The width of each vector, and of the result."""
 
     def apply(self, context: Context, x: Array) -> Array:
         slots, rest = divmod(_filled_width(x), self.out_dim)
@@ -233,7 +250,9 @@ class Reshape(Layer):
 
     type: Literal["Reshape"] = "Reshape"
     leading_dim: PositiveInt | None = None
+    """None flattens each sample."""
     selected: tuple[NonNegativeInt, ...] | None = None
+    """Slots, counted from 0."""
 
     def apply(self, context: Context, x: Array) -> Array:
         if self.selected:
@@ -268,6 +287,7 @@ class Slice(Layer):
 
     type: Literal["Slice"] = "Slice"
     ranges: tuple[tuple[NonNegativeInt, NonNegativeInt], ...]
+    """Each is its first column, and the one after its last."""
 
     def apply(self, context: Context, x: Array) -> list[Array]:
         for low, high in self.ranges:
@@ -293,6 +313,7 @@ class ReduceSum(Layer):
 
     type: Literal["ReduceSum"] = "ReduceSum"
     axis: NonNegativeInt
+    """0 is the batch."""
 
     def apply(self, context: Context, x: Array) -> Array:
         require(self.axis < x.ndim, f"there is no axis {self.axis}.")
@@ -310,6 +331,7 @@ class ReLU(Layer):
 
 class EluParam(Settings):
     alpha: float
+    """The result tends to minus this as x falls."""
 
 
 class ELU(Layer):
@@ -327,6 +349,7 @@ class Dropout(Layer):
 
     type: Literal["Dropout"] = "Dropout"
     rate: Probability = 0.5
+    """The rest are scaled up to match."""
 
     def apply(self, context: Context, x: Array) -> Array:
         return nn.Dropout(self.rate, deterministic=not context.train)(x)

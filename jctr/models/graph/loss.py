@@ -16,7 +16,9 @@ class Loss(Node):
 
     type: Literal["BinaryCrossEntropyLoss", "CrossEntropyLoss", "MultiCrossEntropyLoss"]
     target_weight: tuple[float, ...] | None = None
+    """For `MultiCrossEntropyLoss`, the weight of each label."""
     regularizer: Literal["L1", "L2"] | None = None
+    """A penalty on every dense parameter, times `strength`."""
     strength: float | None = None
     """HugeCTR's `lambda`."""
 

@@ -20,21 +20,32 @@ from jctr.models.graph.loss import Loss
 
 
 class LabelInput(Settings):
+    """The labels, as a [batch, label_dim] tensor."""
+
     top: str
+    """The name by which the loss reads it."""
     label_dim: PositiveInt
+    """How many labels."""
 
 
 class DenseInput(Settings):
+    """The numbers, as a [batch, dense_dim] tensor."""
+
     top: str
+    """The name by which layers read it."""
     dense_dim: NonNegativeInt
+    """How many numbers."""
 
 
 class EmbeddingInput(Settings):
     """A [batch, slots, dim] tensor, whose slots are the named fields of the features."""
 
     top: str
+    """The name by which layers read it."""
     fields: tuple[str, ...] = Field(min_length=1)
+    """One for each slot, in order."""
     dim: PositiveInt
+    """The width of their tables."""
 
 
 class Graph(nn.Module):
@@ -47,6 +58,7 @@ class Graph(nn.Module):
     dense: DenseInput
     embeddings: tuple[EmbeddingInput, ...]
     layers: tuple[AnyLayer, ...]
+    """In the order in which they run."""
     loss: Loss
     device_batch: PositiveFloat = 1
     """What the regularizer is divided by: in HugeCTR, the batch of one GPU."""
