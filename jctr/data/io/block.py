@@ -1,6 +1,7 @@
 """A run of rows as a reader hands them over: parsed into columns, but not yet encoded."""
 
 import dataclasses
+import json
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, Self, TypeVar
 
@@ -152,7 +153,8 @@ def _as_text(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return type(value)(map(_as_text, value))
     if isinstance(value, dict) and list(value) == cells.MIXED.names:
-        return _as_text(value["many"] if value["one"] is None else value["one"])
+        one, many = map(_as_text, value.values())
+        return many if one is None else one if many is None else json.loads(one)
     if isinstance(value, dict):
         return {key: _as_text(own) for key, own in value.items()}
     return value.decode(errors="replace") if isinstance(value, bytes) else value
