@@ -54,10 +54,12 @@ def test_a_run_resumes_as_it_did(tmp_path, monkeypatch):
 
 
 def test_a_hugectr_run_resumes_as_it_did(tmp_path, monkeypatch, command):
+    """Its Adam has a large epsilon. Batch norm leaves a bias no gradient but rounding, which a
+    small one would turn into whole steps that differ from CPU to CPU."""
     monkeypatch.chdir(shutil.copytree(VERSION_1 / "hugectr", tmp_path / "copy"))
     assert command("train", "job.json", "output=run", "solver.max_iter=14")[0] == 0
     last = pd.read_json("run/history.jsonl", lines=True).iloc[-1]
-    assert (last["loss"], last["valid"]["logloss"]) == pytest.approx((0.724857, 0.793297), abs=1e-5)
+    assert (last["loss"], last["valid"]["logloss"]) == pytest.approx((0.726671, 0.789917), abs=1e-5)
 
 
 def test_a_run_of_two_devices_and_three_labels_resumes_as_it_did(tmp_path, monkeypatch):
