@@ -44,8 +44,10 @@ def test_the_demo_ranks_its_planted_columns_above_noise():
 
     overrides = {"data.synthetic": None, "mesh.local": 1}
     run = jctr.fit("demo", train=split(Synthetic().rows, 0), overrides=overrides)
-    table = run.importance(split(20_000, 2))
-    print(table.to_pandas(), run.metrics)
-    last = table.to_pylist()[-1]
-    assert last["column"] == "noise_id"
-    assert last["auc_drop_low"] < 0 < last["auc_drop_high"]
+    tables = [run.importance(split(20_000, stream)).to_pandas() for stream in range(2, 12)]
+    print(tables[0], run.metrics)
+    assert tables[0]["column"].iloc[-1] == "noise_id"
+    noise = pd.concat(tables).query("column == 'noise_id'")
+    print(noise)
+    # A right interval misses one sample in twenty, and three in ten about once in a hundred.
+    assert ((noise["auc_drop_low"] < 0) & (noise["auc_drop_high"] > 0)).sum() >= 8
