@@ -49,7 +49,7 @@ def medians(
 
 def table_megabytes(folder: Path) -> float:
     tensors = onnx.load(folder / "model.onnx").graph.initializer
-    tables = (own for own in tensors if own.name.startswith(("jctr/table/", "jctr/scales/")))
+    tables = (own for own in tensors if own.name.startswith(("jctr/weights/", "jctr/scales/")))
     return sum(len(own.raw_data) for own in tables) / 1e6
 
 
