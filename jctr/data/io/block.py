@@ -154,7 +154,9 @@ def _as_text(value: Any) -> Any:
         return type(value)(map(_as_text, value))
     if isinstance(value, dict) and list(value) == cells.MIXED.names:
         one, many = map(_as_text, value.values())
-        return many if one is None else one if many is None else json.loads(one)
+        if one is None:
+            return many
+        return one if many is None else json.loads(one)
     if isinstance(value, dict):
         return {key: _as_text(own) for key, own in value.items()}
     return value.decode(errors="replace") if isinstance(value, bytes) else value

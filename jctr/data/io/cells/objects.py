@@ -53,14 +53,20 @@ def _of_objects(values: list[Any]) -> pa.Array:
     if len(arrays) == 1 and arrays.pop()[0] != np.dtype(object):
         return _cut(to_arrow(np.concatenate(present)), lists)
     items = list(itertools.chain(*present))
-    forms = {"dict" if issubclass(own, dict) else issubclass(own, _LISTS) for own in _kinds(items)}
-    if len(forms) > 1:  # bare ids beside weighted ones
+    if len(forms := set(map(_form, _kinds(items)))) > 1:  # such as bare ids beside weighted ones
         return _mixed(values)
-    return _cut(_struct(items) if "dict" in forms else _of_objects(items), lists)
+    return _cut(_struct(items) if dict in forms else _of_objects(items), lists)
 
 
 def _kinds(values: list[Any]) -> set[type]:
     return {kind for kind in set(map(type, values)) if kind.__name__ not in _ABSENT}
+
+
+def _form(kind: type) -> type:
+    """`dict`, `list`, or `object` for any single value."""
+    if issubclass(kind, dict):
+        return dict
+    return list if issubclass(kind, _LISTS) else object
 
 
 def _struct(items: list[Any]) -> pa.Array:
