@@ -34,6 +34,8 @@ _ODDS = 10
 _SPREAD = 1.5
 """The prior's scale for the deviation of true logits. Memorised ones spread far wider, and would
 otherwise be believed for a lucky click or two."""
+_PLAUSIBLE = 2.7
+"""Validation rules out, at 99%, a scale whose log likelihood is this far below the best one's."""
 _BINS = 512
 
 
@@ -170,6 +172,9 @@ def fit(
     log_odds, earlier = np.log(odds) - spread / 2, _nearest(earlier_scale)
     log_odds[earlier] = np.logaddexp(log_odds[earlier], np.log(_ODDS))
     scale = np.average(_SCALES, weights=np.exp(gains + log_odds - (gains + log_odds).max()))
+    # A model that is twice as sure as it should be is as good as the constant, and no better.
+    least = _SCALES[np.argmax(gains >= gains.max() - _PLAUSIBLE)]
+    scale = min(scale, max(2 * least, earlier_scale))
     if train and (gain := train.gains(base, _SCALES, shifts)[-1]) > 0:
         # A model with few distinct scores can't have memorised more than BIC charges for them.
         scale = max(scale, 1 - train.distinct * np.log1p(train.weights.sum()) / 2 / gain)

@@ -50,6 +50,19 @@ def test_wild_scores_are_believed_for_many_clicks_and_not_for_two():
     assert scale(1) < 0.7 and scale(20) > 0.9
 
 
+def test_a_lucky_validation_split_seldom_makes_noise_believed():
+    rng = np.random.default_rng(0)
+    logits, base = rng.normal(0, 0.5, 200), 0.0
+
+    def nats_lost():
+        """Over ten times as many rows, whose labels are as random as these."""
+        valid = calibration.binned(logits, rng.integers(2, size=200), np.ones(200))
+        scale, shift = calibration.fit(None, valid, base, 0)
+        return 10 * np.log(np.cosh((scale * logits + shift) / 2)).sum()
+
+    assert np.mean([nats_lost() > 5 for _ in range(600)]) <= 0.01
+
+
 def test_the_shift_follows_held_out_rows_where_memorised_clicks_mislead_it():
     rng = np.random.default_rng(0)
     logits = rng.normal(-2.5, 1, 40_000)
