@@ -4,10 +4,12 @@ Each has a test in tests/_util/test_compat.py that fails if the library changes 
 """
 
 import contextlib
+import copy
 import dataclasses
 import functools
 import re
 import sys
+import types
 from collections.abc import Callable
 from typing import Any
 
@@ -60,6 +62,35 @@ def cache_triton_code(remembered: Callable[[str, Callable[[], Any]], Any]) -> No
         return triton_lib.CompilationResult(**remembered(question, compiled))
 
     triton_lib.compile_ttir_inplace = compile_once
+
+
+@functools.cache
+def support_gluon() -> None:
+    """jax-triton would choose a Gluon kernel's layouts anew, and start only its first warps."""
+    from jax_triton import triton_lib
+
+    to_ptx, library = triton_lib.compile_ttir_to_ptx_inplace, triton_lib.triton_kernel_call_lib
+
+    def with_own_layouts(module: Any, backend: Any, *rest: Any) -> Any:
+        def lowered(source: Any, metadata: dict[str, Any], *options: Any) -> Any:
+            found = backend.gluon_to_ttgir(source, metadata, *options)
+            for descriptor in metadata["tensordesc_meta"]:
+                descriptor.setdefault("is_im2col", False)  # Triton 3.7 leaves it out
+            return found
+
+        if module.get_int_attr("ttg.num-warps"):
+            backend = copy.copy(backend)
+            backend.make_ttir, backend.make_ttgir = lambda same, *_: same, lowered
+        return to_ptx(module, backend, *rest)
+
+    def with_all_warps(name: str, _: int, ctas: int, shared: int, ptx: str, *rest: Any) -> Any:
+        threads = int(re.findall(r"\.reqntid (\d+)", ptx)[0])
+        return library.TritonKernel(name, threads // 32, ctas, shared, ptx, *rest)
+
+    triton_lib.compile_ttir_to_ptx_inplace = with_own_layouts
+    triton_lib.triton_kernel_call_lib = types.SimpleNamespace(
+        **vars(library) | {"TritonKernel": with_all_warps}
+    )
 
 
 def start_triton_without_torch() -> None:

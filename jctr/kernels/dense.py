@@ -11,23 +11,24 @@ from jaxtyping import Array, Float, Int32
 from jctr.kernels import launch, search
 
 Layer = tuple[Float[Array, "inputs outputs"], Float[Array, " outputs"]]
-Signs = Int32[Array, "batch words"]
+Signs = Int32[Array, "strips batch 4"]
 """Which outputs are positive, packed as `triton/dense.py` says."""
 
 HOPPER = 90
 _MULTIPROCESSORS = 132
-_DEPTH = 64
+_DEPTH, _STRIP = 64, 128
+_WARPS = 8
+"""Those of a program that work on tiles."""
 _FEWEST_OUTPUTS = 2**22
 """With fewer in a batch, a layer's unfused passes cost too little to be worth a compilation."""
 
 
 class Tiling(NamedTuple):
     rows: int
-    columns: int
     stages: int
 
 
-TILINGS = _WIDE, _TALL, _SQUARE = Tiling(128, 256, 3), Tiling(256, 128, 3), Tiling(128, 128, 5)
+TILINGS = _TALL, _SHORT = Tiling(128, 6), Tiling(64, 8)
 
 
 def worth_fusing(
@@ -50,10 +51,24 @@ def relu_layers(
 
     With `searching`, each product runs in whichever way is fastest on this machine's GPU.
     """
-    # TMA wants rows that are a multiple of 16 bytes.
-    padded = jax.tree.map(lambda a: jnp.pad(a, [(0, -n % 8) for n in a.shape]), list(layers))
-    outputs = _layers(capability, searching, jnp.pad(x, [(0, 0), (0, -x.shape[1] % 8)]), padded)
-    return outputs[:, : len(layers[-1][1])]
+    # TMA needs rows of whole 16 bytes, and is a third faster with whole 128. A copy of `x` would
+    # cost more than that gains.
+    widths = [_aligned(x.shape[1]) if x.shape[1] % 8 else x.shape[1]]
+    widths += [_aligned(len(bias)) for _, bias in layers]
+    padded = [
+        (_padded(weights, inputs, outputs), _padded(bias, outputs))
+        for (weights, bias), inputs, outputs in zip(layers, widths, widths[1:], strict=False)
+    ]
+    found = _layers(capability, searching, _padded(x, len(x), widths[0]), padded)
+    return found[:, : len(layers[-1][1])]
+
+
+def _aligned(width: int) -> int:
+    return width + -width % (64 if width > 64 else 8)
+
+
+def _padded(array: Array, *shape: int) -> Array:
+    return jnp.pad(array, [(0, new - old) for new, old in zip(shape, array.shape, strict=True)])
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=[0, 1])
@@ -78,13 +93,13 @@ def _backward(
     d_y = jnp.where(outputs > 0, d_y, 0)
     d_bias = d_y.sum(axis=0, dtype=jnp.float32)
     for x, weights, signs in reversed(kept):
-        d_layers.append(
-            (jnp.einsum("bi,bo->io", x, d_y, preferred_element_type=jnp.float32), d_bias)
-        )
+        d_weights = jnp.einsum("bi,bo->io", x, d_y, preferred_element_type=jnp.float32)
+        d_layers.append((d_weights, d_bias))
         if signs is not None:
-            d_y, d_bias = _tiled(
-                pass_back, (d_y, weights, signs), len(weights), capability, searching
-            )
+            # Two long products that ran side by side would each lose its place in the cache.
+            long = _tiles(*x.shape) > 4 * _MULTIPROCESSORS
+            inputs = d_y, weights, signs, d_weights if long else weights
+            d_y, d_bias = _tiled(pass_back, inputs, len(weights), capability, searching)
     return d_y @ weights.T, d_layers[::-1]
 
 
@@ -95,29 +110,32 @@ def activate(
     x: Array, weights: Array, bias: Array, *, tiling: Tiling | None
 ) -> tuple[Float[Array, "batch outputs"], Signs]:
     """A layer's outputs and their signs. Without a tiling, this is the twin."""
-    batch, groups = len(x), launch.blocks(len(bias), 128)
+    batch, strips = len(x), launch.blocks(len(bias), _STRIP)
     if tiling is None:
         total = _product(x, weights) + bias[None]
-        positive = jnp.pad(total > 0, [(0, 0), (0, -len(bias) % 128)])
+        positive = jnp.pad(total > 0, [(0, 0), (0, -len(bias) % _STRIP)])
         signs = jnp.where(positive.reshape(batch, -1, 16, 4, 2), _bits(), 0).sum(axis=(2, 4))
-        return jnp.maximum(total, 0).astype(x.dtype), signs.reshape(batch, -1)
-    right = launch.Tiled(weights, (_DEPTH, tiling.columns))
-    words = jax.ShapeDtypeStruct((batch, 4 * groups), jnp.int32)
-    return _launch("dense.forward", x, right, bias, words, len(bias), tiling)
+        return jnp.maximum(total, 0).astype(x.dtype), signs.swapaxes(0, 1)
+    right = launch.Tiled(weights, (_DEPTH, _STRIP))
+    words = jax.ShapeDtypeStruct((strips, batch, 4), jnp.int32)
+    return _launch("dense.forward", x, right, [bias], words, len(bias), tiling)
 
 
 def pass_back(
-    d_y: Array, weights: Array, signs: Signs, *, tiling: Tiling | None
+    d_y: Array, weights: Array, signs: Signs, after: Array, *, tiling: Tiling | None
 ) -> tuple[Float[Array, "batch inputs"], Float[Array, " inputs"]]:
-    """The gradient before the ReLU that made a layer's inputs, and that of the bias there."""
+    """The gradient before the ReLU that made a layer's inputs, and that of the bias there.
+
+    The kernel doesn't start until `after` is ready.
+    """
     batch, width = len(d_y), len(weights)
     if tiling is None:
-        positive = (signs.reshape(batch, -1, 1, 4, 1) & _bits() != 0).reshape(batch, -1)
+        positive = (signs.swapaxes(0, 1)[:, :, None, :, None] & _bits() != 0).reshape(batch, -1)
         d_x = jnp.where(positive[:, :width], _product(d_y, weights.T), 0)
         return d_x.astype(d_y.dtype), d_x.sum(axis=0)
-    right = launch.Tiled(weights, (tiling.columns, _DEPTH))
-    shares = jax.ShapeDtypeStruct((_grid(batch, width, tiling)[1], width), jnp.float32)
-    d_x, sums = _launch("dense.backward", d_y, right, signs, shares, width, tiling)
+    right = launch.Tiled(weights, (_STRIP, _DEPTH))
+    shares = jax.ShapeDtypeStruct((_WARPS * _grid(batch, width, tiling)[1], width), jnp.float32)
+    d_x, sums = _launch("dense.backward", d_y, right, [signs, after], shares, width, tiling)
     return d_x, sums.sum(axis=0)
 
 
@@ -138,16 +156,19 @@ def _tiled(
 ) -> Any:
     if capability is None:
         return step(*inputs, tiling=None)
-    tiles = launch.blocks(len(inputs[0]), _WIDE.rows) * launch.blocks(width, _WIDE.columns)
-    tiling: Tiling | None = _WIDE if width > 128 and 2 * tiles > _MULTIPROCESSORS else _SQUARE
+    tiling: Tiling | None = _TALL if _tiles(len(inputs[0]), width) > _MULTIPROCESSORS else _SHORT
     if searching:
         tiling = search.fastest(step, inputs, "tiling", [*TILINGS, None])
     return step(*inputs, tiling=tiling)
 
 
+def _tiles(batch: int, width: int) -> int:
+    return launch.blocks(batch, _TALL.rows) * launch.blocks(width, _STRIP)
+
+
 def _grid(batch: int, width: int, tiling: Tiling) -> tuple[int, int]:
     """The strips of columns, and how many programs share each."""
-    strips = launch.blocks(width, tiling.columns)
+    strips = launch.blocks(width, _STRIP)
     return strips, min(max(_MULTIPROCESSORS // strips, 1), launch.blocks(batch, tiling.rows))
 
 
@@ -155,7 +176,7 @@ def _launch(
     kernel: str,
     left: Array,
     right: launch.Tiled,
-    extra: Array,
+    others: list[Array],
     by_product: jax.ShapeDtypeStruct,
     width: int,
     tiling: Tiling,
@@ -165,17 +186,12 @@ def _launch(
         kernel,
         launch.Tiled(left, (tiling.rows, _DEPTH)),
         right,
-        extra,
-        updated=[launch.Tiled(jax.lax.empty((batch, width), left.dtype), tiling[:2])],
+        *others,
+        updated=[launch.Tiled(jax.lax.empty((batch, width), left.dtype), (tiling.rows, 64))],
         outputs=[by_product],
         grid=_grid(batch, width, tiling),
         capability=HOPPER,
-        warps=8,
-        num_stages=tiling.stages,
-        BATCH=batch,
-        INNER=inner,
-        WIDTH=width,
-        ROWS=tiling.rows,
-        COLUMNS=tiling.columns,
-        DEPTH=_DEPTH,
+        warps=4,
+        SHAPE=(batch, inner, width),
+        STAGES=tiling.stages,
     )

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import jax
 
+from jctr._util import _compat
 from jctr.kernels import cache
 from jctr.precision.config import AMPERE
 
@@ -13,7 +14,7 @@ Capability = int | None
 
 
 class Tiled(NamedTuple):
-    """An array that a kernel takes as a TMA descriptor, a tile of this shape at a time."""
+    """An array that a Gluon kernel takes as a TMA descriptor, a tile of this shape at a time."""
 
     array: jax.Array
     tile: tuple[int, ...]
@@ -54,12 +55,16 @@ def launch(
     What it updates is written in place, provided that the caller's `jit` donates it.
     """
     import jax_triton  # an optional dependency, like the kernels' modules
+    from triton.experimental.gluon import language as gl
 
     def passed(given: Any, array: Any) -> Any:
-        tiled = isinstance(given, Tiled)
-        return jax_triton.TensorDescriptor.from_array(array, given.tile) if tiled else array
+        if not isinstance(given, Tiled):
+            return array
+        layout = gl.NVMMASharedLayout.get_default_for(given.tile, getattr(gl, array.dtype.name))
+        return jax_triton.TensorDescriptor.from_array(array, given.tile, layout)
 
     cache.keep_compiled_kernels()
+    _compat.support_gluon()
     module, name = kernel.split(".")
     refs = [jax.new_ref(_array(given)) for given in updated]
     results = jax_triton.triton_call(
@@ -71,7 +76,6 @@ def launch(
         grid=grid,
         compute_capability=capability,
         num_warps=warps,
-        backend_options={"enable_fp_fusion": True},  # the default changes in Triton 3.10
         **constants,
     )
     return *map(jax.freeze, refs), *results

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from jctr._util import _compat
-from jctr.kernels import cache, gather, launch
+from jctr.kernels import cache, dense, gather, launch
 from jctr.routing.mesh import AXES, SHARDED, make_mesh
 from tests import helpers
 
@@ -67,6 +67,19 @@ def test_jax_triton_compiles_through_the_cache(monkeypatch):
     pooled.trace(*inputs).lower(lowering_platforms=("cuda",))
     (answer,) = answers
     assert any(".entry" in str(value) for value in answer.values())  # PTX
+
+
+def test_jax_triton_starts_the_warps_that_a_gluon_kernel_adds(monkeypatch):
+    if obstacle := launch.obstacle(90):
+        pytest.skip(f"the kernels can't be compiled: {obstacle}")
+    from jax._src.lib import gpu_triton
+
+    made, kernel = [], gpu_triton.TritonKernel
+    monkeypatch.setattr(gpu_triton, "TritonKernel", lambda *a: made.append(a[1]) or kernel(*a))
+    x, bias = jnp.ones((24, 24), "float16"), jnp.ones(24)
+    layer = jax.jit(lambda x: dense.activate(x, x, bias, tiling=dense.TILINGS[0]))
+    layer.trace(x).lower(lowering_platforms=("cuda",))
+    assert made == [12]  # two groups, and one more for the reader
 
 
 def test_triton_can_be_kept_from_importing_torch(tmp_path):

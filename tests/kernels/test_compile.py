@@ -2,6 +2,7 @@
 
 import dataclasses
 import re
+import sys
 from pathlib import Path
 
 import jax
@@ -130,6 +131,8 @@ def compiled(monkeypatch):
     """What the compiler said of each kernel that the test lowers."""
     if obstacle := launch.obstacle(90):
         pytest.skip(f"the kernels can't be compiled: {obstacle}")
+    for name in [name for name in sys.modules if name.startswith("jctr.kernels.triton.")]:
+        monkeypatch.delitem(sys.modules, name)  # jax-triton keeps a function's code with it
     said = []
     monkeypatch.setattr(cache, "remembered", lambda *a: said.append(a[-1]()) or said[-1])
     return said
@@ -162,7 +165,8 @@ def each_kernel(capability):
 )
 def test_every_kernel_fits_the_card_s_shared_memory(compiled, capability, kibibytes):
     jax.jit(each_kernel, static_argnums=0).trace(capability).lower(lowering_platforms=("cuda",))
-    sources = (p for p in Path(launch.__file__).parent.glob("triton/*.py") if p.stem != "dense")
+    files = Path(launch.__file__).parent.glob("triton/*.py")
+    sources = (path for path in files if path.stem not in ("dense", "products"))
     names = {n for path in sources for n in re.findall(r"\ndef ([a-z]\w*)\(\n", path.read_text())}
     assert {kernel["name"] for kernel in compiled} == names
     assert max(kernel["shared_mem_bytes"] for kernel in compiled) <= 1024 * kibibytes
@@ -172,7 +176,7 @@ def test_every_kernel_fits_the_card_s_shared_memory(compiled, capability, kibiby
 def test_the_dense_kernels_fit_a_hopper_s_shared_memory(compiled, tiling):
     def both_ways(x, weights, bias):
         y, signs = dense.activate(x, weights, bias, tiling=tiling)
-        return dense.pass_back(y, weights, signs, tiling=tiling)
+        return dense.pass_back(y, weights, signs, y, tiling=tiling)
 
     x, weights = (jax.ShapeDtypeStruct((n, 1024), "bfloat16") for n in (55_296, 1024))
     traced = jax.jit(both_ways).trace(x, weights, jax.ShapeDtypeStruct((1024,), "float32"))
@@ -188,7 +192,7 @@ def test_a_wide_mlp_is_fused_on_hopper_alone(capability, products):
         train={"batch_size": 8192},
         precision={"compute": "bfloat16"},
     )
-    assert sum("x400xbf16>" in line for line in launches(text)) == products
+    assert sum("x448xbf16>" in line for line in launches(text)) == products
 
 
 def test_hugectr_s_own_dlrm_gets_the_fused_kernels(real_data, tmp_path):

@@ -68,7 +68,7 @@ def test_every_way_that_a_search_may_choose_gives_one_result(hopper):
 
     def both_ways(tiling):
         y, signs = dense.activate(x, weights, bias, tiling=tiling)
-        return y, signs, dense.pass_back(jnp.asarray(x), weights, signs, tiling=tiling)
+        return y, signs, dense.pass_back(jnp.asarray(x), weights, signs, y, tiling=tiling)
 
     for tiling in dense.TILINGS:
         got, want = (jax.jit(both_ways, static_argnums=0)(way) for way in (tiling, None))
