@@ -21,7 +21,7 @@ class Entries(NamedTuple):
     singles: Int32[Array, "batch fields"]
     lists: Lists | None
     in_order: tuple[Int32[Array, " entries"], Int32[Array, " entries"]] | None = None
-    """`sort_rows` of them all, if that was done ahead."""
+    """`sort_rows` of them all and their `places`, if that was done ahead."""
 
     def flat(self) -> Int32[Array, " entries"]:
         ids = [] if self.lists is None else [self.lists.ids]
@@ -45,14 +45,14 @@ def address(stack: Stack, keys: Int32[Array, "batch fields"], lists: Lists | Non
     fields = [field for field in stack.readers if field < keys.shape[1]]
     singles = keys[:, :0]
     if fields:
-        places = jnp.asarray(stack.places(fields))
-        singles = addresses(stack, _columns(keys, fields), *places[:, None])
+        homes = jnp.asarray(stack.places(fields))
+        singles = addresses(stack, _columns(keys, fields), *homes[:, None])
     if lists is None or len(fields) == len(stack.readers):
         return Entries(singles, None)
     count = lists.offsets.shape[1] - 1
-    places = jnp.asarray(stack.places(range(keys.shape[1], keys.shape[1] + count)))
+    homes = jnp.asarray(stack.places(range(keys.shape[1], keys.shape[1] + count)))
     column = gather.bag_of_each(lists.offsets, len(lists.ids)) % count
-    return Entries(singles, lists._replace(ids=addresses(stack, lists.ids, *places[:, column])))
+    return Entries(singles, lists._replace(ids=addresses(stack, lists.ids, *homes[:, column])))
 
 
 def read(
@@ -79,24 +79,36 @@ def gradients(
     entries: Entries, own_lists: list[int], d_rows: Float[Array, "batch fields dim"], *, group: bool
 ) -> Gradients:
     """Each entry's share of `d_rows`, grouped by row if asked. The reverse of `read`."""
-    (batch, fields, dim), singles = d_rows.shape, entries.singles.shape[1]
-    rows = entries.flat()
-    order = jnp.arange(len(rows), dtype=jnp.int32)
+    rows, at, values = (
+        entries.flat(),
+        places(entries, own_lists),
+        d_rows.reshape(-1, d_rows.shape[2]),
+    )
     if group:
-        rows, order = entries.in_order or sort_rows(rows)
-    if entries.lists is None:
-        return Gradients(rows, order, None, d_rows.reshape(-1, dim))
-    ids, weights, offsets, _ = entries.lists
-    field_of_list = np.zeros(offsets.shape[1] - 1, np.int32)
+        rows, at = entries.in_order or sort_rows(rows, at)
+    if entries.lists is None or (weights := entries.lists.weights) is None:
+        return Gradients(rows, at, None, values)
+    weights = jnp.concatenate([jnp.ones(entries.singles.size, weights.dtype), weights])
+    return Gradients(rows, _sources(entries, own_lists)[at], weights[at], values)
+
+
+def places(entries: Entries, own_lists: list[int]) -> Int32[Array, " entries"]:
+    """What an entry carries through the sort: its source, which spares a gather, or else its own
+    number, if it has a weight to find too."""
+    if entries.lists is None or entries.lists.weights is not None:
+        return jnp.arange(len(entries.flat()), dtype=jnp.int32)
+    return _sources(entries, own_lists)
+
+
+def _sources(entries: Entries, own_lists: list[int]) -> Int32[Array, " entries"]:
+    """Which of the batch's vectors each entry is part of, numbered sample by sample."""
+    assert entries.lists is not None
+    (batch, singles), (ids, _, offsets, _) = entries.singles.shape, entries.lists
+    fields, field_of_list = singles + len(own_lists), np.zeros(offsets.shape[1] - 1, np.int32)
     field_of_list[own_lists] = np.arange(singles, fields)
     sample, column = jnp.divmod(gather.bag_of_each(offsets, len(ids)), len(field_of_list))
-    sources = [
-        jnp.arange(batch * fields, dtype=jnp.int32).reshape(batch, fields)[:, :singles].ravel(),
-        sample * fields + jnp.asarray(field_of_list)[column],
-    ]
-    if weights is not None:
-        weights = jnp.concatenate([jnp.ones(batch * singles, weights.dtype), weights])[order]
-    return Gradients(rows, jnp.concatenate(sources)[order], weights, d_rows.reshape(-1, dim))
+    first = jnp.arange(batch * fields, dtype=jnp.int32).reshape(batch, fields)[:, :singles]
+    return jnp.concatenate([first.ravel(), sample * fields + jnp.asarray(field_of_list)[column]])
 
 
 def _columns(array: Array, columns: list[int]) -> Array:

@@ -36,7 +36,8 @@ def ahead(layout: Layout, batches: Batch) -> Ahead:
 
     def of(stack: Stack) -> Entries:
         own = jax.vmap(functools.partial(entries.address, stack))(batches.keys, batches.lists)
-        return own._replace(in_order=sort_each(jax.vmap(Entries.flat)(own), stack.shard_rows))
+        rows, places = jax.vmap(lambda one: (one.flat(), entries.places(one, stack.lists)))(own)
+        return own._replace(in_order=sort_each(rows, places, stack.shard_rows))
 
     return None if layout.directories or layout.mesh.size > 1 else tuple(map(of, layout.stacks))
 

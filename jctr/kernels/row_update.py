@@ -45,27 +45,33 @@ class Rule(NamedTuple):
     """This seeds the rounding of bfloat16 weights."""
 
 
-def sort_rows(rows: Int32[Array, " n"]) -> tuple[Int32[Array, " n"], Int32[Array, " n"]]:
-    """The rows ascending, with -1 last, and where each came from. Equal rows keep their order."""
+def sort_rows(
+    rows: Int32[Array, " n"], places: Int32[Array, " n"] | None = None
+) -> tuple[Int32[Array, " n"], Int32[Array, " n"]]:
+    """The rows ascending, with -1 last, and the place of each: by default, where it came from.
+
+    Equal rows keep their order, or on a CPU take that of their places.
+    """
+    places = jnp.arange(len(rows), dtype=jnp.int32) if places is None else places
     # Unsigned keys both put -1 last and let XLA use a radix sort on a GPU.
-    keys, places = rows.view(jnp.uint32), jnp.arange(len(rows), dtype=jnp.int32)
     ordered, order = jax.lax.platform_dependent(
-        keys, places, cpu=_sort_packed, default=jax.lax.sort_key_val
+        rows.view(jnp.uint32), places, cpu=_sort_packed, default=jax.lax.sort_key_val
     )
     return ordered.view(jnp.int32), order
 
 
-def sort_each(rows: Int32[Array, "count n"], below: int) -> tuple[Array, Array]:
+def sort_each(
+    rows: Int32[Array, "count n"], places: Int32[Array, "count n"], below: int
+) -> tuple[Array, Array]:
     """`sort_rows` of each of several arrays. A GPU does one long sort far sooner than many."""
     (count, size), span = rows.shape, below + 1
     if count * span >= 2**32 or rows.size >= 2**31:
-        return jax.lax.map(sort_rows, rows)
+        return jax.lax.map(lambda pair: sort_rows(*pair), (rows, places))
     starts = (jnp.arange(count, dtype=jnp.uint32) * jnp.uint32(span))[:, None]
     keys = starts + jnp.minimum(rows.view(jnp.uint32), jnp.uint32(below))
-    ordered, order = (x.reshape(count, size) for x in sort_rows(keys.view(jnp.int32).ravel()))
-    ordered = (ordered.view(jnp.uint32) - starts).view(jnp.int32)
-    firsts = size * jnp.arange(count, dtype=jnp.int32)[:, None]
-    return jnp.where(ordered == below, -1, ordered), order - firsts
+    ordered, order = sort_rows(keys.view(jnp.int32).ravel(), places.ravel())
+    ordered = (ordered.reshape(count, size).view(jnp.uint32) - starts).view(jnp.int32)
+    return jnp.where(ordered == below, -1, ordered), order.reshape(count, size)
 
 
 def _sort_packed(keys: Array, places: Array) -> tuple[Array, Array]:

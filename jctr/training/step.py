@@ -197,6 +197,8 @@ def _weighted_sum(losses: Array, weights: Array) -> tuple[Array, Array]:
             f"The loss has shape {jnp.shape(losses)}. Return one loss a row, not their mean."
         )
     total = weights.sum()
+    # Or XLA works out the gradient in the sum's kernel, on one multiprocessor.
+    losses = jax.lax.optimization_barrier(losses)
     return jnp.where(weights > 0, losses * weights, 0).sum(), jnp.where(total > 0, total, 1)
 
 

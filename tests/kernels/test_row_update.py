@@ -136,6 +136,7 @@ def test_the_last_row_of_a_table_past_two_to_the_31_elements(gpu, twin):
 def test_sort_each_is_a_stable_sort_of_each_with_padding_last(below):
     rows = np.random.default_rng(0).choice([-1, 0, 3, below - 1], (4, 50)).astype(np.int32)
     want = np.argsort(rows.view(np.uint32), axis=1, kind="stable")
-    ordered, order = jax.jit(row_update.sort_each, static_argnums=1)(rows, below)
-    np.testing.assert_array_equal(order, want)
+    places = np.arange(rows.size, dtype=np.int32).reshape(rows.shape) // 2
+    ordered, order = jax.jit(row_update.sort_each, static_argnums=2)(rows, places, below)
+    np.testing.assert_array_equal(order, np.take_along_axis(places, want, 1))
     np.testing.assert_array_equal(ordered, np.take_along_axis(rows, want, 1))
