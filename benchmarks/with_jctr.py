@@ -165,7 +165,7 @@ def on_host(workload: Workload, scratch: Path) -> dict[str, Any]:
             if step == steps:
                 raise InterruptedError
 
-    changes = {"embedding.dtype": "float32", "embedding.placement": "host", "train.shuffle": False}
+    changes = {"embedding.dtype": "float32", "embedding.placement": "host"}
     with contextlib.suppress(InterruptedError):
         jctr.fit(config(workload), train=records, overrides=changes, callbacks=[Clock()])
     # The last few steps are reported at once.

@@ -106,8 +106,8 @@ def concatenated(batches: Iterable[Batch]) -> Batch:
     parts = list(batches)
     if len(parts) == 1:
         return parts[0]
-    joined = Batch(*_end_to_end(batch._replace(lists=None) for batch in parts))
-    return joined._replace(lists=parts[0].lists and _join_lists([b.lists for b in parts], 0))
+    runs = np.array([(number, 0, len(part.weights)) for number, part in enumerate(parts)])
+    return join(dict(enumerate(parts)), runs, int(runs[:, 2].sum()))
 
 
 def sliced(batch: Batch, start: int, stop: int) -> Batch:
@@ -212,11 +212,7 @@ def _join_lists(given: Sequence[Any], padding: int) -> Lists:
         total += len(part.ids)
     ends = np.full((padding, part.offsets.shape[1]), total, np.int32)
     parts.append(part.map_ids(lambda items: items[:0])._replace(offsets=ends))
-    return Lists(*_end_to_end(parts))
-
-
-def _end_to_end(parts: Iterable[Sequence[Array]]) -> list[Array]:
-    return [None if each[0] is None else np.concatenate(each) for each in zip(*parts, strict=True)]
+    return Lists(*(None if a[0] is None else np.concatenate(a) for a in zip(*parts, strict=True)))
 
 
 def _map(change: Callable[[Array], Array], *arrays: Array) -> list[Array]:

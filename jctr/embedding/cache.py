@@ -6,12 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from jctr._util import buffers
-from jctr._util.loops import compiled, prefetch
+from jctr._util.loops import compiled, copy, prefetch, read_only
 from jctr.data.batch import NO_ROW, Batch, list_columns
 
 _CANDIDATES = 8
 """A newcomer takes the least recently used of this many neighbouring slots."""
-_AHEAD = 16
+_AHEAD = 64
+"""Most ids are frequent ones, so only a long look ahead keeps several slow reads under way."""
 
 Fields = Mapping[str, tuple[int, ...]]
 """By table, those that read it."""
@@ -71,6 +72,13 @@ def replace_ids(batch: Batch, fields: Fields, ids: Mapping[str, np.ndarray]) -> 
     _move_columns(keys, columns, np.concatenate(parts).reshape(len(columns), len(keys)), True)
 
 
+def gather(array: np.ndarray, rows: np.ndarray, size: int) -> np.ndarray:
+    """Some rows of an array, then anything up to `size` rows. NumPy would wait for each in turn."""
+    found = buffers.empty((size, array.shape[1]), array.dtype)
+    _gather(read_only(array.view(np.uint8)), rows, array[0].nbytes, found.view(np.uint8).ravel())
+    return found
+
+
 def _singles(batch: Batch, fields: Fields) -> tuple[np.ndarray, np.ndarray]:
     keys = batch.keys.reshape(batch.weights.size, -1)
     return keys, np.array([f for own in fields.values() for f in own if f < keys.shape[1]], int)
@@ -95,6 +103,15 @@ def _move_columns(keys: np.ndarray, columns: np.ndarray, ids: np.ndarray, back: 
 
 
 @compiled
+def _gather(source: np.ndarray, rows: np.ndarray, width: int, target: np.ndarray) -> None:
+    for at in range(len(rows)):
+        later = rows[min(at + 8, len(rows) - 1)] * width
+        for line in range(later, later + width, 64):
+            prefetch(source, line)
+        copy(target, at * width, source, rows[at] * width, width)
+
+
+@compiled
 def _assign(
     ids: np.ndarray,
     turn: int,
@@ -114,6 +131,7 @@ def _assign(
         if slots[at] >= 0:
             used[slots[at]] = turn
     for at in range(len(ids)):
+        prefetch(places, np.int64(ids[min(at + _AHEAD, last)]))
         row = ids[at]
         if slots[at] >= 0 or row < 0:
             continue

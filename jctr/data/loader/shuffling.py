@@ -15,7 +15,6 @@ from jctr.data.batch import Batch, Shuffled, concatenated, join, shuffled, slice
 
 WINDOW_ROWS = 1 << 20
 SHARD_ROWS = 1 << 18
-_WINDOWS_AHEAD = 2
 
 
 def shards(chunks: Iterable[Batch], cores: int) -> Generator[Batch, None, None]:
@@ -52,7 +51,8 @@ class Windows:
 
     def read(self, first: int) -> Generator[Shuffled, None, None]:
         tasks = (functools.partial(self._window, number) for number in range(first, self._count))
-        return threads.run_ahead(tasks, threads=_WINDOWS_AHEAD, ahead=_WINDOWS_AHEAD)
+        count = max(threads.cores() // 4, 2)
+        return threads.run_ahead(tasks, threads=count, ahead=count)
 
     def _parts(self, window: int) -> np.ndarray:
         """For each shard, the start and stop of the rows that a window takes."""

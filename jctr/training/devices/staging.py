@@ -7,7 +7,6 @@ so other threads assign the slots, send the rows that are missing, and write evi
 import contextlib
 import dataclasses
 import functools
-import itertools
 from collections.abc import Callable, Generator, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, NamedTuple, TypeVar
@@ -15,8 +14,9 @@ from typing import Any, NamedTuple, TypeVar
 import jax
 import numpy as np
 
-from jctr._util import buffers, threads
+from jctr._util import threads
 from jctr.data.batch import Batch
+from jctr.data.features.schema import Schema
 from jctr.data.loader.dataset import Dataset
 from jctr.embedding import cache, store, transfers
 from jctr.embedding.cache import Moves, SlotMap
@@ -27,8 +27,6 @@ from jctr.training.devices import feed, memory
 from jctr.training.state import Spec, State
 
 T = TypeVar("T")
-
-_LEAST_ROWS = 1 << 10
 
 
 class _Load(NamedTuple):
@@ -53,13 +51,17 @@ class _Swap(NamedTuple):
 class Cache:
     """It holds the newest values of its rows. The host has them too after a `flush`."""
 
-    def __init__(self, spec: Spec, state: State, slots: Mapping[str, int], *, trains: bool) -> None:
-        """`slots` has the size of each table's cache. Unless it `trains`, no row is changed."""
+    def __init__(
+        self, spec: Spec, state: State, schema: Schema, samples: int, *, trains: bool
+    ) -> None:
+        """So many `samples` are read at a time. Unless it `trains`, no row is changed."""
+        slots = memory.cache_rows(spec, schema, samples, trains=trains)
+        self._least = max(samples // 8, 1024)
         pairs = list(zip(spec.layout.stacks, state.tables, strict=True))
         self._host = dataclasses.replace(
             spec.layout, stacks=tuple(stack for stack, _ in pairs if stack.on_host)
         )
-        self._tables = tuple(arrays for stack, arrays in pairs if stack.on_host)
+        self._tables: tuple[Any, ...] = tuple(arrays for stack, arrays in pairs if stack.on_host)
         self._layout, self._slots, self._trains = self._host.cached(slots), slots, trains
         tables = {p.table.name: p.table for stack in self._host.stacks for p in stack.placed}
         # A table that fits whole needs no map.
@@ -89,13 +91,16 @@ class Cache:
             return batch, inspect(batch), cache.ids_by_table(batch, self._fields)
 
         def tasks() -> Iterator[Callable[[], Any]]:
-            with (
-                ThreadPoolExecutor(threads.cores(), "jctr-slots") as pool,
-                contextlib.closing(data.map(with_ids, split, **place)) as batches,
-            ):
+            with contextlib.ExitStack() as stack:
+                batches = stack.enter_context(
+                    contextlib.closing(data.map(with_ids, split, **place))
+                )
+                # A table takes its turns in order, but needn't wait for the others.
+                pools = {
+                    n: stack.enter_context(ThreadPoolExecutor(1, "jctr-slots")) for n in self._maps
+                }
                 for turn, (batch, findings, ids) in enumerate(batches, 1):
-                    found = pool.map(self._assign, ids, ids.values(), itertools.repeat(turn))
-                    assigned = dict(zip(ids, found, strict=True))
+                    assigned = {n: pools[n].submit(self._assign, n, ids[n], turn) for n in ids}
                     yield functools.partial(self._stage, batch, findings, assigned)
 
         count = min(threads.cores(), 6)
@@ -134,14 +139,15 @@ class Cache:
         return found
 
     def _stage(
-        self, batch: Batch, findings: Any, assigned: Mapping[str, tuple[np.ndarray, Moves]]
+        self, batch: Batch, findings: Any, awaited: Mapping[str, Future[tuple[np.ndarray, Moves]]]
     ) -> tuple[Batch, Any, dict[str, Moves], list[_Swap]]:
+        assigned = {name: future.result() for name, future in awaited.items()}
         cache.replace_ids(batch, self._fields, {n: own for n, (own, _) in assigned.items()})
         moves, returned, swaps = {n: own for n, (_, own) in assigned.items()}, self._returned, []
         for at, host in enumerate(self._host.stacks):
             own = _addresses(host, self._layout.stacks[at], moves)
             dirty = own.slots[(own.evicted >= 0) & self._trains]
-            leaving = self._sent(_padded(dirty)) if len(dirty) else None
+            leaving = self._sent(self._padded(dirty)) if len(dirty) else None
             load, stale = self._load(at, own.rows, own.slots), own.left_in > returned
             swaps.append(_Swap(own, load, leaving, stale & self._trains))
         return feed.put(self._layout.mesh, batch), findings, moves, swaps
@@ -149,12 +155,13 @@ class Cache:
     def _load(self, stack: int, rows: np.ndarray, slots: np.ndarray) -> _Load | None:
         if not len(rows):
             return None
-        places, values = _padded(slots), {}
-        for name in self._host.stacks[stack].widths:
-            array = self._tables[stack][name]
-            values[name] = buffers.empty((len(places), array.shape[1]), array.dtype)
-            np.take(array, rows, axis=0, out=values[name][: len(rows)], mode="clip")
+        places, rows = self._padded(slots), np.ascontiguousarray(rows)
+        values = {n: cache.gather(a, rows, len(places)) for n, a in self._tables[stack].items()}
         return _Load(*self._sent((places, values)))
+
+    def _padded(self, slots: np.ndarray) -> np.ndarray:
+        """To one of few lengths, since the steps wait while a program is compiled for each."""
+        return transfers.padded(slots, 1 << (max(len(slots), self._least) - 1).bit_length())
 
     def _sent(self, arrays: Any) -> Any:
         return jax.device_put(arrays, replicated(self._layout.mesh))
@@ -198,8 +205,7 @@ def cache_for(
     """One for so many batches at a time, if any table lies on the host."""
     if not spec.layout.on_host:
         return None
-    slots = memory.cache_rows(spec, data.encoding.schema, together * data.batch_size, trains=trains)
-    return Cache(spec, state, slots, trains=trains)
+    return Cache(spec, state, data.encoding.schema, together * data.batch_size, trains=trains)
 
 
 def batches(
@@ -232,7 +238,3 @@ def _addresses(host: Stack, cached: Stack, moves: Mapping[str, Moves]) -> Moves:
                 np.stack([own.rows + there.start, own.slots + here.start, evicted, own.left_in])
             )
     return Moves(*np.hstack(parts))
-
-
-def _padded(slots: np.ndarray) -> np.ndarray:
-    return transfers.padded(slots, max(1 << (len(slots) - 1).bit_length(), _LEAST_ROWS))
