@@ -15,7 +15,6 @@ Signs = Int32[Array, "strips batch 4"]
 """Which outputs are positive, packed as `triton/dense.py` says."""
 
 HOPPER = 90
-_MULTIPROCESSORS = 132
 _DEPTH, _STRIP = 64, 128
 _WARPS = 8
 """Those of a program that work on tiles."""
@@ -97,7 +96,7 @@ def _backward(
         d_layers.append((d_weights, d_bias))
         if signs is not None:
             # Two long products that ran side by side would each lose its place in the cache.
-            long = _tiles(*x.shape) > 4 * _MULTIPROCESSORS
+            long = _tiles(*x.shape) > 4 * launch.multiprocessors()
             inputs = d_y, weights, signs, d_weights if long else weights
             d_y, d_bias = _tiled(pass_back, inputs, len(weights), capability, searching)
     return d_y @ weights.T, d_layers[::-1]
@@ -156,7 +155,9 @@ def _tiled(
 ) -> Any:
     if capability is None:
         return step(*inputs, tiling=None)
-    tiling: Tiling | None = _TALL if _tiles(len(inputs[0]), width) > _MULTIPROCESSORS else _SHORT
+    tiling: Tiling | None = (
+        _TALL if _tiles(len(inputs[0]), width) > launch.multiprocessors() else _SHORT
+    )
     if searching:
         tiling = search.fastest(step, inputs, "tiling", [*TILINGS, None])
     return step(*inputs, tiling=tiling)
@@ -169,7 +170,9 @@ def _tiles(batch: int, width: int) -> int:
 def _grid(batch: int, width: int, tiling: Tiling) -> tuple[int, int]:
     """The strips of columns, and how many programs share each."""
     strips = launch.blocks(width, _STRIP)
-    return strips, min(max(_MULTIPROCESSORS // strips, 1), launch.blocks(batch, tiling.rows))
+    return strips, min(
+        max(launch.multiprocessors() // strips, 1), launch.blocks(batch, tiling.rows)
+    )
 
 
 def _launch(

@@ -26,6 +26,11 @@ def cuda_capability(device: Any) -> int | None:
     return 10 * int(major) + int(minor) if major.isdigit() and minor.isdigit() else None
 
 
+def multiprocessors() -> int:
+    """Those of this machine's GPU, or an H100's if kernels are compiled without one."""
+    return int(getattr(jax.local_devices()[0], "core_count", 132))
+
+
 def obstacle(capability: int) -> str | None:
     """Why the kernels can't run on a GPU of this capability, if they can't."""
     if capability < AMPERE:
