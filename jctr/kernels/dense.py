@@ -95,7 +95,7 @@ def _backward(
         d_weights = jnp.einsum("bi,bo->io", x, d_y, preferred_element_type=jnp.float32)
         d_layers.append((d_weights, d_bias))
         if signs is not None:
-            # Two long products that ran side by side would each lose its place in the cache.
+            # Side by side, two long products take a quarter longer than in turn.
             long = _tiles(*x.shape) > 4 * launch.multiprocessors()
             inputs = d_y, weights, signs, d_weights if long else weights
             d_y, d_bias = _tiled(pass_back, inputs, len(weights), capability, searching)
