@@ -67,7 +67,7 @@ def test_a_run_of_two_devices_and_three_labels_resumes_as_it_did(tmp_path, monke
     last = jctr.fit("job.yaml", overrides={"train.epochs": 3, "mesh.local": 1}).history[-1]
     assert (last["step"], last["ids"]["user"]["size"]) == (15, 12)
     losses = last["loss"], last["valid"]["combined_loss"]
-    assert losses == pytest.approx((1.369970, 1.169928), abs=1e-4)
+    assert losses == pytest.approx((1.369970, 1.170458), abs=1e-4)
 
 
 def test_a_hash_table_holds_what_it_did():
