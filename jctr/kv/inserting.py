@@ -159,7 +159,9 @@ def _plan(
 
 def _carry_out(table: Table, plan: Plan) -> tuple[Table, Outcome]:
     changed, outcome = index.carry_out(table.index, plan)
-    return dataclasses.replace(table, index=changed), outcome
+    # A status reads the keys, which the next call in the same `jit` writes.
+    table, status = _read_first(dataclasses.replace(table, index=changed), outcome.status)
+    return table, outcome._replace(status=status)
 
 
 def _read_first(table: Table, read: Any) -> tuple[Table, Any]:

@@ -92,3 +92,17 @@ def test_a_donated_table_is_never_copied(operation, capability):
     compiled = jax.jit(operation, donate_argnums=0).lower(table, *inputs).compile()
     assert compiled.memory_analysis().temp_size_in_bytes < table.capacity / 2
     assert not re.search(r"= \w+\[(6400000|50000,128)\S* copy\(", compiled.as_text())
+
+
+@pytest.mark.gpu
+def test_a_table_is_not_copied_between_calls_in_one_program(gpu):
+    def in_turn(table, batches):
+        results = []
+        for keys in batches:
+            table, *result = kv.find_or_insert(table, keys, np.zeros((100, 2)))
+            results.append(result)
+        return table, results
+
+    table, batches = jax.eval_shape(lambda: kv.create(6_400_000, 2)), [kv.keys(np.arange(100))] * 3
+    compiled = jax.jit(in_turn, donate_argnums=0).lower(table, batches).compile()
+    assert not re.search(r"= \w+\[6400000\S* copy\(", compiled.as_text())
