@@ -82,7 +82,8 @@ def shuffled(batch: Batch, rng: np.random.Generator) -> Shuffled:
 def join(sources: Mapping[int, Batch | Shuffled], runs: Runs, size: int) -> Batch:
     """Runs of unpadded batches, end to end, then padding up to `size` rows."""
     ready = {n: s if isinstance(s, Shuffled) else _in_order(s) for n, s in sources.items()}
-    like, filled = next(iter(ready.values())).batch, int((runs[:, 2] - runs[:, 1]).sum())
+    like, lengths = next(iter(ready.values())).batch, runs[:, 2] - runs[:, 1]
+    filled = int(lengths.sum())
 
     def room(like: np.ndarray) -> np.ndarray:
         array = buffers.empty((size, *like.shape[1:]), like.dtype)
@@ -92,8 +93,10 @@ def join(sources: Mapping[int, Batch | Shuffled], runs: Runs, size: int) -> Batc
     joined = Batch(*_map(room, *like._replace(lists=None)))
     targets = _bytes(joined)
     widths = np.array([len(target) // max(size, 1) for target in targets], np.int64)
-    for number, (batch, data, order) in ready.items():
-        _copy_runs(data, len(batch.weights), order, number, runs, targets, size, widths)
+    placed = np.column_stack([runs, np.cumsum(lengths) - lengths])[runs[:, 0].argsort()]
+    bounds = np.searchsorted(placed[:, 0], [(number, number + 1) for number in ready]).tolist()
+    for (batch, data, order), (first, end) in zip(ready.values(), bounds, strict=True):
+        _copy_runs(data, len(batch.weights), order, placed[first:end], targets, size, widths)
     if like.lists is None:
         return joined
     parts = [_some_lists(ready[n].batch.lists, start, stop) for n, start, stop in runs.tolist()]
@@ -147,22 +150,18 @@ def _copy_runs(
     sources: tuple[np.ndarray, ...],
     rows: int,
     order: np.ndarray,
-    own: int,
     runs: np.ndarray,
     targets: tuple[np.ndarray, ...],
     size: int,
     widths: np.ndarray,
 ) -> None:
-    """Copies the runs of the batch numbered `own`. NumPy would hand the GIL back and forth for
-    every run of every array."""
+    """Copies one batch's runs, each to the place in its fourth column. NumPy would hand the GIL
+    back and forth for every run of every array."""
     for field in range(len(sources)):
-        source, target, width, end = sources[field], targets[field], widths[field], 0
+        source, target, width = sources[field], targets[field], widths[field]
         for run in range(len(runs)):
-            start, stop, place = runs[run, 1], runs[run, 2], end
-            end += stop - start
-            if runs[run, 0] != own:
-                continue
-            if not (0 <= start <= stop <= rows and 0 <= place <= end <= size):
+            start, stop, place = runs[run, 1], runs[run, 2], runs[run, 3]
+            if not (0 <= start <= stop <= rows and 0 <= place <= size - (stop - start)):
                 raise IndexError("A run of rows doesn't exist, or doesn't fit.")
             if not len(order):
                 copy(target, place * width, source, start * width, (stop - start) * width)
