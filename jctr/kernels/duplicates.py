@@ -21,13 +21,13 @@ def last_copy(
     cells = jnp.full(launch.block(_CELLS_AN_ENTRY * count, most=2**30), -1, jnp.int32)
     if capability is None:
         return _in_rounds(keys, buckets, cells)
-    cells, claimed = launch.launch(
+    _, lasts, leaders = launch.launch(
         "duplicates.claim_cells",
         keys,
         buckets,
         _scatter(keys, buckets, jnp.uint32(0), len(cells)),
         count,
-        updated=[cells],
+        updated=[cells, jnp.full_like(buckets, -1)],
         outputs=[jax.ShapeDtypeStruct((count,), jnp.int32)],
         grid=(launch.blocks(count, 32 * _WARPS),),
         capability=capability,
@@ -35,7 +35,7 @@ def last_copy(
         ENTRIES=32 * _WARPS,
         CELLS=len(cells),
     )
-    return jnp.where(buckets >= 0, take(cells, claimed), -1)
+    return jnp.where(leaders >= 0, jnp.maximum(leaders, take(lasts, leaders)), -1)
 
 
 def _in_rounds(keys: Array, buckets: Array, cells: Array) -> Array:

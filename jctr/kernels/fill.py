@@ -1,18 +1,19 @@
-"""Writes that most entries of a batch can skip: marks on slots, and the first values of rows."""
+"""Scattered writes that entries of a batch can skip: to a hash table's slots, and to rows."""
 
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int32, Shaped, UInt32
+from jax.typing import ArrayLike
+from jaxtyping import Array, Float, Int32, Shaped, UInt8, UInt32
 
 from jctr.kernels import launch
 from jctr.kernels.row_update import put
 from jctr.kernels.slot_assignment import positions
 from jctr.precision.rounding import mix
 
-_STAMPED = 512
-_STAMPERS = 264
+_SLOTS = 128
+_STAMPERS = 1056
 _FILLED = 32
 _FILLED_BY_TWIN = 16384
 
@@ -50,12 +51,44 @@ def stamp(
         mark.reshape(-1),
         len(slots),
         updated=[array],
-        grid=(min(launch.blocks(len(slots), _STAMPED), _STAMPERS),),
+        grid=(min(launch.blocks(len(slots), _SLOTS), _STAMPERS),),
         capability=capability,
         warps=4,
-        ENTRIES=_STAMPED,
+        ENTRIES=_SLOTS,
         WORDS=mark.size,
     )[0]
+
+
+def occupy(
+    index: tuple[Array, Array, Array],
+    slots: Int32[Array, " n"],
+    keys: UInt32[Array, "n 2"],
+    scores: UInt32[Array, "#n 2"],
+    digests: UInt8[Array, " n"],
+    *,
+    capability: launch.Capability,
+) -> tuple[Array, ...]:
+    """A hash table's keys, scores and digests, with these at `slots`. Only -1 may repeat."""
+    if capability is None or not len(slots):
+        words = put(index[0], slots, keys), put(index[1], slots, scores)
+        return *words, put_digests(index[2], slots, digests)
+    return launch.launch(
+        "fill.occupy",
+        *(slots, keys, scores, digests, len(slots)),
+        updated=index,
+        grid=(launch.blocks(len(slots), _SLOTS),),
+        capability=capability,
+        warps=4,
+        SCORED=len(scores) > 1,
+        ENTRIES=_SLOTS,
+    )
+
+
+def put_digests(
+    held: UInt8[Array, "buckets width"], slots: Int32[Array, " n"], digests: ArrayLike
+) -> Array:
+    places = held.at[jnp.divmod(slots, held.shape[1])]
+    return places.set(digests, mode="drop", wrap_negative_indices=False)
 
 
 def fill_rows(

@@ -17,8 +17,6 @@ from jctr.kernels.row_update import put
 
 _LINED_UP = 1024
 _NEWCOMERS = 16
-_EVICTING = 1
-"""A bucket's scores take so many registers that more at a time is slower."""
 _CHAINS = 4
 """A bucket's newcomers are linked in several chains, so that a crowd is walked side by side."""
 _PROGRAMS = 8192
@@ -29,7 +27,8 @@ class Newcomers(NamedTuple):
     """Keys that are distinct within a bucket, and not in it. Bucket -1 marks padding."""
 
     keys: UInt32[Array, "n 2"]
-    scores: UInt32[Array, "n 2"]
+    scores: UInt32[Array, "#n 2"]
+    """One for each, or one for all."""
     buckets: Int32[Array, " n"]
     may_evict: Bool[Array, " n"]
     """The same for all of a bucket's newcomers."""
@@ -48,7 +47,8 @@ def choose_slots(
     if not len(newcomers.keys):
         return newcomers.buckets, newcomers.may_evict
     if capability is None:
-        return _choose_slots(held, held_scores, digests, newcomers, always)
+        each = newcomers._replace(scores=jnp.broadcast_to(newcomers.scores, newcomers.keys.shape))
+        return _choose_slots(held, held_scores, digests, each, always)
     return _launch(held, held_scores, digests, newcomers, always, capability)
 
 
@@ -91,6 +91,8 @@ def _launch(
         grid=(min(launch.blocks(count, _NEWCOMERS), _PROGRAMS),),
         capability=capability,
         warps=1,
+        SCORED=len(scores) > 1,
+        SHARED=cells < len(digests),
         NEWCOMERS=_NEWCOMERS,
         CELLS=cells,
         CHAINS=_CHAINS,
@@ -100,11 +102,11 @@ def _launch(
         "slot_assignment.choose_victims",
         *(held, held_scores, scores, buckets, line, turns, vacancies, contested),
         updated=[slots, jnp.zeros(count, jnp.int8)],
-        grid=(min(launch.blocks(count, _EVICTING), _PROGRAMS),),
+        grid=(min(count, _PROGRAMS),),
         capability=capability,
         warps=1,
         ALWAYS=always,
-        NEWCOMERS=_EVICTING,
+        SCORED=len(scores) > 1,
         WIDTH=width,
     )
     return slots, evicts != 0

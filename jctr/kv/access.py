@@ -11,7 +11,7 @@ from jaxtyping import Array, Bool, Float, Int32
 
 from jctr.kernels.duplicates import last_copy
 from jctr.kernels.gather import take
-from jctr.kernels.row_update import put
+from jctr.kernels.row_copy import put_rows
 from jctr.kv import batch, index, words
 from jctr.kv.strategies import Strategy
 from jctr.kv.table import Table
@@ -87,7 +87,7 @@ def erase(table: Table, keys: Any) -> tuple[Table, Found]:
     [True, False]
     """
     slots = locate(table, batch.keys(keys))[1]
-    return dataclasses.replace(table, index=index.set_digests(table.index, slots, 0)), slots >= 0
+    return dataclasses.replace(table, index=index.erase(table.index, slots)), slots >= 0
 
 
 @jax.jit
@@ -100,7 +100,7 @@ def locate(table: Table, keys: Words) -> tuple[Int32[Array, " n"], Int32[Array, 
 def rescore(
     table: Table, found: Array, last: Array, scores: Words | None, strategy: Strategy
 ) -> tuple[Table, Words]:
-    """Advances the clock and scores the slots found. Also gives each key's score."""
+    """Advances the clock and scores the slots found. Also gives the keys' scores."""
     clock = words.add(table.clock, words.pair(min(len(found), 1)))
     scored, scores = index.rescore(
         table.index,
@@ -118,7 +118,8 @@ def rescore(
 def write_rows(table: Table, slots: Array, last: Array, values: Array) -> Table:
     """Writes the row of each key's last copy."""
     slots = jnp.where(index.is_last(last), slots, -1)
-    return dataclasses.replace(table, values=put(table.values, slots, values))
+    held = put_rows(table.values, slots, values, capability=table.capability)
+    return dataclasses.replace(table, values=held)
 
 
 @jax.jit

@@ -14,7 +14,7 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Int8, Int32, Shaped, UInt8, UInt32
 
 from jctr.kernels.duplicates import last_copy
-from jctr.kernels.fill import stamp
+from jctr.kernels.fill import occupy, put_digests, stamp
 from jctr.kernels.gather import take
 from jctr.kernels.launch import Capability
 from jctr.kernels.probe import probe
@@ -160,7 +160,8 @@ def admit(
         capability=capability,
     )
     offered = Newcomers(keys, scores, buckets, jnp.broadcast_to(may_evict, buckets.shape))
-    return carry_out(index, plan(index, offered, found, last, may_insert, strategy, capability))
+    planned = plan(index, offered, found, last, may_insert, strategy, capability)
+    return carry_out(index, planned, capability)
 
 
 def to_match(buckets: Array, found: Array, strategy: Strategy) -> Int32[Array, " n"]:
@@ -184,11 +185,12 @@ def rescore(
     epoch: ArrayLike,
     capability: Capability,
 ) -> tuple[Index, Words]:
-    """Applies the strategy to the slots found. Also gives each key's score, at its last copy."""
+    """Applies the strategy to the slots found. Also gives each key's score at its last copy, or
+    one score for all."""
     if strategy in strategies.TIMED:
         now = strategies.time_score(strategy, clock, epoch)
         stamped = stamp(index.scores, found, now, capability=capability)
-        return index._replace(scores=stamped), jnp.broadcast_to(now, (len(found), 2))
+        return index._replace(scores=stamped), now[None]
     found = jnp.where(is_last(last), found, -1)
     given = words.pair(jnp.ones_like(found)) if scores is None else scores
     new = strategies.given_scores(strategy, take(index.scores, found), given, last, epoch)
@@ -217,10 +219,9 @@ def plan(
     return Plan(found, last, newcomers, chosen, evicts)
 
 
-def carry_out(index: Index, plan: Plan) -> tuple[Index, Outcome]:
+def carry_out(index: Index, plan: Plan, capability: Capability) -> tuple[Index, Outcome]:
     found, last, (keys, scores, buckets, _), chosen, evicts = plan
-    index = Index(put(index.keys, chosen, keys), put(index.scores, chosen, scores), index.digests)
-    index = set_digests(index, chosen, digest_of(keys))
+    index = Index(*occupy(index, chosen, keys, scores, digest_of(keys), capability=capability))
     at_risk = jnp.where(evicts.any(), found, -1)  # mostly none, which spares a read of each hit
     stayed = (found >= 0) & ((at_risk < 0) | (take(index.keys, at_risk) == keys).all(axis=1))
     own = _first_true(
@@ -233,10 +234,8 @@ def carry_out(index: Index, plan: Plan) -> tuple[Index, Outcome]:
     return index, Outcome(slots, status, chosen >= 0)
 
 
-def set_digests(index: Index, slots: Int32[Array, " n"], digests: ArrayLike) -> Index:
-    """A digest of 0 vacates the slot."""
-    places = index.digests.at[jnp.divmod(slots, index.digests.shape[1])]
-    return index._replace(digests=places.set(digests, mode="drop", wrap_negative_indices=False))
+def erase(index: Index, slots: Int32[Array, " n"]) -> Index:
+    return index._replace(digests=put_digests(index.digests, slots, 0))
 
 
 def vacate(index: Index, slots: Bool[Array, " slots"]) -> Index:
@@ -254,8 +253,8 @@ def split(
     width = index.digests.shape[1]
     places = jnp.arange(len(homes), dtype=jnp.int32) % width
     moved = jnp.where(index.occupied & (homes >= 0), homes * width + places, -1)
-    keys, scores, digests = set_digests(empty(buckets, width), moved, index.digests.ravel())
-    return Index(put(keys, moved, index.keys), put(scores, moved, index.scores), digests), moved
+    entries = index.keys, index.scores, index.digests.ravel()
+    return Index(*occupy(empty(buckets, width), moved, *entries, capability=None)), moved
 
 
 def _first_true(*cases: tuple[Array, ArrayLike]) -> Int8[Array, " n"]:

@@ -10,6 +10,7 @@ from jaxtyping import Array, Float, Int8
 
 from jctr.kernels.duplicates import last_copy
 from jctr.kernels.gather import take
+from jctr.kernels.row_copy import take_or_put
 from jctr.kernels.row_update import grouped, sum_rows
 from jctr.kernels.slot_assignment import Newcomers
 from jctr.kv import batch, index, strategies, words
@@ -125,11 +126,11 @@ def _find_or_insert(
     buckets, found = locate(table, keys)
     where = index.to_match(buckets, found, table.strategy), found
     table, plan = _plan(table, keys, where, scores, table.strategy)
-    given = take(values, jnp.where(plan.found < 0, plan.last, -1))
-    rows = jnp.where(plan.found[:, None] >= 0, take(table.values, plan.found), given)
-    table, rows = _read_first(table, rows)
-    table, outcome = _carry_out(table, plan)
-    return write_rows(table, plan.chosen, plan.last, rows), rows, outcome.status
+    held, rows = take_or_put(
+        table.values, found, values, plan.last, plan.chosen, capability=table.capability
+    )
+    table, outcome = _carry_out(dataclasses.replace(table, values=held), plan)
+    return table, rows, outcome.status
 
 
 @jax.jit
@@ -158,7 +159,7 @@ def _plan(
 
 
 def _carry_out(table: Table, plan: Plan) -> tuple[Table, Outcome]:
-    changed, outcome = index.carry_out(table.index, plan)
+    changed, outcome = index.carry_out(table.index, plan, table.capability)
     # A status reads the keys, which the next call in the same `jit` writes.
     table, status = _read_first(dataclasses.replace(table, index=changed), outcome.status)
     return table, outcome._replace(status=status)

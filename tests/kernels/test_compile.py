@@ -12,7 +12,7 @@ import pytest
 
 import jctr
 from jctr.hugectr import training
-from jctr.kernels import cache, dense, fill, gather, interaction, launch, row_update
+from jctr.kernels import cache, dense, fill, gather, interaction, launch, row_copy, row_update
 from jctr.kv import index
 from tests import helpers
 
@@ -152,6 +152,7 @@ def each_kernel(capability):
         jax.value_and_grad(interact)(rows),
         gather.pool(table, slots, None, jnp.ones((64, 2), int), dtype=table.dtype, **options),
         fill.fill_rows(table, slots, None, **options),
+        row_copy.put_rows(table, slots[:64], table, **options),
         row_update.sum_rows(gradients, len(table), **options),
         index.admit(index.empty(4), keys, slots, strategy="lru", clock=keys[0], **options),
     )

@@ -18,6 +18,20 @@ def test_stamp_marks_the_slots_named_and_no_other(capability, mark):
     np.testing.assert_array_equal(got, array)
 
 
+@pytest.mark.parametrize("scored", [1, 301])
+def test_occupy_writes_the_slots_named_and_no_other(capability, scored):
+    rng = np.random.default_rng(0)
+    slots = np.where(rng.random(301) < 0.7, rng.permutation(384)[:301], -1).astype(np.int32)
+    *held, keys, scores = (rng.integers(0, 2**32, (n, 2), "u4") for n in (384, 384, 301, scored))
+    index, digests = (*held, np.ones((3, 128), np.uint8)), rng.integers(2, 256, 301, np.uint8)
+    occupy = jax.jit(functools.partial(fill.occupy, capability=capability))
+    got = jax.device_get(occupy(index, slots, keys, scores, digests))
+    entries = *np.broadcast_arrays(keys, scores), digests
+    for array, new in zip((*held, index[2].ravel()), entries, strict=True):
+        array[slots[slots >= 0]] = new[slots >= 0]
+    jax.tree.map(np.testing.assert_array_equal, got, index)
+
+
 @pytest.mark.parametrize(("dim", "dtype"), [(1, "float32"), (130, "float32"), (16, "bfloat16")])
 def test_fill_rows_writes_noise_or_zeros_to_the_rows_named(capability, dim, dtype):
     rng, count = np.random.default_rng(0), 40_001

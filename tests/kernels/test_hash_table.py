@@ -52,15 +52,15 @@ def test_last_copy_matches_a_dict(capability, count, spread):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("always", [False, True])
+@pytest.mark.parametrize(("always", "scored"), [(False, None), (True, None), (False, 1)])
 @pytest.mark.parametrize(("buckets", "count"), [(1, 301), (40, 203), (4096, 100_003), (3000, 500)])
-def test_choose_slots_equals_its_twin(gpu, always, buckets, count):
+def test_choose_slots_equals_its_twin(gpu, always, scored, buckets, count):
     rng, slots = np.random.default_rng(0), 128 * buckets
     keys = rng.integers(0, 2**32, (slots + count, 2), np.uint32)
     scores = rng.choice(np.array([0, 1, 2**31, 2**32 - 1], np.uint32), (slots + count, 2))
     digests = rng.random((buckets, 128)) > rng.choice([0, 0.02, 0.5], (buckets, 1))
     homes = np.where(rng.random(count) < 0.1, -1, rng.integers(0, buckets, count, np.int32))
-    newcomers = Newcomers(keys[slots:], scores[slots:], homes, homes % 5 != 4)
+    newcomers = Newcomers(keys[slots:], scores[slots:][:scored], homes, homes % 5 != 4)
     inputs = keys[:slots], scores[:slots], digests.astype(np.uint8), newcomers
 
     got, want = (run(choose_slots, *inputs, always=always, capability=t) for t in (gpu, None))
@@ -73,11 +73,11 @@ def test_choose_slots_equals_its_twin(gpu, always, buckets, count):
 def test_kernels_and_twins_give_the_same_table(gpu):
     rng, empty = np.random.default_rng(0), kv.create(1 << 18, 8)
     tables = [dataclasses.replace(empty, capability=capability) for capability in (gpu, None)]
-    for _ in range(6):
+    for insert in [kv.insert_or_assign, kv.find_or_insert] * 3:
         keys, rows = rng.zipf(1.1, 1 << 18), rng.normal(size=(1 << 18, 8))
-        tables, statuses = zip(*(kv.insert_or_assign(t, keys, rows) for t in tables), strict=True)
-        np.testing.assert_array_equal(*statuses)
-        for got, want in zip(*map(jax.tree.leaves, tables), strict=True):
+        results = [insert(table, keys, rows) for table in tables]
+        tables, *_, statuses = zip(*results, strict=True)
+        for got, want in zip(*map(jax.tree.leaves, results), strict=True):
             np.testing.assert_array_equal(got, want)
     assert (statuses[0] == kv.Status.EVICTED).any()
 
@@ -98,6 +98,6 @@ def test_the_kernels_compile(capability, strategy, dim, dtype, count):
     table = jax.eval_shape(lambda: kv.create(1 << 26, dim, strategy=strategy, dtype=dtype))
     inputs = dataclasses.replace(table, capability=capability), kv.keys(np.arange(count))
     text = jax.jit(step).trace(*inputs).lower(lowering_platforms=("cuda",)).as_text()
-    # Two probes, the copies, three to choose slots, and for LRU the stamps.
-    assert text.count("triton_kernel_call") == 6 + (strategy == "lru")
+    # Two probes, the copies, three to choose slots, two to write, and for LRU the stamps.
+    assert text.count("triton_kernel_call") == 8 + (strategy == "lru")
     assert not re.search(rf"tensor<{count}x128x", text)

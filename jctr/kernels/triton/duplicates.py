@@ -26,28 +26,33 @@ def claim_cells(
     starts: tl.tensor,
     count: tl.tensor,
     updated: tl.tensor,
-    claimed: tl.tensor,
+    leaders: tl.tensor,
     ENTRIES: tl.constexpr,
     CELLS: tl.constexpr,
 ) -> None:
     """Walks each entry from its start to the first cell that is empty or holds a copy of it.
 
-    Once claimed, a cell only ever holds copies of one key, and it ends with the last of them.
-    Which cell a key gets depends on timing, but what that cell holds in the end doesn't.
+    The copy that claimed the cell leads the others, and the last of them is noted at its place in
+    `lasts`. Which copy leads depends on timing, but which is last doesn't.
     """
-    cells, keys = updated[0], keys.to(tl.pointer_type(tl.uint64))
-    entry = tl.program_id(0) * ENTRIES + tl.arange(0, ENTRIES)
+    cells, lasts, keys = updated[0], updated[1], keys.to(tl.pointer_type(tl.uint64))
+    # From the end, so that few copies come after their leader.
+    entry = (tl.num_programs(0) - 1 - tl.program_id(0)) * ENTRIES + tl.arange(0, ENTRIES)
     bucket = tl.load(buckets + entry, entry < count, -1)
     walking = bucket >= 0
     key, cell = tl.load(keys + entry, walking, 0), tl.load(starts + entry, walking, 0)
 
+    leader = tl.where(walking, entry, -1)
     while tl.max(walking.to(tl.int32)) != 0:
         # Looking first spares the copies of a frequent key from queueing at one cell.
         holder = _claim(cells + cell, entry, tl.load(cells + cell, walking, 0, volatile=True))
         walking &= holder >= 0
         same = walking & (tl.load(keys + holder, walking, 0) == key)
         same &= tl.load(buckets + holder, same, -1) == bucket
-        tl.atomic_max(cells + cell, entry, same & (entry > holder), sem="relaxed")
+        leader = tl.where(same, holder, leader)
         walking &= ~same
-        cell = tl.where(walking, (cell + 1) & (CELLS - 1), cell)
-    tl.store(claimed + entry, cell, entry < count)
+        cell = (cell + 1) & (CELLS - 1)
+    later = (leader >= 0) & (entry > leader)
+    later &= entry > tl.load(lasts + leader, later, 0, volatile=True)
+    tl.atomic_max(lasts + leader, entry, later, sem="relaxed")
+    tl.store(leaders + entry, leader, entry < count)

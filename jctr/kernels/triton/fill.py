@@ -1,4 +1,4 @@
-"""Writes that most entries skip."""
+"""Scattered writes that entries can skip."""
 
 import triton
 import triton.language as tl
@@ -30,6 +30,27 @@ def stamp(
         slot = tl.load(slots + entry, entry < count, -1)
         place = updated[0].to(item) + slot
         tl.store(place, new, (slot >= 0) & (tl.load(place, slot >= 0) != new))
+
+
+@triton.jit
+def occupy(
+    slots: tl.tensor,
+    keys: tl.tensor,
+    scores: tl.tensor,
+    digests: tl.tensor,
+    count: tl.tensor,
+    updated: tl.tensor,
+    SCORED: tl.constexpr,
+    ENTRIES: tl.constexpr,
+) -> None:
+    wide = tl.pointer_type(tl.uint64)
+    entry = tl.program_id(0) * ENTRIES + tl.arange(0, ENTRIES)
+    slot = tl.load(slots + entry, entry < count, -1)
+    key, digest = tl.load(keys.to(wide) + entry, slot >= 0), tl.load(digests + entry, slot >= 0)
+    score = tl.load(scores.to(wide) + entry * SCORED, slot >= 0)
+    tl.store(updated[0].to(wide) + slot, key, slot >= 0)
+    tl.store(updated[1].to(wide) + slot, score, slot >= 0)
+    tl.store(updated[2] + slot, digest, slot >= 0)
 
 
 @triton.jit
