@@ -83,11 +83,11 @@ def _launch(
         CELLS=cells,
         CHAINS=_CHAINS,
     )
-    slots, contested, turns, vacancies = launch.launch(
+    slots, contested, firsts, successors, vacancies = launch.launch(
         "slot_assignment.choose_vacancies",
         *(digests, keys, scores, buckets, may_evict.astype(jnp.int8), heads, links, line, total),
         updated=[jnp.full_like(buckets, -1), zero],
-        outputs=[numbers, jax.ShapeDtypeStruct((count, width // 32), jnp.uint32)],
+        outputs=[numbers, numbers, jax.ShapeDtypeStruct((count, width // 32), jnp.uint32)],
         grid=(min(launch.blocks(count, _NEWCOMERS), _PROGRAMS),),
         capability=capability,
         warps=1,
@@ -100,7 +100,7 @@ def _launch(
     )
     slots, evicts = launch.launch(
         "slot_assignment.choose_victims",
-        *(held, held_scores, scores, buckets, line, turns, vacancies, contested),
+        *(held, held_scores, scores, buckets, firsts, successors, vacancies, contested),
         updated=[slots, jnp.zeros(count, jnp.int8)],
         grid=(min(count, _PROGRAMS),),
         capability=capability,

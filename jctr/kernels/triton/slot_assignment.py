@@ -40,6 +40,25 @@ def line_up(
 
 
 @triton.jit
+def _beats(score: tl.tensor, key: tl.tensor, its_score: tl.tensor, its_key: tl.tensor) -> tl.tensor:
+    return tl.where(score == its_score, key > its_key, score > its_score)
+
+
+@triton.jit
+def _best(
+    entry: tl.tensor,
+    score: tl.tensor,
+    key: tl.tensor,
+    rival: tl.tensor,
+    its_score: tl.tensor,
+    its_key: tl.tensor,
+) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
+    """The better of two newcomers, of which either may be -1."""
+    won = (rival < 0) | ((entry >= 0) & _beats(score, key, its_score, its_key))
+    return tl.where(won, entry, rival), tl.where(won, score, its_score), tl.where(won, key, its_key)
+
+
+@triton.jit
 def _rank(
     keys: tl.tensor,
     scores: tl.tensor,
@@ -51,23 +70,23 @@ def _rank(
     SCORED: tl.constexpr,
     SHARED: tl.constexpr,
     WIDTH: tl.constexpr,
-) -> tl.tensor:
-    """How many of its bucket's newcomers are better than each. Counting stops past `WIDTH`."""
-    key = tl.load(_wide(keys) + entry)[:, None]
-    score = tl.load(_wide(scores) + entry * SCORED)[:, None]
-    rank = tl.zeros_like(entry)
+) -> tuple[tl.tensor, tl.tensor]:
+    """How many of its bucket's newcomers are better than each, and the next worse one, or -1.
+    The search stops once `WIDTH` are better."""
+    key, score = tl.load(_wide(keys) + entry), tl.load(_wide(scores) + entry, SCORED, 0)
+    rank, nothing = tl.zeros_like(entry), tl.zeros(rival.shape, tl.uint64)
+    following = tl.full(rival.shape, -1, tl.int32), nothing, nothing
     while tl.max(rival) >= 0:
-        other = (rival >= 0) & (rival != entry[:, None])
-        better = tl.load(_wide(keys) + rival, other, 0) > key
-        if SCORED:
-            its_score = tl.load(_wide(scores) + rival, other, 0)
-            better = tl.where(its_score == score, better, its_score > score)
+        competes = (rival >= 0) & (rival != entry[:, None])
+        its_key = tl.load(_wide(keys) + rival, competes, 0)
+        its_score = tl.load(_wide(scores) + rival, competes & SCORED, 0)
         if SHARED:
-            better &= tl.load(buckets + rival, other, -1) == bucket[:, None]
-        rival = tl.load(links + rival, rival >= 0, -1)
+            competes &= tl.load(buckets + rival, competes, -1) == bucket[:, None]
+        better = competes & _beats(its_score, its_key, score[:, None], key[:, None])
+        following = _best(tl.where(competes & ~better, rival, -1), its_score, its_key, *following)
         rank += tl.sum(better.to(tl.int32), 1)
-        rival = tl.where(rank[:, None] < WIDTH, rival, -1)
-    return rank
+        rival = tl.load(links + rival, (rival >= 0) & (rank[:, None] < WIDTH), -1)
+    return rank, tl.reduce(following, 1, _best)[0]
 
 
 @triton.jit
@@ -99,7 +118,8 @@ def choose_vacancies(
     line: tl.tensor,
     total: tl.tensor,
     updated: tl.tensor,
-    turns: tl.tensor,
+    firsts: tl.tensor,
+    successors: tl.tensor,
     vacancies: tl.tensor,
     SCORED: tl.constexpr,
     SHARED: tl.constexpr,
@@ -108,8 +128,8 @@ def choose_vacancies(
     CHAINS: tl.constexpr,
     WIDTH: tl.constexpr,
 ) -> None:
-    """For each place in `line` it also notes how many evictions come before that newcomer's own,
-    if it may make one, and a bit for each of its bucket's vacancies."""
+    """It also notes each newcomer's successor in its bucket. At the place in `line` of a bucket's
+    first to find no vacancy, it notes that newcomer, and a bit for each of the vacancies."""
     slots, contested, count = updated[0], updated[1], tl.load(total)
     part, word = tl.arange(0, WIDTH // 32)[None, :], tl.arange(0, 8)[None, None, :]
     contests = False
@@ -125,7 +145,9 @@ def choose_vacancies(
         vacant = tl.sum((flags * 0x204081 >> 28) << (4 * word).to(tl.uint32), 2)
         chains = heads + (bucket[:, None] & (CELLS - 1)) * CHAINS + tl.arange(0, CHAINS)[None, :]
         rival = tl.load(chains, present[:, None], -1)
-        rank = _rank(keys, scores, buckets, links, entry, bucket, rival, SCORED, SHARED, WIDTH)
+        rank, successor = _rank(
+            keys, scores, buckets, links, entry, bucket, rival, SCORED, SHARED, WIDTH
+        )
 
         room = _count_bits(vacant)
         passed = rank[:, None] - (tl.cumsum(room, 1) - room)
@@ -133,12 +155,12 @@ def choose_vacancies(
         slot = tl.max(tl.where((passed >= 0) & (passed < room), slot, -1), 1)
         tl.store(slots + entry, slot, present)
 
-        contends = present & (rank < WIDTH) & (tl.load(may_evict + entry) != 0)
-        turn = tl.where(contends, rank - tl.sum(room, 1), -1)
-        tl.store(turns + at, turn, present)
+        first = present & (rank == tl.sum(room, 1)) & (tl.load(may_evict + entry) != 0)
+        tl.store(firsts + at, tl.where(first, entry, -1), present)
+        tl.store(successors + entry, successor, present & (rank >= tl.sum(room, 1)))
         noted = vacancies + at.to(tl.int64)[:, None] * (WIDTH // 32) + part
-        tl.store(noted, vacant, turn[:, None] >= 0)
-        contests |= tl.max(turn) >= 0
+        tl.store(noted, vacant, first[:, None])
+        contests |= tl.max(first.to(tl.int32)) > 0
     tl.store(contested, count, contests & (tl.load(contested) == 0))
 
 
@@ -155,17 +177,15 @@ def _least(numbers: tl.tensor, among: tl.tensor) -> tl.tensor:
 def _contest(
     held_scores: tl.tensor,
     buckets: tl.tensor,
-    line: tl.tensor,
-    turns: tl.tensor,
+    firsts: tl.tensor,
     at: tl.tensor,
     end: tl.tensor,
     WIDTH: tl.constexpr,
-) -> tuple[tl.tensor, tl.tensor, tl.tensor, tl.tensor]:
-    """The turn and entry at a place in `line`, and its bucket's first slot and scores."""
-    turn, entry = tl.load(turns + at, at < end, -1), tl.load(line + at, at < end, 0)
-    first = tl.load(buckets + entry, turn >= 0, 0) * WIDTH
-    place = _wide(held_scores) + first + tl.arange(0, WIDTH)
-    return turn, entry, first, tl.load(place, turn >= 0, 0)
+) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
+    """One of `firsts`, and its bucket's slots and their scores."""
+    entry = tl.load(firsts + at, at < end, -1)
+    slots = tl.load(buckets + entry, entry >= 0, 0) * WIDTH + tl.arange(0, WIDTH)
+    return entry, slots, tl.load(_wide(held_scores) + slots, entry >= 0, 0)
 
 
 @triton.jit
@@ -174,8 +194,8 @@ def choose_victims(
     held_scores: tl.tensor,
     scores: tl.tensor,
     buckets: tl.tensor,
-    line: tl.tensor,
-    turns: tl.tensor,
+    firsts: tl.tensor,
+    successors: tl.tensor,
     vacancies: tl.tensor,
     contested: tl.tensor,
     updated: tl.tensor,
@@ -183,28 +203,29 @@ def choose_victims(
     SCORED: tl.constexpr,
     WIDTH: tl.constexpr,
 ) -> None:
-    """`contested` is the length of `line`, or 0 if no newcomer has a turn to evict.
+    """Serves each of `firsts` and its successors, while it reads the scores for the next.
 
-    A program takes a stretch of the line, and reads each bucket while it serves the one before.
+    `contested` is the length of `firsts`, or 0 if it holds no newcomer.
     """
     count, place = tl.load(contested), tl.arange(0, WIDTH)
     share = tl.cdiv(count, tl.num_programs(0))
     start = tl.program_id(0) * share
     end = min(start + share, count)
-    ahead = _contest(held_scores, buckets, line, turns, start, end, WIDTH)
+    ahead = _contest(held_scores, buckets, firsts, start, end, WIDTH)
     for at in range(start, end):
-        turn, entry, first, its_scores = ahead
-        ahead = _contest(held_scores, buckets, line, turns, at + 1, end, WIDTH)
+        entry, slots, its_scores = ahead
+        ahead = _contest(held_scores, buckets, firsts, at + 1, end, WIDTH)
         noted = vacancies + tl.cast(at, tl.int64) * (WIDTH // 32) + place // 32
-        standing = (tl.load(noted, turn >= 0, 0) >> (place % 32).to(tl.uint32)) & 1 == 0
-        if not ALWAYS:
-            standing &= its_scores <= tl.load(_wide(scores) + entry * SCORED)
-        victim = -1
-        for _ in range(turn + 1):
+        standing = (tl.load(noted, entry >= 0, 0) >> (place % 32).to(tl.uint32)) & 1 == 0
+        while entry >= 0:
+            successor = tl.load(successors + entry)
+            if not ALWAYS:
+                standing &= its_scores <= tl.load(_wide(scores) + entry * SCORED)
             worst = _least(its_scores, standing)
             if tl.sum(worst.to(tl.int32)) > 1:
-                worst = _least(tl.load(_wide(held) + first + place, worst, 0), worst)
-            victim = tl.max(tl.where(worst, first + place, -1))
+                worst = _least(tl.load(_wide(held) + slots, worst, 0), worst)
+            victim = tl.max(tl.where(worst, slots, -1))
+            tl.store(updated[0] + entry, victim)
+            tl.store(updated[1] + entry, victim >= 0)
             standing &= ~worst
-        tl.store(updated[0] + entry, victim, victim >= 0)
-        tl.store(updated[1] + entry, 1, victim >= 0)
+            entry = tl.where(victim >= 0, successor, -1)
