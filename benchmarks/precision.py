@@ -4,10 +4,11 @@ python benchmarks/precision.py --criteo FOLDER [--record] [--tiny]
 """
 
 import multiprocessing
+import os
 import statistics
 import sys
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -41,6 +42,7 @@ def step(precision: dict[str, str], tiny: bool) -> dict[str, Any]:
 
 def aucs(precision: dict[str, str], criteo: Path | None, seeds: int, tiny: bool) -> list[float]:
     """By seed, the test AUC of `dlrm` with the built-in config's settings."""
+    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # the modes share the GPU
     import jctr
 
     settings: dict[str, Any] = {"model": "dlrm", "precision": precision}
@@ -55,7 +57,7 @@ def aucs(precision: dict[str, str], criteo: Path | None, seeds: int, tiny: bool)
 
 
 def apart(function: Callable[..., Any], *args: Any) -> Any:
-    """Calls `function` in a process of its own, which has the device's memory to itself."""
+    """Calls `function` in a process of its own, which frees the device's memory as it ends."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
         return process.submit(function, *args).result()
 
@@ -70,9 +72,10 @@ def main() -> None:
     if not (criteo or tiny):
         parser.error("give --criteo; only --tiny can do without, on synthetic clicks")
 
-    figures, times = {}, {}
-    for mode, precision in MODES.items():
-        found = apart(aucs, precision, criteo, 1 if tiny else arguments.seeds, tiny)
+    figures, times, seeds = {}, {}, 1 if tiny else arguments.seeds
+    with ThreadPoolExecutor(len(MODES)) as pool:
+        scored = pool.map(lambda own: apart(aucs, own, criteo, seeds, tiny), MODES.values())
+    for (mode, precision), found in zip(MODES.items(), scored, strict=True):
         times[mode] = apart(step, precision, tiny)
         figures[mode] = {"Skipped steps": times[mode]["skipped"], "AUC": statistics.mean(found)}
     for mode, row in figures.items():
