@@ -79,11 +79,8 @@ def gradients(
     entries: Entries, own_lists: list[int], d_rows: Float[Array, "batch fields dim"], *, group: bool
 ) -> Gradients:
     """Each entry's share of `d_rows`, grouped by row if asked. The reverse of `read`."""
-    rows, at, values = (
-        entries.flat(),
-        places(entries, own_lists),
-        d_rows.reshape(-1, d_rows.shape[2]),
-    )
+    rows, at = entries.flat(), places(entries, own_lists)
+    values = d_rows.reshape(-1, d_rows.shape[2])
     if group:
         rows, at = entries.in_order or sort_rows(rows, at)
     if entries.lists is None or (weights := entries.lists.weights) is None:

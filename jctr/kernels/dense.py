@@ -155,12 +155,10 @@ def _tiled(
 ) -> Any:
     if capability is None:
         return step(*inputs, tiling=None)
-    tiling: Tiling | None = (
-        _TALL if _tiles(len(inputs[0]), width) > launch.multiprocessors() else _SHORT
-    )
     if searching:
-        tiling = search.fastest(step, inputs, "tiling", [*TILINGS, None])
-    return step(*inputs, tiling=tiling)
+        return step(*inputs, tiling=search.fastest(step, inputs, "tiling", [*TILINGS, None]))
+    tall = _tiles(len(inputs[0]), width) > launch.multiprocessors()
+    return step(*inputs, tiling=_TALL if tall else _SHORT)
 
 
 def _tiles(batch: int, width: int) -> int:
@@ -170,9 +168,8 @@ def _tiles(batch: int, width: int) -> int:
 def _grid(batch: int, width: int, tiling: Tiling) -> tuple[int, int]:
     """The strips of columns, and how many programs share each."""
     strips = launch.blocks(width, _STRIP)
-    return strips, min(
-        max(launch.multiprocessors() // strips, 1), launch.blocks(batch, tiling.rows)
-    )
+    programs = max(launch.multiprocessors() // strips, 1)
+    return strips, min(programs, launch.blocks(batch, tiling.rows))
 
 
 def _launch(
