@@ -1,7 +1,5 @@
 """The accuracy that docs/accuracy.md reports, held against the peers that it names."""
 
-import functools
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -21,11 +19,6 @@ ADULT = [
 ]
 
 
-@functools.cache
-def criteo_auc(folder, model, ids="vocabulary"):
-    return mean_test_auc("criteo", folder / "criteo", **{"model": model, "embedding.ids": ids})
-
-
 def mean_test_auc(config, folder, **overrides):
     splits = {split: next(folder.glob(f"{split}.*")) for split in ("train", "valid", "test")}
     runs = (
@@ -39,13 +32,16 @@ def mean_test_auc(config, folder, **overrides):
 
 @pytest.mark.parametrize("model", helpers.sampled(*helpers.MODELS, usual=["deepfm"]))
 def test_criteo(real_data, model):
-    assert criteo_auc(real_data, model) >= 0.760
+    assert mean_test_auc("criteo", real_data / "criteo", model=model) >= 0.760
 
 
 @pytest.mark.exhaustive
 def test_dynamic_ids_match_a_vocabulary(real_data):
-    dynamic = criteo_auc(real_data, "deepfm", "dynamic")
-    assert dynamic == pytest.approx(criteo_auc(real_data, "deepfm"), abs=0.003)
+    def auc(ids):
+        same = {"model": "deepfm", "features.counts": False}  # only a vocabulary can have counts
+        return mean_test_auc("criteo", real_data / "criteo", **same, **{"embedding.ids": ids})
+
+    assert auc("dynamic") == pytest.approx(auc("vocabulary"), abs=0.003)
 
 
 def test_avazu(real_data):
