@@ -136,7 +136,7 @@ def run(*, tiny: bool, profile: bool) -> dict[str, Any]:
                 ways = {"": (1, calls, _wall_time)}
                 if operation != "empty_call":
                     ways[", in a `jit`"] = TOGETHER, 3, _wall_time
-                    ways |= {" kernels": (1, 1, _kernel_time)} if profile else {}
+                    ways |= {", its kernels": (TOGETHER, 1, _kernel_time)} if profile else {}
                 for way, (together, count, timed) in ways.items():
                     times = [
                         bench.milliseconds(operation, together, timed) for _ in range(1 + count)

@@ -7,7 +7,7 @@ from jaxtyping import Array, Int32, Shaped, UInt8, UInt32
 from jctr.kernels import launch
 from jctr.kernels.gather import take
 
-_KEYS = 32
+_KEYS = 16
 _CHUNK = 4096
 
 
